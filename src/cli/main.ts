@@ -1,0 +1,25 @@
+import { Command, CommanderError } from 'commander';
+import { ConfigError, StoreError } from '../core/errors.js';
+
+const WRONG_USAGE = 2;
+
+/** Each adds one command, and imports what it needs only when it runs. */
+const commands: ((program: Command) => void)[] = [];
+
+/** Runs the command line. A command whose check fails sets `process.exitCode` to 1 itself. */
+export async function main(argv: string[]): Promise<void> {
+  const program = new Command('ratepact').description('Both sides of HTTP 429.').exitOverride();
+  for (const addCommand of commands) addCommand(program);
+  try {
+    await program.parseAsync(argv);
+  } catch (error) {
+    if (error instanceof CommanderError) {
+      process.exitCode = error.exitCode === 0 ? 0 : WRONG_USAGE;
+    } else if (error instanceof ConfigError || error instanceof StoreError) {
+      console.error(`ratepact: ${error.message}`);
+      process.exitCode = WRONG_USAGE;
+    } else {
+      throw error;
+    }
+  }
+}

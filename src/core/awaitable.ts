@@ -1,0 +1,10 @@
+/** A value now or later. The memory path stays synchronous, so it pays for no promise. */
+export type Awaitable<Value> = Value | Promise<Value>;
+
+/** Applies `next` at once to a plain value, and later to a promised one. */
+export function andThen<Value, Result>(
+  value: Awaitable<Value>,
+  next: (value: Value) => Awaitable<Result>,
+): Awaitable<Result> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}

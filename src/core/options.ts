@@ -1,0 +1,48 @@
+import { ConfigError, invalid } from './errors.js';
+
+/** Refuses anything but an object with known keys, so that a misspelt option is never ignored. */
+export function checkKeys(value: unknown, known: readonly string[], option: string): void {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) {
+    throw invalid(option, value, `use an object with any of ${known.join(', ')}`);
+  }
+  for (const key in value) {
+    if (known.includes(key)) continue;
+    const message = `Unknown option ${JSON.stringify(key.slice(0, 80))} in ${option}: ${suggest(key, known)}.`;
+    throw new ConfigError(message, { option: `${option}.${key}` });
+  }
+}
+
+export function wholeNumber(value: unknown, least: number, option: string): number {
+  if (Number.isSafeInteger(value) && (value as number) >= least) return value as number;
+  throw invalid(option, value, `use a whole number of at least ${least}`);
+}
+
+export function oneOf<Choice extends string>(value: unknown, choices: readonly Choice[], option: string): Choice {
+  if (choices.includes(value as Choice)) return value as Choice;
+  throw invalid(option, value, suggest(typeof value === 'string' ? value : '', choices));
+}
+
+/** The remedy for a word that is not among `choices`: the nearest one, or else all of them. */
+export function suggest(word: string, choices: readonly string[]): string {
+  const typed = word.slice(0, 64).toLowerCase();
+  let nearest: string | undefined;
+  let least = Math.min(3, typed.length / 2 + 0.5);
+  for (const choice of choices) {
+    const distance = editDistance(typed, choice.toLowerCase());
+    if (distance < least) [nearest, least] = [choice, distance];
+  }
+  return nearest === undefined ? `use one of ${choices.join(', ')}` : `did you mean "${nearest}"`;
+}
+
+function editDistance(from: string, to: string): number {
+  let above = Array.from({ length: to.length + 1 }, (_, column) => column);
+  for (let row = 0; row < from.length; row++) {
+    const current = [row + 1];
+    for (let column = 0; column < to.length; column++) {
+      const replace = above[column]! + (from[row] === to[column] ? 0 : 1);
+      current.push(Math.min(replace, above[column + 1]! + 1, current[column]! + 1));
+    }
+    above = current;
+  }
+  return above[to.length]!;
+}
