@@ -1,0 +1,76 @@
+import type { Awaitable } from '../core/awaitable.js';
+import type { Clock } from '../core/clock.js';
+import type { LogLevel } from '../core/events.js';
+import type { Decision } from '../limits/decision.js';
+import type { Limit } from '../limits/limit.js';
+
+/** A store's handle on one limit in one scope, opened once so that a take looks nothing up by name. */
+export interface Counter {
+  readonly limit: Limit;
+}
+
+/** What one call asks of one limit. The claims of one step never repeat a state and key. */
+export interface Claim {
+  readonly counter: Counter;
+  readonly key: string;
+  readonly cost: number;
+  /** How much of the capacity this claim must leave unspent: 0, or the reserve for priority `low`. */
+  readonly headroom: number;
+}
+
+/** The result of one step. Hand the same object back to `refund` or `release`. */
+export interface Receipt {
+  readonly allowed: boolean;
+  /** The store's own time at the step. */
+  readonly at: number;
+  readonly claims: readonly Claim[];
+  /** One per claim, each with its own `allowed`. If any refused, all show their state uncharged. */
+  readonly decisions: readonly Decision[];
+}
+
+/** Short texts that processes leave for each other, such as a learned limit. An outage only loses them. */
+export interface Notes {
+  write(scope: string, key: string, text: string, ttlMs: number): Promise<void>;
+  read(scope: string, key: string): Promise<string | undefined>;
+}
+
+export interface StoreEvent {
+  type: 'store-down' | 'store-up' | 'store-unreadable';
+  reason?: string;
+}
+
+export interface StoreStats {
+  kind: 'memory' | 'redis';
+  /** False during an outage. */
+  healthy: boolean;
+  /** States held in this process's memory. */
+  keys: number;
+  /** States dropped at `maxKeys` before they had run out. */
+  evictions: number;
+}
+
+/**
+ * Holds state and makes each change atomic. Steps take effect in the order of the calls.
+ * An outage is answered by the store's own policy; a step rejects only when the store is set up wrongly or closed.
+ */
+export interface Store {
+  /** Counters with the same scope and `stateId` share state. A store with a time of its own ignores `clock`. */
+  counter(scope: string, limit: Limit, clock: Clock): Counter;
+  /** Charges all claims if all fit, and else none. A concurrency claim becomes a lease, held until `release`. */
+  take(claims: readonly Claim[]): Awaitable<Receipt>;
+  /** Says whether each claim would fit, and shows its state uncharged. */
+  peek(claims: readonly Claim[]): Awaitable<Receipt>;
+  /** Charges whether or not the claims fit: a debt, or a pause. Not for concurrency. */
+  charge(claims: readonly Claim[]): Awaitable<Receipt>;
+  /** Gives `amounts[i]` of claim `i` back to the window that was charged, if it still counts. Leases are left alone. */
+  refund(receipt: Receipt, amounts: readonly number[]): Awaitable<void>;
+  /** Ends the leases of an allowed take. Call it once. */
+  release(receipt: Receipt): Awaitable<void>;
+  /** Forgets usage and pauses. Leases stay, since their holders still run. */
+  reset(claims: readonly Claim[]): Awaitable<void>;
+  stats(): StoreStats;
+  /** Present where other processes share the state. */
+  readonly notes?: Notes;
+  /** Present where the store can fail. Sends its events to `report`, until the returned function is called. */
+  watch?(report: (level: LogLevel, event: StoreEvent, message: string) => void): () => void;
+}
