@@ -1,0 +1,49 @@
+import { printable } from './terminal.js';
+
+/** One line on standard error that says how far long work has come. */
+export interface Progress {
+  /** Cheap to call often: it redraws at most ten times a second. `share` is the part done, from 0 to 1. */
+  update(text: string, share?: number): void;
+  /** Erases the line. Call it before printing anything else; a later `update` draws it again. */
+  clear(): void;
+}
+
+const REDRAW_MS = 100;
+const BAR_WIDTH = 20;
+const ERASE_LINE = '\r\x1b[K';
+
+/** Draws on a terminal only, and without a timer, so that it also moves during synchronous work. */
+export function createProgress(stream: NodeJS.WriteStream = process.stderr): Progress {
+  if (!stream.isTTY || process.env.TERM === 'dumb') return { update() {}, clear() {} };
+  let drawnAt: number | undefined;
+  return {
+    update(text, share) {
+      const now = performance.now();
+      if (drawnAt !== undefined && now - drawnAt < REDRAW_MS) return;
+      drawnAt = now;
+      const line = share === undefined ? printable(text) : `${bar(share)} ${printable(text)}`;
+      // A line that wraps could not be erased.
+      stream.write(ERASE_LINE + line.slice(0, (stream.columns || 80) - 1));
+    },
+    clear() {
+      if (drawnAt !== undefined) stream.write(ERASE_LINE);
+      drawnAt = undefined;
+    },
+  };
+}
+
+/** Runs `work` with a progress line, and erases the line however it ends. */
+export async function withProgress<Result>(work: (progress: Progress) => Promise<Result>): Promise<Result> {
+  const progress = createProgress();
+  try {
+    return await work(progress);
+  } finally {
+    progress.clear();
+  }
+}
+
+function bar(share: number): string {
+  const done = Math.min(1, Math.max(0, share || 0));
+  const filled = '█'.repeat(Math.round(done * BAR_WIDTH)).padEnd(BAR_WIDTH, '░');
+  return `${filled} ${String(Math.floor(done * 100)).padStart(3)}%`;
+}

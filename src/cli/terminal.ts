@@ -1,0 +1,47 @@
+/** Controls, line and paragraph separators, and the invisible marks that hide or reorder text. */
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+const LONGEST_CELL = 100;
+
+/** Makes untrusted text safe for a terminal: one line, controls shown as escapes, at most `longest` characters. */
+export function printable(text: string, longest = Number.POSITIVE_INFINITY): string {
+  const safe = text.slice(0, longest + 1).replace(UNPRINTABLE, escaped);
+  return safe.length > longest ? `${safe.slice(0, longest - 1)}…` : safe;
+}
+
+function escaped(character: string): string {
+  return character
+    .split('')
+    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
+    .join('');
+}
+
+export type Cell = string | number | null | undefined;
+
+/**
+ * Aligned columns, with no line break at the end. Every cell is made printable and cut at `longest` characters.
+ * Numbers get thousands separators, and a column of figures is aligned right. An empty `header` prints no heading.
+ */
+export function table(header: readonly string[], rows: readonly (readonly Cell[])[], longest = LONGEST_CELL): string {
+  const show = (cell: Cell): string =>
+    typeof cell === 'number' ? cell.toLocaleString('en-US') : printable(cell ?? '', longest);
+  const body = rows.map((row) => row.map(show));
+  const lines = header.length > 0 ? [header.map(show), ...body] : body;
+  const columns = (lines[0] ?? []).map((_, column) => ({
+    width: lines.reduce((width, line) => Math.max(width, line[column]?.length ?? 0), 0),
+    figures: body.length > 0 && body.every((row) => /^([\d,.]+( ?[%a-zA-Z]{1,3})?|-)?$/.test(row[column] ?? '')),
+  }));
+  const align = (line: string[]): string[] =>
+    columns.map(({ width, figures }, column) => (line[column] ?? '')[figures ? 'padStart' : 'padEnd'](width));
+  return lines.map((line) => align(line).join('  ').trimEnd()).join('\n');
+}
+
+/** Prints `report` as JSON with `--json`, and else as `asText` words it. Neither can carry a terminal escape. */
+export function printReport<Report>(
+  report: Report,
+  flags: { json?: boolean | undefined },
+  asText: (report: Report) => string,
+): void {
+  const text = flags.json ? JSON.stringify(report, null, 2) : asText(report).trimEnd();
+  // `console.log` survives a reader that leaves early, such as `head`.
+  console.log(text.replace(UNPRINTABLE, (character) => (character === '\n' ? character : escaped(character))));
+}
