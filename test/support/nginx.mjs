@@ -1,0 +1,40 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { chmod, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { freePort, untilListening } from './ports.mjs';
+
+/**
+ * Starts a real NGINX with one worker. `configure({ listen, directory })` returns the inside of its `http` block:
+ *   startNginx(({ listen }) => `server { listen ${listen}; return 200; }`)
+ * `directory` is for its logs and files, and lasts until `stop()`.
+ */
+export async function startNginx(configure) {
+  const directory = await mkdtemp(join(tmpdir(), 'ratepact-nginx-'));
+  await chmod(directory, 0o755); // Under root, the worker runs as another user.
+  const port = await freePort();
+  const temporaryPaths = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((use) => `${use}_temp_path ${use};`);
+  await writeFile(
+    join(directory, 'nginx.conf'),
+    `daemon off; pid nginx.pid; error_log error.log crit;
+    events { worker_connections 4096; }
+    http {
+      access_log off; ${temporaryPaths.join(' ')}
+      ${await configure({ listen: `127.0.0.1:${port}`, directory })}
+    }`,
+  );
+  const child = spawn('nginx', ['-p', directory, '-c', 'nginx.conf', '-e', 'stderr'], {
+    stdio: ['ignore', 'ignore', 'inherit'],
+    env: { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` },
+  });
+  const exited = once(child, 'exit');
+  await Promise.race([untilListening(port), exited]);
+  if (child.exitCode !== null) throw new Error('NGINX did not start');
+  async function stop() {
+    child.kill();
+    await exited;
+    await rm(directory, { recursive: true, force: true });
+  }
+  return { url: `http://127.0.0.1:${port}`, port, directory, stop };
+}
