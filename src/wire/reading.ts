@@ -1,0 +1,47 @@
+/** One allowance that a response reports. */
+export interface Quota {
+  limit?: number;
+  remaining?: number;
+  /** The time until the provider's reset. */
+  resetMs?: number;
+}
+
+/** What a response says about rate limits. */
+export interface RateLimitInfo {
+  /** Whether a rate limit or a quota refused this request, whatever the status. */
+  limited: boolean;
+  /** Whether another try can help: false for a spent budget, a plain 4xx or a success. */
+  retryable: boolean;
+  /** How long the provider asks to wait, after a refusal or a server error. Null if it does not say. */
+  retryAfterMs: number | null;
+  quotas: Quota[];
+}
+
+/** A quota with all that pacing can use. */
+export interface Gauge extends Quota {
+  /** Tells this quota from the provider's others, from one response to the next. */
+  name: string;
+  /** What is counted: `requests`, `tokens`, `concurrent-requests`, … */
+  unit: string;
+  /** The time in which `limit` may be spent, if stated. */
+  windowMs?: number;
+  /** How much later than the truth `resetMs` may be, through rounding. */
+  slackMs?: number;
+  /** The reset as the provider's own clock has it, if it was sent so. */
+  resetAt?: number;
+  /** Whether the provider is known to refill steadily, so that the reset is when all is back. */
+  refills?: boolean;
+}
+
+/** `RateLimitInfo`, and what only the client needs. */
+export interface Reading extends RateLimitInfo {
+  quotas: Gauge[];
+  /** The provider's own word on retrying (`x-should-retry`, `Stripe-Should-Retry`), which overrides the status. */
+  shouldRetry?: boolean;
+  /** The provider's name for the set of endpoints that share these quotas. */
+  bucket?: string;
+  /** Whether a refusal holds for all endpoints, although the provider names buckets. */
+  global?: boolean;
+  /** The response's `Date`. */
+  date?: number;
+}
