@@ -1,0 +1,54 @@
+/** A target that every router reads alike: no escape, dot segment, empty segment, backslash or semicolon. */
+const PLAIN = /^(?=\/)(?:\/[\w~!$&'()*+,=:@-][\w.~!$&'()*+,=:@-]*)*\/?(?:\?|$)/;
+
+export const isPlainPath = (target: string): boolean => PLAIN.test(target);
+
+/**
+ * The paths that routers could take a request target for, decoded and in lower case.
+ * No single normal form is safe: `/files/a%2Fb` is one file to Express and two segments to NGINX.
+ */
+export function pathReadings(target: string): Set<string> {
+  const path = target.replace(/[?#].*/s, '').replace(/^(?:[a-z][a-z\d+.-]*:\/\/[^/\\]*)?\/?/i, '/');
+  const decoded = decodePath(path.replace(/[\x80-\xff]/g, escapeByte)).replaceAll('\\', '/');
+  const literal = decodeWithinSegments(path);
+  const withMergedSlashes = [
+    literal,
+    decoded,
+    decodeWithinSegments(path.replaceAll('\\', '/')),
+    // Older Fastify starts the query at a semicolon.
+    decodeWithinSegments(path.replace(/;.*/s, '')),
+    // `new URL(request.url, base)` takes the first segment of `//a/b` for a host.
+    URL.canParse(path, BASE) ? decodeWithinSegments(new URL(path, BASE).pathname) : literal,
+    decodeWithinSegments(new URL(BASE + path).pathname),
+    resolveDots(decoded),
+    // Servlet containers drop each segment's parameters.
+    resolveDots(decoded.replace(/;[^/]*/g, '')),
+  ];
+  return new Set([literal, ...withMergedSlashes.map(mergeSlashes)]);
+}
+
+const BASE = 'http://host';
+
+export const mergeSlashes = (path: string): string => path.replace(/\/{2,}/g, '/');
+
+export const decodeWithinSegments = (path: string): string => decodePath(path.replace(/%2f/gi, '%252f'));
+
+const escapeByte = (byte: string): string => `%${byte.charCodeAt(0).toString(16)}`;
+
+function decodePath(path: string): string {
+  try {
+    return decodeURIComponent(path).toLowerCase();
+  } catch {
+    // A lenient router still decodes the escapes around a broken one.
+    return path.replace(/%[0-7][\da-f]/gi, decodeURIComponent).toLowerCase();
+  }
+}
+
+function resolveDots(path: string): string {
+  const segments: string[] = [];
+  for (const segment of path.split('/')) {
+    if (segment === '..') segments.pop();
+    else if (segment !== '.' && segment !== '') segments.push(segment);
+  }
+  return `/${segments.join('/')}`;
+}

@@ -1,0 +1,86 @@
+import type { Duration } from '../core/duration.js';
+import type { Cost, Limits } from '../limits/limit.js';
+import type { Match } from './route.js';
+
+/** A value, or a promise of it, from a user's callback. */
+export type Eventually<Value> = Value | PromiseLike<Value>;
+
+/** Where a rule finds the caller's key. A request that lacks it is limited by its address. */
+export type KeySource<Request = unknown> =
+  | 'ip'
+  | 'global'
+  | `header:${string}`
+  | `query:${string}`
+  | `body:${string}`
+  // Lets a policy held in a variable, whose texts widen to `string`, pass as well.
+  | (string & {})
+  | ((request: Request) => Eventually<string | number | bigint | null | undefined>);
+
+export type HeaderStyle = 'draft-6' | 'draft-7' | 'draft-8' | 'legacy' | 'none';
+
+export interface RuleOptions<Request = unknown> {
+  /** Names the rule in headers, events and the store. Usage survives an update while the name stays. */
+  name?: string;
+  /** By default every request. `GET` includes `HEAD`. */
+  match?: Match;
+  /** By default `ip`. A list makes one key of all its parts. */
+  by?: KeySource<Request> | readonly KeySource<Request>[];
+  limit: Limits;
+  /** What callers on each plan get instead of `limit`. */
+  plans?: Readonly<Record<string, Limits>>;
+  /** By default 1. */
+  cost?: Cost | ((request: Request) => Eventually<Cost>);
+  /** Which responses stay charged: `failures` (400 and above), or a list of statuses. By default `all`. */
+  count?: 'all' | 'failures' | readonly number[];
+  /** Lets up to `size` requests per key wait up to `maxWait` for their turn. */
+  queue?: { size: number; maxWait: Duration };
+  /** Refuses a key `for` this long, once the rule has refused it `after` times within that long. */
+  block?: { after: number; for: Duration };
+  /** Counts and reports, and never refuses. */
+  shadow?: boolean;
+  /** How many new keys from one address may be answered 401 or 403. By default `100/min`. */
+  badKeys?: Limits | false;
+}
+
+/** A plan or an exception for one key, or for an address or range. */
+export interface ClientOptions {
+  /** The key itself, or `sha256:` and its hash in hex. */
+  key?: string;
+  /** Such as `192.0.2.7` or `192.0.2.0/24`. */
+  address?: string;
+  /** By default the entry holds for every rule. */
+  rule?: string;
+  plan?: string;
+  limit?: Limits;
+  exempt?: boolean;
+  reason?: string;
+  /** The last day on which the entry holds (UTC), or the moment at which it ends. */
+  until?: string | Date;
+}
+
+/** Under pressure `low` goes first and `critical` last, with a 503. */
+export interface ShedOptions {
+  /** The most requests in flight in this process. */
+  concurrency: number;
+  critical?: Match;
+  low?: Match;
+}
+
+export interface PolicyOptions<Request = unknown> {
+  /** Every matching rule applies, all-or-nothing. */
+  rules?: readonly RuleOptions<Request>[];
+  clients?: readonly ClientOptions[];
+  shed?: ShedOptions;
+  /** The addresses or ranges of your proxies, or how many there are. By default no forwarding header is believed. */
+  trustProxy?: number | string | readonly string[] | false;
+  /** How many leading bits of an IPv6 address name a caller. By default 56. */
+  ipv6Prefix?: number;
+  /** By default `draft-6`. */
+  headers?: HeaderStyle | readonly HeaderStyle[];
+  /** The version of this format. */
+  version?: 1;
+  $schema?: string;
+}
+
+/** A limit per client address, a list of such limits, or rules. */
+export type Policy<Request = unknown> = Limits | PolicyOptions<Request>;
