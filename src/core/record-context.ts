@@ -1,11 +1,37 @@
 import { type AsyncContext, createAsyncContext } from './async-context.js';
 
+/** What a person would have to fix, or wait for, before the work can succeed. */
+export type FailureCause = 'rate-limit' | 'quota' | 'auth' | 'outage' | 'rejected' | 'interrupted' | 'error';
+
+/** Why a piece of work was given up on. */
+export interface Failure {
+  /** One line for a person. Never a credential. */
+  reason: string;
+  /** By default it follows from `status`. */
+  cause?: FailureCause;
+  status?: number;
+  attempts: number;
+  /** The provider's last `Retry-After`, counted from now. */
+  retryAfterMs: number | null;
+  /** A write that is not safe to repeat may have been applied. */
+  uncertain: boolean;
+}
+
 /** What a workflow and the clients that its steps call tell each other about the record in hand. */
 export interface RecordContext {
   /** Shared by all of the record's calls. */
   readonly correlationId: string;
-  /** A client calls this instead of parking the request, since the workflow parks the record. */
-  gaveUp(failure: { status?: number; attempts: number; retryAfterMs: number | null; uncertain: boolean }): void;
+  /** The workflow parks the record if it fails, so a client must not park the request as well. */
+  readonly parks: boolean;
+  /** Aborts when the workflow is stopping and can park the record: give up on what waits, and finish what is in flight. */
+  readonly stopping: AbortSignal | undefined;
+  /**
+   * A call was given up on. `lostWrite` marks a write that was neither parked nor answered by a fallback: it fails
+   * the step even if the step ignores the response.
+   */
+  gaveUp(failure: Failure, lostWrite: boolean): void;
+  /** A call was answered by a stale copy or a fallback. */
+  degraded(): void;
 }
 
-export const recordContext: AsyncContext<RecordContext> = createAsyncContext();
+export const recordContext: AsyncContext<RecordContext | undefined> = createAsyncContext();

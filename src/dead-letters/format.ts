@@ -1,0 +1,116 @@
+import { StoreError } from '../core/errors.js';
+import type { DeadLetter } from './letter.js';
+
+/** A letter is stored as JSON with this `version`. What JSON lacks is written as `{ "$": type, "value": … }`. */
+const VERSION = 1;
+const DEEPEST = 200;
+const LARGEST_LETTER = 64 * 2 ** 20;
+
+export function encodeLetter(letter: DeadLetter): string {
+  const text = JSON.stringify({ version: VERSION, ...(toJson(letter, []) as object) });
+  if (text.length > LARGEST_LETTER) throw new StoreError('the letter is larger than 64 MiB');
+  return text;
+}
+
+export function decodeLetter(text: string): DeadLetter {
+  const { version, ...json } = JSON.parse(text);
+  if (version !== VERSION) {
+    throw new StoreError(`a letter has format version ${version}, and this release reads ${VERSION}; upgrade ratepact`);
+  }
+  return text.includes('"$":') ? (fromJson(json) as DeadLetter) : json;
+}
+
+const tagged = (type: string, value?: unknown): object => ({ $: type, value });
+
+/** A copy that JSON can hold, from which `fromJson` restores the value exactly. Throws if there is none. */
+export function toJson(value: unknown, path: (string | number)[]): unknown {
+  switch (typeof value) {
+    case 'string':
+    case 'boolean':
+      return value;
+    case 'number':
+      if (Object.is(value, -0)) return tagged('number', '-0');
+      return Number.isFinite(value) ? value : tagged('number', String(value));
+    case 'bigint':
+      return tagged('bigint', String(value));
+    case 'undefined':
+      return tagged('undefined');
+    case 'object':
+      return value && objectToJson(value, path);
+    default:
+      throw unfaithful(path, `is a ${typeof value}`);
+  }
+}
+
+function objectToJson(value: object, path: (string | number)[]): unknown {
+  if (path.length > DEEPEST) throw unfaithful(path.slice(0, 4), `is circular, or nested over ${DEEPEST} deep`);
+  const child = (item: unknown, key: string | number): unknown => {
+    path.push(key);
+    const json = toJson(item, path);
+    path.pop();
+    return json;
+  };
+  const prototype = Object.getPrototypeOf(value);
+  switch (prototype?.constructor?.name ?? 'Object') {
+    case 'Array':
+      return Array.from(value as unknown[], child);
+    case 'Object': {
+      const keys = Object.keys(value);
+      // As pairs, where a key would be taken for a tag or set the prototype.
+      if (keys.includes('$') || keys.includes('__proto__')) return tagged('object', Object.entries(value).map(child));
+      const json: Record<string, unknown> = {};
+      for (const key of keys) json[key] = child((value as Record<string, unknown>)[key], key);
+      return json;
+    }
+    case 'Date':
+      return tagged('Date', (value as Date).toJSON());
+    case 'URL':
+      return tagged('URL', String(value));
+    case 'Map':
+    case 'Set':
+      return tagged(prototype.constructor.name, Array.from(value as Iterable<unknown>, child));
+    case 'Uint8Array':
+    case 'Buffer':
+      return tagged(prototype.constructor.name, toBase64(value as Uint8Array));
+    default:
+      throw unfaithful(path, `is an instance of ${prototype.constructor.name || 'a class'}`);
+  }
+}
+
+export function fromJson(json: unknown): unknown {
+  if (typeof json !== 'object' || json === null) return json;
+  if (Array.isArray(json)) return json.map(fromJson);
+  if (!('$' in json)) return Object.fromEntries(Object.entries(json).map(([key, item]) => [key, fromJson(item)]));
+  const { $: type, value } = json as { $: keyof typeof REVIVERS; value: never };
+  return REVIVERS[type](fromJson(value) as never);
+}
+
+const REVIVERS = {
+  undefined: () => undefined,
+  number: Number,
+  bigint: BigInt,
+  object: (pairs: [string, unknown][]) => Object.fromEntries(pairs),
+  Date: (text: string | null) => new Date(text ?? Number.NaN),
+  URL: (text: string) => new URL(text),
+  Map: (pairs: [unknown, unknown][]) => new Map(pairs),
+  Set: (items: unknown[]) => new Set(items),
+  Uint8Array: fromBase64,
+  Buffer: (text: string) => globalThis.Buffer.from(text, 'base64'),
+};
+
+function toBase64(bytes: Uint8Array): string {
+  let binary = '';
+  for (let at = 0; at < bytes.length; at += 8192) {
+    binary += Reflect.apply(String.fromCharCode, null, bytes.subarray(at, at + 8192));
+  }
+  return btoa(binary);
+}
+
+function fromBase64(text: string): Uint8Array {
+  const binary = atob(text);
+  return new Uint8Array(binary.length).map((_, at) => binary.charCodeAt(at));
+}
+
+function unfaithful(path: (string | number)[], fault: string): StoreError {
+  return new StoreError(`${path.join('.').slice(0, 200)} ${fault}, which cannot be stored faithfully; use plain data`);
+}

@@ -1,0 +1,133 @@
+import type { Failure, FailureCause } from '../core/record-context.js';
+
+/** A write, without its credentials. */
+export interface ParkedRequest {
+  method: string;
+  url: string;
+  headers: Record<string, string>;
+  body?: string | Uint8Array;
+}
+
+/** A step that finished: its value, and whether that came from a fallback. */
+export interface FinishedStep {
+  name: string;
+  value: unknown;
+  degraded: boolean;
+}
+
+/** The work that a letter keeps: a client's `request`, or a workflow's `record` with its finished `steps`. */
+export interface Work {
+  /** Of the client or the workflow. Only one of the same name replays the letter. */
+  name: string;
+  /** The call's `rateLimit.key`. */
+  key?: string;
+  correlationId: string;
+  request?: ParkedRequest;
+  record?: unknown;
+  steps?: FinishedStep[];
+}
+
+/** A failure as it is stored. */
+export interface PastFailure extends Failure {
+  cause: FailureCause;
+  /** Milliseconds since the epoch. */
+  failedAt: number;
+}
+
+/** Work that was given up on, and its latest failure. `attempts` is the total over all replays. */
+export interface DeadLetter extends Work, PastFailure {
+  id: string;
+  /** It is not replayed before this time, in milliseconds since the epoch. */
+  dueAt: number;
+  /** How many replays have failed. */
+  replays: number;
+  /** Earlier failures, oldest first: the first, and the latest 19. */
+  history: PastFailure[];
+}
+
+export type LetterKind = 'request' | 'record';
+
+export const kindOf = (letter: Work): LetterKind => (letter.request ? 'request' : 'record');
+
+const LONGEST_HISTORY = 20;
+const LONGEST_REASON = 500;
+const LAST_DATE_MS = 8.64e15;
+
+export function newLetter(work: Work, failure: Failure, now: number): DeadLetter {
+  const past = pastFailure(failure, now);
+  return { id: crypto.randomUUID(), ...work, ...past, dueAt: dueAfter(past, 0), replays: 0, history: [] };
+}
+
+/** The letter after a replay that failed. Once uncertain, it stays so: the earlier write may still have been applied. */
+export function failedAgain(letter: DeadLetter, failure: Failure, now: number, backoffMs: number): DeadLetter {
+  const { status, ...rest } = letter;
+  const { reason, cause, attempts, retryAfterMs, uncertain, failedAt } = letter;
+  const earlier = { reason, cause, ...(status && { status }), attempts, retryAfterMs, uncertain, failedAt };
+  const history = [...letter.history, earlier];
+  if (history.length > LONGEST_HISTORY) history.splice(1, 1);
+  const latest = pastFailure(failure, now);
+  return {
+    ...rest,
+    ...latest,
+    attempts: attempts + latest.attempts,
+    uncertain: uncertain || latest.uncertain,
+    dueAt: dueAfter(latest, backoffMs),
+    replays: letter.replays + 1,
+    history,
+  };
+}
+
+function dueAfter({ failedAt, retryAfterMs }: PastFailure, backoffMs: number): number {
+  // An endless wait means that the call did not fit its limit, which a person can change at any time.
+  const waitMs = Number.isFinite(retryAfterMs) ? retryAfterMs! : 0;
+  return Math.min(LAST_DATE_MS, Math.ceil(failedAt + Math.max(waitMs, backoffMs)));
+}
+
+function pastFailure(failure: Failure, failedAt: number): PastFailure {
+  const { status, attempts, retryAfterMs, uncertain, cause = causeOf(status) } = failure;
+  return {
+    reason: oneLine(failure.reason),
+    cause,
+    ...(status && { status }),
+    attempts,
+    retryAfterMs,
+    uncertain,
+    failedAt,
+  };
+}
+
+function causeOf(status: number | undefined): FailureCause {
+  if (!status) return 'error';
+  if (status === 429) return 'rate-limit';
+  if (status === 402) return 'quota';
+  if (status === 401 || status === 403) return 'auth';
+  return status >= 500 || status === 408 ? 'outage' : 'rejected';
+}
+
+/** Any thrown value as one bounded line, with its causes. Never throws. */
+export function describeError(error: unknown): string {
+  const parts: string[] = [];
+  try {
+    for (let link = error; parts.length === 0 || (link !== undefined && parts.length < 3); ) {
+      const { message, cause } = Object(link);
+      const name = link instanceof Error && link.name !== 'Error' ? `${link.name}: ` : '';
+      parts.push(oneLine(typeof message === 'string' ? name + message : String(link)));
+      link = cause;
+    }
+  } catch {
+    parts.push('a value that cannot be shown');
+  }
+  return oneLine(parts.join(', caused by '));
+}
+
+/** Error messages often quote the URL or the header that was refused, so those lose their secrets. */
+function oneLine(text: string): string {
+  const line = text
+    .slice(0, 2 * LONGEST_REASON)
+    .replace(/[\p{Cc}\p{Cs}\s]+/gu, ' ')
+    .replace(/(:\/\/)[^/@ ]*@/g, '$1')
+    .replace(/([?&][\w.%-]+=)[^& ]+/g, '$1…')
+    .replace(/\b(Bearer|Basic) [\w.~+/=-]{8,}/g, '$1 …')
+    .trim();
+  return line.length > LONGEST_REASON ? `${line.slice(0, LONGEST_REASON - 1)}…` : line;
+}

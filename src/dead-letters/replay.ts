@@ -1,0 +1,153 @@
+import { onAbort } from '../core/abort.js';
+import { type Clock, sleep } from '../core/clock.js';
+import { concurrently } from '../core/concurrently.js';
+import { HOUR, SECOND } from '../core/duration.js';
+import { invalid } from '../core/errors.js';
+import { wholeNumber } from '../core/options.js';
+import type { Failure } from '../core/record-context.js';
+import { checkFilter, type LetterFilter } from './filter.js';
+import { type DeadLetter, failedAgain, type LetterKind } from './letter.js';
+import { countLetters, type DeadLetterStore, type Lease } from './store.js';
+
+export interface ReplayOptions {
+  filter?: LetterFilter;
+  /** Also replays writes that may have been applied already. */
+  uncertain?: boolean;
+  /** Goes on until `signal` aborts, replaying letters as they come due and backing off from those that fail. */
+  watch?: boolean;
+  /** How many letters are in hand at once. Default 10. */
+  concurrency?: number;
+  /** Ends the replay once the letters in hand are finished or put back. */
+  signal?: AbortSignal;
+}
+
+export const REPLAY_OPTIONS = ['filter', 'uncertain', 'watch', 'concurrency', 'signal'] as const;
+
+export interface ReplayCounts {
+  delivered: number;
+  /** Replays that failed. Those letters stay, with their history. */
+  failed: number;
+  /** Matching letters that were not tried: not yet due, uncertain, or held by another replay. */
+  waiting: number;
+}
+
+/** Whose letters are replayed. */
+export interface LetterOwner {
+  deadLetters: DeadLetterStore;
+  name: string;
+  kind: LetterKind;
+  clock: Clock;
+}
+
+/**
+ * Tries one letter. No `failure` means delivered. A failure with the cause `interrupted` that is not uncertain puts the
+ * letter back as it was, and so does throwing, which also ends the replay.
+ */
+export type Deliver<Outcome extends { failure?: Failure | undefined }> = (
+  letter: DeadLetter,
+  hand: { stopping: AbortSignal; save(letter: DeadLetter): Promise<void> },
+) => Promise<Outcome>;
+
+const POLL_MS = SECOND;
+
+/** Leases each due letter, delivers it, then removes it or puts it back. Yields outcomes once they are stored. */
+export async function* replayLetters<Outcome extends { failure?: Failure | undefined }>(
+  owner: LetterOwner,
+  options: ReplayOptions,
+  deliver: Deliver<Outcome>,
+): AsyncGenerator<Outcome, void> {
+  const { signal, watch } = options;
+  const concurrency = wholeNumber(options.concurrency ?? 10, 1, 'concurrency');
+  const stop = new AbortController();
+
+  const handle = async (lease: Lease): Promise<Outcome> => {
+    let { letter } = lease;
+    const save = async (changed: DeadLetter): Promise<void> => {
+      await lease.save(changed);
+      letter = changed;
+    };
+    const outcome = await deliver(letter, { stopping: stop.signal, save }).catch(async (error) => {
+      await lease.release();
+      throw error;
+    });
+    const { failure } = outcome;
+    const backoffMs = watch ? Math.min(HOUR, SECOND * 2 ** letter.replays) : 0;
+    if (!failure) await lease.remove();
+    else if (wasNotTried(failure)) await lease.release();
+    else await lease.release(failedAgain(letter, failure, owner.clock.now(), backoffMs));
+    return outcome;
+  };
+
+  if (signal?.aborted) return;
+  const stopListening = signal && onAbort(signal, () => stop.abort());
+  const leases = dueLetters(owner, options, concurrency, stop.signal);
+  try {
+    yield* concurrently(leases, concurrency, handle, stop);
+  } finally {
+    stopListening?.();
+    await leases.return();
+  }
+}
+
+/** Replays to the end, and counts. */
+export async function replayAndCount(
+  owner: LetterOwner,
+  options: ReplayOptions,
+  deliver: Deliver<{ failure?: Failure | undefined }>,
+): Promise<ReplayCounts> {
+  const counts = { delivered: 0, failed: 0, waiting: 0 };
+  const stillFailed = new Set<string>();
+  const outcomes = replayLetters(owner, options, async (letter, hand) => ({
+    ...(await deliver(letter, hand)),
+    letter,
+  }));
+  for await (const { failure, letter } of outcomes) {
+    if (!failure) {
+      counts.delivered++;
+      stillFailed.delete(letter.id);
+    } else if (!wasNotTried(failure)) {
+      counts.failed++;
+      stillFailed.add(letter.id);
+    }
+  }
+  const filter = ownFilter(owner, options);
+  // Counted again, since a letter that failed anew may no longer match the filter.
+  const tried = stillFailed.size > 0 ? await countLetters(owner.deadLetters, { ...filter, id: [...stillFailed] }) : 0;
+  counts.waiting = Math.max(0, (await countLetters(owner.deadLetters, filter)) - tried);
+  return counts;
+}
+
+const wasNotTried = (failure: Failure): boolean => failure.cause === 'interrupted' && !failure.uncertain;
+
+function ownFilter(
+  { name, kind }: LetterOwner,
+  { filter = {} }: ReplayOptions,
+): LetterFilter & Pick<LetterOwner, 'name' | 'kind'> {
+  checkFilter(filter);
+  // Matching no id selects nothing, as a filter for someone else's letters must.
+  const isForeign = (filter.name ?? name) !== name || (filter.kind ?? kind) !== kind;
+  return { ...filter, name, kind, ...(isForeign && { id: [] }) };
+}
+
+async function* dueLetters(
+  owner: LetterOwner,
+  options: ReplayOptions,
+  batch: number,
+  stopping: AbortSignal,
+): AsyncGenerator<Lease, void> {
+  const { deadLetters, clock } = owner;
+  const { watch = false, uncertain = false } = options;
+  const filter = ownFilter(owner, options);
+  if (!uncertain) {
+    if (filter.uncertain) throw invalid('filter.uncertain', true, 'also pass uncertain: true to replay those letters');
+    filter.uncertain = false;
+  }
+  while (!stopping.aborted) {
+    for await (const lease of deadLetters.claim({ filter, now: clock.now(), unattended: watch, batch })) {
+      if (stopping.aborted) return lease.release();
+      yield lease;
+    }
+    if (!watch) return;
+    await sleep(clock, POLL_MS, stopping).catch(() => {});
+  }
+}

@@ -1,0 +1,128 @@
+import { invalid, StoreError } from '../core/errors.js';
+import { wholeNumber } from '../core/options.js';
+import type { FailureCause } from '../core/record-context.js';
+import { checkFilter, type LetterFilter } from './filter.js';
+import { type DeadLetter, describeError, kindOf, type LetterKind } from './letter.js';
+
+/** Keeps work that was given up on. Every failure of the store is a `StoreError`. */
+export interface DeadLetterStore {
+  /** Resolves once the letter is durable. Clients and workflows call this. */
+  park(letter: DeadLetter): Promise<void>;
+  /** The matching letters, first parked first: all of them, or `limit`. */
+  list(filter?: LetterFilter & { limit?: number }): Promise<DeadLetter[]>;
+  /** How many letters there are of each name, kind, cause and certainty. */
+  summary(filter?: LetterFilter): Promise<LetterGroup[]>;
+  /** Whether there was such a letter. */
+  remove(id: string): Promise<boolean>;
+  /** One pass over the letters that are due and free, leasing each at most once. Replay calls this. */
+  claim(claim: Claim): AsyncIterable<Lease>;
+  /** Finishes pending writes. An idle store never keeps the process alive, so this is optional. */
+  close(): Promise<void>;
+}
+
+export interface LetterGroup {
+  name: string;
+  kind: LetterKind;
+  cause: FailureCause;
+  uncertain: boolean;
+  count: number;
+  /** The earliest `dueAt` among them. */
+  dueAt: number;
+}
+
+export interface Claim {
+  filter: LetterFilter & { name: string; kind: LetterKind };
+  now: number;
+  /** Leaves out the letters that have failed `MOST_UNATTENDED_REPLAYS` replays, which wait for a person. */
+  unattended: boolean;
+  /** How many letters the store may lease at a time. It frees those that were not taken. */
+  batch: number;
+}
+
+export const MOST_UNATTENDED_REPLAYS = 20;
+
+/** The sole right to replay a letter. The store renews it until `remove` or `release`, or until the process dies. */
+export interface Lease {
+  readonly letter: DeadLetter;
+  /** Stores progress and keeps the lease. */
+  save(letter: DeadLetter): Promise<void>;
+  /** Puts the letter back: as given, or else as last saved. */
+  release(letter?: DeadLetter): Promise<void>;
+  remove(): Promise<void>;
+}
+
+/** What differs between stores. It gets checked arguments, and may throw anything. */
+export interface LetterBackend extends Omit<DeadLetterStore, 'list' | 'summary'> {
+  list(filter: LetterFilter, limit: number): Promise<DeadLetter[]>;
+  summary(filter: LetterFilter): Promise<LetterGroup[]>;
+}
+
+/** Adds what all stores share: checked arguments, and errors that say what failed and `where`. */
+export function deadLetterStore(where: string, backend: LetterBackend): DeadLetterStore {
+  const failed = (action: string, cause: unknown): StoreError => {
+    const reason = cause instanceof StoreError ? cause.message : describeError(cause);
+    return new StoreError(`Could not ${action} in ${where}: ${reason}.`, { cause });
+  };
+  const attempt = <Result>(action: string, pending: Promise<Result>): Promise<Result> =>
+    pending.catch((cause) => Promise.reject(failed(action, cause)));
+
+  return {
+    park: (letter) => attempt('park a dead letter', backend.park(letter)),
+    async list(filterWithLimit = {}) {
+      if (typeof filterWithLimit !== 'object') checkFilter(filterWithLimit);
+      const { limit, ...filter } = filterWithLimit;
+      checkFilter(filter);
+      const most = limit === undefined ? Number.MAX_SAFE_INTEGER : wholeNumber(limit, 1, 'filter.limit');
+      return attempt('list the dead letters', backend.list(filter, most));
+    },
+    async summary(filter = {}) {
+      checkFilter(filter);
+      const groups = await attempt('count the dead letters', backend.summary(filter));
+      return groups.sort((a, b) => b.count - a.count || a.name.localeCompare(b.name) || a.cause.localeCompare(b.cause));
+    },
+    async remove(id) {
+      if (typeof id !== 'string') throw invalid('id', id, 'pass the id of a letter');
+      return attempt('remove a dead letter', backend.remove(id));
+    },
+    async *claim(claim) {
+      try {
+        for await (const lease of backend.claim(claim)) {
+          yield {
+            letter: lease.letter,
+            save: (letter) => attempt('update a dead letter', lease.save(letter)),
+            release: (letter) => attempt('put back a dead letter', lease.release(letter)),
+            remove: () => attempt('remove a delivered letter', lease.remove()),
+          };
+        }
+      } catch (cause) {
+        throw failed('claim dead letters', cause);
+      }
+    },
+    close: () => attempt('close the dead letters', backend.close()),
+  };
+}
+
+/** Refuses a `deadLetters` option that is not a store, such as the path of one. */
+export function checkDeadLetters(value: unknown): void {
+  if (typeof (value as DeadLetterStore | undefined)?.park === 'function') return;
+  throw invalid('deadLetters', typeof value, 'pass a store, such as sqliteDeadLetters(path) from "ratepact/sqlite"');
+}
+
+/** The summary, for a store that has to read each letter. */
+export async function summarise(letters: Iterable<DeadLetter> | AsyncIterable<DeadLetter>): Promise<LetterGroup[]> {
+  const groups = new Map<string, LetterGroup>();
+  for await (const letter of letters) {
+    const { name, cause, uncertain, dueAt } = letter;
+    const kind = kindOf(letter);
+    const groupKey = `${kind} ${cause} ${uncertain} ${name}`;
+    const group = groups.get(groupKey) ?? { name, kind, cause, uncertain, count: 0, dueAt };
+    group.count++;
+    group.dueAt = Math.min(group.dueAt, dueAt);
+    groups.set(groupKey, group);
+  }
+  return [...groups.values()];
+}
+
+export async function countLetters(store: DeadLetterStore, filter: LetterFilter): Promise<number> {
+  return (await store.summary(filter)).reduce((sum, { count }) => sum + count, 0);
+}
