@@ -1,0 +1,75 @@
+import { readFile, stat } from 'node:fs/promises';
+import { ConfigError, invalid } from '../core/errors.js';
+import { checkKeys } from '../core/options.js';
+import type { Policy } from '../rules/policy.js';
+import { maskReferences, resolveReferences } from './references.js';
+import { lineOf, parseYaml } from './yaml.js';
+
+const LARGEST_FILE_MIB = 64;
+const POLICY_KEYS = ['rules', 'clients', 'shed', 'trustProxy', 'ipv6Prefix', 'headers', 'version', '$schema'];
+const SETTING_KEYS = ['upstream', 'decide', 'listen', 'store', 'admin', 'timeout'] as const;
+
+/** The gateway's own settings as a file or the flags give them, unchecked. */
+export type RawSettings = { [Key in (typeof SETTING_KEYS)[number]]?: unknown };
+
+export interface Config {
+  /** Unchecked: compile it inside `withConfigFile`. */
+  policy: Policy;
+  /** Read on demand, so that a command that needs only the policy does not need the gateway's variables. */
+  settings(): RawSettings;
+}
+
+/** Reads a YAML or JSON policy file for `use`. A `ConfigError` about a value in it gets the file and the line. */
+export async function withConfigFile<Result>(
+  path: string,
+  use: (config: Config) => Result | Promise<Result>,
+): Promise<Result> {
+  const text = maskReferences(await readText(path));
+  const document = parseYaml(text, path);
+  try {
+    return await use(split(document));
+  } catch (error) {
+    if (!(error instanceof ConfigError) || !error.option || error.option.startsWith('--')) throw error;
+    const line = lineOf(text, error.option.replace(/^policy\.?/, ''));
+    throw new ConfigError(`${path}, line ${line}: ${error.message}`, { option: error.option, cause: error });
+  }
+}
+
+async function readText(path: string): Promise<string> {
+  try {
+    if ((await stat(path)).size > LARGEST_FILE_MIB * 2 ** 20) throw new Error(`it is over ${LARGEST_FILE_MIB} MiB`);
+    return await readFile(path, 'utf8');
+  } catch (cause) {
+    throw new ConfigError(`Cannot read the policy file ${path}: ${(cause as Error).message}.`, { cause });
+  }
+}
+
+function split(document: unknown): Config {
+  if (typeof document !== 'object' || Array.isArray(document)) {
+    return { policy: resolveReferences(document) as Policy, settings: () => ({}) };
+  }
+  checkKeys(document, [...POLICY_KEYS, ...SETTING_KEYS], 'policy');
+  const part = (keys: readonly string[]): object =>
+    resolveReferences(Object.fromEntries(Object.entries(document!).filter(([key]) => keys.includes(key)))) as object;
+  const policy = part(POLICY_KEYS);
+  refuseBareDurations(policy);
+  return { policy, settings: () => part(SETTING_KEYS) };
+}
+
+/** In code a number is milliseconds. In a file, `for: 60` more likely means seconds. */
+function refuseBareDurations({
+  rules,
+}: {
+  rules?: { queue?: { maxWait?: unknown }; block?: { for?: unknown } }[];
+}): void {
+  if (!Array.isArray(rules)) return;
+  for (const [index, rule] of rules.entries()) {
+    for (const [option, value] of Object.entries({
+      'queue.maxWait': rule?.queue?.maxWait,
+      'block.for': rule?.block?.for,
+    })) {
+      if (typeof value !== 'number') continue;
+      throw invalid(`rules[${index}].${option}`, value, `add a unit, as in "${value}s" or "${value}ms"`);
+    }
+  }
+}
