@@ -1,22 +1,8 @@
 import type { Duration } from '../core/duration.js';
 import type { Cost, Limits } from '../limits/limit.js';
-import type { Match } from './route.js';
-
-/** A value, or a promise of it, from a user's callback. */
-export type Eventually<Value> = Value | PromiseLike<Value>;
-
-/** Where a rule finds the caller's key. A request that lacks it is limited by its address. */
-export type KeySource<Request = unknown> =
-  | 'ip'
-  | 'global'
-  | `header:${string}`
-  | `query:${string}`
-  | `body:${string}`
-  // Lets a policy held in a variable, whose texts widen to `string`, pass as well.
-  | (string & {})
-  | ((request: Request) => Eventually<string | number | bigint | null | undefined>);
-
-export type HeaderStyle = 'draft-6' | 'draft-7' | 'draft-8' | 'legacy' | 'none';
+import type { Eventually, KeySource } from '../rules/key-source.js';
+import type { Match } from '../rules/route.js';
+import type { HeaderStyle } from '../wire/write-headers.js';
 
 export interface RuleOptions<Request = unknown> {
   /** Names the rule in headers, events and the store. Usage survives an update while the name stays. */
