@@ -11,6 +11,18 @@ export function createAsyncContext<Value>(): AsyncContext<Value> {
   return hooks ? new hooks.AsyncLocalStorage<Value>() : { run: (_, task) => task(), getStore: () => undefined };
 }
 
+/** A caller's async context, kept for a task that starts later. */
+export interface SavedContext {
+  runInAsyncScope<Result>(task: () => Result): Result;
+}
+
+export function saveContext(): SavedContext {
+  return hooks ? new hooks.AsyncResource('ratepact') : { runInAsyncScope: (task) => task() };
+}
+
+const contextAtImport = saveContext();
+
 /** Runs `task` outside the caller's async context, so that a timer or socket it starts keeps no request alive. */
-export const detached: <Result>(task: () => Result) => Result =
-  hooks?.AsyncLocalStorage.snapshot() ?? ((task) => task());
+export function detached<Result>(task: () => Result): Result {
+  return contextAtImport.runInAsyncScope(task);
+}

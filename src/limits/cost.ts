@@ -1,0 +1,28 @@
+import { invalid } from '../core/errors.js';
+import { checkKeys, wholeNumber } from '../core/options.js';
+import type { Cost, Limit } from './limit.js';
+
+/** The units that `limits` count. A concurrency limit counts calls, whatever they cost. */
+export function unitsOf(limits: readonly Limit[]): string[] {
+  return [...new Set(limits.filter(({ kind }) => kind !== 'concurrency').map(({ unit }) => unit))];
+}
+
+/** Refuses a cost that is not whole numbers for exactly these units. `requests` may always be given or left out. */
+export function checkCost(cost: unknown, units: readonly string[], option: string): asserts cost is Cost | undefined {
+  if (cost === undefined || (typeof cost === 'object' && cost !== null)) {
+    const amounts = (cost ?? {}) as Record<string, unknown>;
+    checkKeys(amounts, units.includes('requests') ? units : [...units, 'requests'], option);
+    for (const unit in amounts) wholeNumber(amounts[unit], 0, `${option}.${unit}`);
+    const missing = units.find((unit) => unit !== 'requests' && !Object.hasOwn(amounts, unit));
+    if (missing) throw invalid(option, cost, `say how many ${missing} it spends, as in { ${missing}: 100 }`);
+  } else {
+    wholeNumber(cost, 0, option);
+    if (units.length > 1) throw invalid(option, cost, `name its unit, as in { ${units.at(-1)}: ${cost} }`);
+  }
+}
+
+/** How much of a checked cost falls on `limit`. `requests` is the amount for that unit if the cost leaves it out. */
+export function amountOf(cost: Cost | undefined, limit: Limit, requests = 1): number {
+  if (limit.kind === 'concurrency') return 1;
+  return typeof cost === 'number' ? cost : (cost?.[limit.unit] ?? requests);
+}
