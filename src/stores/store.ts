@@ -1,5 +1,6 @@
 import type { Awaitable } from '../core/awaitable.js';
 import type { Clock } from '../core/clock.js';
+import { ConfigError } from '../core/errors.js';
 import type { LogLevel } from '../core/events.js';
 import type { Decision } from '../limits/decision.js';
 import type { Limit } from '../limits/limit.js';
@@ -73,4 +74,10 @@ export interface Store {
   readonly notes?: Notes;
   /** Present where the store can fail. Sends its events to `report`, until the returned function is called. */
   watch?(report: (level: LogLevel, event: StoreEvent, message: string) => void): () => void;
+}
+
+/** Checks a `store` option. The value is never shown, since a URL given by mistake may hold a password. */
+export function checkStore(store: Store): Store {
+  if (typeof store?.counter === 'function') return store;
+  throw new ConfigError('Invalid store: use memoryStore() or redisStore(url).', { option: 'store' });
 }

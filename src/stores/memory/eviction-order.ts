@@ -1,0 +1,53 @@
+import type { Decision } from '../../limits/decision.js';
+
+const SPENT = 62;
+const REFUSED = 63;
+
+/** Ranks rows by how much is lost if they are forgotten: the least used first, then spent ones, refused ones last. */
+export class EvictionOrder {
+  #ranks = new Uint8Array(64);
+  /** How many rows have each rank. Rank 0 marks a place without a row, and its count means nothing. */
+  readonly #counts = new Int32Array(REFUSED + 1);
+  #hand = 0;
+
+  /** Makes room for a new last row. */
+  add(row: number): void {
+    if (row < this.#ranks.length) return;
+    const ranks = new Uint8Array(row * 2);
+    ranks.set(this.#ranks);
+    this.#ranks = ranks;
+  }
+
+  update(row: number, { allowed, limit, remaining }: Decision): void {
+    this.#set(row, !allowed ? REFUSED : remaining === 0 ? SPENT : rankOfUse(limit - remaining));
+  }
+
+  /** Follows `Rows.remove`: the last row takes the place of the removed one. */
+  remove(row: number, last: number): void {
+    this.#set(row, this.#ranks[last]!);
+    this.#set(last, 0);
+  }
+
+  /** A row of the lowest rank. The search goes on from the previous one, so equals leave roughly oldest first. */
+  next(): number {
+    let rank = 1;
+    while (this.#counts[rank] === 0) rank++;
+    let row = this.#ranks.indexOf(rank, this.#hand);
+    if (row < 0) row = this.#ranks.indexOf(rank);
+    this.#hand = row + 1;
+    return row;
+  }
+
+  #set(row: number, rank: number): void {
+    const before = this.#ranks[row]!;
+    if (before === rank) return;
+    this.#counts[before]!--;
+    this.#counts[rank]!++;
+    this.#ranks[row] = rank;
+  }
+}
+
+/** Exact up to 16, then one rank per doubling. */
+function rankOfUse(used: number): number {
+  return used < 16 ? used + 1 : 45 - Math.clz32(Math.min(used, 2 ** 30));
+}
