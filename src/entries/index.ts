@@ -1,0 +1,15 @@
+export type { Clock } from '../core/clock.js';
+export type { Duration } from '../core/duration.js';
+export { ConfigError, RateLimitError, type RateLimitReason, StoreError } from '../core/errors.js';
+export {
+  type AcquireOptions,
+  createLimiter,
+  type Limiter,
+  type LimiterOptions,
+  type MemoryLimiter,
+} from '../limiter/limiter.js';
+export type { Permit } from '../limiter/permit.js';
+export type { Decision } from '../limits/decision.js';
+export type { Cost, LimitSpec, Limits, Priority } from '../limits/limit.js';
+export { type MemoryStore, type MemoryStoreOptions, memoryStore } from '../stores/memory/memory-store.js';
+export type { Store, StoreStats } from '../stores/store.js';

@@ -1,0 +1,177 @@
+import { andThen } from '../core/awaitable.js';
+import { type Clock, systemClock } from '../core/clock.js';
+import { type Duration, parseDuration } from '../core/duration.js';
+import { ConfigError, invalid } from '../core/errors.js';
+import { checkKeys, oneOf } from '../core/options.js';
+import { amountOf } from '../limits/cost.js';
+import { type Decision, tightest } from '../limits/decision.js';
+import { type Cost, type Limits, PRIORITIES, type Priority } from '../limits/limit.js';
+import { fingerprint, parseLimits } from '../limits/parse.js';
+import { MemoryCounter, MemoryStore, memoryStore } from '../stores/memory/memory-store.js';
+import { type Claim, checkStore, type Store } from '../stores/store.js';
+import { Call, type Task, type Terms } from './call.js';
+import { DeadlockWatch } from './deadlock.js';
+import { LimitSet } from './limit-set.js';
+import type { Permit } from './permit.js';
+import { neverFits, WaitingLine } from './waiting-line.js';
+
+export interface LimiterOptions {
+  limit: Limits;
+  /** Separates limiters on one store. Without it, limiters share state only if their limits are the same. */
+  name?: string;
+  /** By default a new `memoryStore()`. */
+  store?: Store;
+  clock?: Clock;
+}
+
+export interface AcquireOptions {
+  cost?: Cost;
+  /** By default `normal`. Within one priority, first come first served. */
+  priority?: Priority;
+  /** Ends the wait with the signal's reason, having spent nothing. */
+  signal?: AbortSignal;
+  /** Fails with a `RateLimitError` as soon as the wait is known to be longer. By default there is no bound. */
+  maxWait?: Duration;
+}
+
+export interface Limiter {
+  /** Charges the cost if it fits. A refusal is a value, and charges nothing. */
+  take(key: string, cost?: Cost): Promise<Decision>;
+  /** One decision per limit, saying whether one more unit would fit. Charges nothing. */
+  usage(key: string): Promise<Decision[]>;
+  /** Forgets the key's usage. Permits that are held stay held. */
+  reset(key: string): Promise<void>;
+  /** Waits its turn. Under a concurrency limit, release the permit afterwards, or use `run`. */
+  acquire(key: string, options?: AcquireOptions): Promise<Permit>;
+  /** Acquires, runs the task in the caller's async context, and releases. */
+  run<Result>(key: string, task: Task<Result>, options?: AcquireOptions): Promise<Result>;
+}
+
+export interface MemoryLimiter extends Limiter {
+  /** `take` without the promise. */
+  takeSync(key: string, cost?: Cost): Decision;
+}
+
+/** Makes a limiter from a limit such as `'100/min'`, a list of limits, or options. */
+export function createLimiter(options: Limits | (LimiterOptions & { store?: MemoryStore })): MemoryLimiter;
+export function createLimiter(options: LimiterOptions): Limiter;
+export function createLimiter(options: Limits | LimiterOptions): MemoryLimiter {
+  const isLimit = typeof options !== 'object' || options === null || Array.isArray(options) || isLimitObject(options);
+  return new KeyedLimiter(isLimit ? { limit: options as Limits } : (options as LimiterOptions));
+}
+
+function isLimitObject(options: object): boolean {
+  return !('limit' in options) && ('rate' in options || 'quota' in options || 'concurrency' in options);
+}
+
+class KeyedLimiter implements MemoryLimiter {
+  readonly #store: Store;
+  readonly #set: LimitSet;
+  readonly #line: WaitingLine;
+  readonly #usualTerms: Terms;
+  /** The only limit, if it is in memory and needs no permit: its takes skip claims and receipts. */
+  readonly #only: MemoryCounter | undefined;
+
+  constructor(options: LimiterOptions) {
+    checkKeys(options, ['limit', 'name', 'store', 'clock'], 'createLimiter options');
+    const { name, store = memoryStore(), clock = systemClock } = options;
+    const limits = parseLimits(options.limit, 'limit');
+    if (name !== undefined && (typeof name !== 'string' || name === '')) throw invalid('name', name, 'use some text');
+    this.#store = checkStore(store);
+    const scope = name === undefined ? `limits:${fingerprint(limits)}` : `limiter:${name}`;
+    const set = new LimitSet(store, scope, limits, clock);
+    const line = new WaitingLine(clock);
+    const slots = Math.min(...limits.map(({ kind, capacity }) => (kind === 'concurrency' ? capacity : Infinity)));
+    const [first] = set.counters;
+    this.#set = set;
+    this.#line = line;
+    this.#only = first instanceof MemoryCounter && limits.length === 1 && !set.hasLeases ? first : undefined;
+    this.#usualTerms = {
+      issuer: { store, set, line },
+      clock,
+      deadlocks: set.hasLeases ? new DeadlockWatch(line, clock, slots) : undefined,
+      cost: undefined,
+      priority: 'normal',
+      signal: undefined,
+      maxWaitMs: Infinity,
+    };
+  }
+
+  takeSync(key: string, cost?: Cost): Decision {
+    const only = this.#only;
+    if (only === undefined) return this.#takeAllSync(key, cost);
+    checkKey(key);
+    this.#set.checkCost(cost);
+    return only.take(key, cost === undefined ? 1 : amountOf(cost, only.limit));
+  }
+
+  async take(key: string, cost?: Cost): Promise<Decision> {
+    if (this.#store instanceof MemoryStore) return this.takeSync(key, cost);
+    return tightest((await this.#store.take(this.#claimsToTake(key, cost))).decisions);
+  }
+
+  async usage(key: string): Promise<Decision[]> {
+    return [...(await this.#store.peek(this.#set.claims(checkKey(key), 1))).decisions];
+  }
+
+  async reset(key: string): Promise<void> {
+    await andThen(this.#store.reset(this.#set.claims(checkKey(key), 0)), () => this.#line.wake(key));
+  }
+
+  acquire(key: string, options?: AcquireOptions): Promise<Permit> {
+    return this.#enter(key, undefined, options);
+  }
+
+  run<Result>(key: string, task: Task<Result>, options?: AcquireOptions): Promise<Result> {
+    if (typeof task !== 'function') return Promise.reject(invalid('task', task, 'use a function'));
+    return this.#enter(key, task, options);
+  }
+
+  #enter<Result>(key: string, task: Task<unknown> | undefined, options: AcquireOptions | undefined): Promise<Result> {
+    let call: Call | undefined;
+    const result = new Promise<Result>((resolve) => {
+      const terms = options === undefined ? this.#usualTerms : this.#termsOf(options);
+      this.#set.checkCost(terms.cost);
+      checkKey(key);
+      // Checked here, so that such a call fails at once and not when it reaches the front.
+      if (options !== undefined && !this.#set.claims(key, terms.cost, terms.priority).every(canFit)) throw neverFits();
+      call = new Call(terms, key, task, resolve as (result: unknown) => void);
+      this.#line.enter(key, call, terms.signal, terms.maxWaitMs);
+    });
+    return (call?.next && this.#usualTerms.deadlocks?.watch(key, call, result)) || result;
+  }
+
+  #termsOf(options: AcquireOptions): Terms {
+    checkKeys(options, ['cost', 'priority', 'signal', 'maxWait'], 'acquire options');
+    const { issuer, clock, deadlocks } = this.#usualTerms;
+    const { cost, signal, maxWait } = options;
+    if (signal !== undefined && typeof signal?.aborted !== 'boolean')
+      throw invalid('signal', signal, 'use an AbortSignal');
+    const priority = oneOf(options.priority ?? 'normal', PRIORITIES, 'priority');
+    const maxWaitMs = maxWait === undefined ? Infinity : parseDuration(maxWait, 'maxWait');
+    return { issuer, clock, deadlocks, cost, priority, signal, maxWaitMs };
+  }
+
+  #takeAllSync(key: string, cost: Cost | undefined): Decision {
+    if (this.#store instanceof MemoryStore) return tightest(this.#store.take(this.#claimsToTake(key, cost)).decisions);
+    throw new ConfigError('takeSync needs the memory store; with this store, use "await take".', { option: 'store' });
+  }
+
+  #claimsToTake(key: string, cost: Cost | undefined): Claim[] {
+    if (this.#set.hasLeases) {
+      const message = 'A concurrency limit needs a permit to release; use "acquire" or "run" instead of "take".';
+      throw new ConfigError(message, { option: 'concurrency' });
+    }
+    this.#set.checkCost(cost);
+    return this.#set.claims(checkKey(key), cost);
+  }
+}
+
+function checkKey(key: string): string {
+  if (typeof key !== 'string') throw invalid('key', key, 'use a string, such as a user id or an address');
+  return key;
+}
+
+function canFit({ counter, cost, headroom }: Claim): boolean {
+  return cost + headroom <= counter.limit.capacity;
+}

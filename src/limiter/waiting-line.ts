@@ -1,0 +1,228 @@
+import { onAbort } from '../core/abort.js';
+import type { Awaitable } from '../core/awaitable.js';
+import type { Clock } from '../core/clock.js';
+import { RateLimitError } from '../core/errors.js';
+import type { Priority } from '../limits/limit.js';
+import { Alarm } from './alarm.js';
+import { Lane } from './lane.js';
+import { Wait, Waiter } from './waiter.js';
+
+const MOST_WAITING = 1_000_000;
+const LONGEST_STRIDE = 256;
+
+export interface Turn<Grant> extends Pick<Waiter<Grant>, 'attempt' | 'undo'> {
+  priority?: Priority | undefined;
+  signal?: AbortSignal | undefined;
+  maxWaitMs?: number | undefined;
+}
+
+/** What an attempt threw. */
+class Failure {
+  readonly error: unknown;
+
+  constructor(error: unknown) {
+    this.error = error;
+  }
+}
+
+/**
+ * Where calls wait for a limit. Lanes are independent. In a lane nobody passes the first waiter, so a large cost
+ * is not starved, and a waiter takes nothing until its turn comes, so one that leaves has spent nothing.
+ */
+export class WaitingLine {
+  /** How many wait in all lanes. */
+  size = 0;
+  readonly #lanes = new Map<string, Lane>();
+  readonly #alarm: Alarm<Lane>;
+  readonly #clock: Clock;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+    this.#alarm = new Alarm(clock, (lane) => this.#serve(lane));
+  }
+
+  /**
+   * Resolves with the first grant of `turn.attempt`. Rejects with the signal's reason,
+   * or with a `RateLimitError` as soon as the wait is known to exceed `maxWaitMs`.
+   */
+  wait<Grant>(key: string, turn: Turn<Grant>): Promise<Grant> {
+    return new Promise((resolve, reject) => {
+      this.enter(key, new PromisedWaiter(turn, resolve, reject), turn.signal, turn.maxWaitMs);
+    });
+  }
+
+  /** Like `wait`, for a caller that brings its own waiter to save memory. */
+  enter(key: string, waiter: Waiter, signal?: AbortSignal, maxWaitMs = Infinity): void {
+    if (signal?.aborted) return void waiter.fail(signal.reason);
+    if (this.size >= MOST_WAITING) {
+      const message = `${MOST_WAITING.toLocaleString('en')} calls are already waiting; start fewer at once.`;
+      return void waiter.fail(new RateLimitError(message, { reason: 'queue-full', retryAfterMs: 0 }));
+    }
+    let lane = this.#lanes.get(key);
+    if (lane === undefined) {
+      lane = new Lane(key);
+      this.#lanes.set(key, lane);
+    }
+    if (maxWaitMs < Infinity) waiter.at = this.#clock.now() + maxWaitMs;
+    lane.add(waiter);
+    this.size++;
+    if (lane.first === waiter) this.#serve(lane);
+    else if (!lane.serving && waiter.at < Infinity) this.#rest(lane, lane.at);
+    if (signal !== undefined && waiter.next !== undefined) this.#ejectOnAbort(key, waiter, signal);
+  }
+
+  /** Fails a waiter, if it still waits. */
+  eject(key: string, waiter: Waiter, error: unknown): void {
+    if (waiter.next === undefined) return;
+    const lane = this.#lanes.get(key)!;
+    const wasFirst = lane.first === waiter;
+    this.#remove(lane, waiter).fail(error);
+    if (!wasFirst) return;
+    // Others may be about to leave for the same reason, such as a shared signal. None of them may start meanwhile.
+    if (lane.size === 0) this.#serve(lane);
+    else queueMicrotask(() => this.wake(key));
+  }
+
+  /** Tries the lane's first waiter again, because something was released, refunded or changed. */
+  wake(key: string): void {
+    const lane = this.#lanes.get(key);
+    if (lane !== undefined) this.#serve(lane);
+  }
+
+  wakeAll(): void {
+    for (const key of [...this.#lanes.keys()]) this.wake(key);
+  }
+
+  /** Fails every waiter. */
+  clear(error: unknown): void {
+    for (const lane of [...this.#lanes.values()]) {
+      while (lane.first !== undefined) this.#remove(lane, lane.first).fail(error);
+      this.#serve(lane);
+    }
+  }
+
+  sizeOf(key: string): number {
+    return this.#lanes.get(key)?.size ?? 0;
+  }
+
+  #ejectOnAbort(key: string, waiter: Waiter, signal: AbortSignal): void {
+    waiter.stopListening = onAbort(signal, () => this.eject(key, waiter, signal.reason));
+  }
+
+  #serve(lane: Lane): void {
+    lane.changed = true;
+    if (lane.serving) return;
+    lane.serving = true;
+    for (let waiter = lane.first; waiter !== undefined; waiter = lane.first) {
+      lane.changed = false;
+      const answer = attempt(waiter);
+      if (answer instanceof Promise) return void this.#serveRemotely(lane, answer);
+      if (!this.#conclude(lane, waiter, answer)) return void this.#rest(lane, this.#block(lane, answer as Wait));
+    }
+    this.#alarm.clear(lane);
+    this.#lanes.delete(lane.key);
+  }
+
+  /** One round trip per waiter would be slow, so the stride doubles for as long as everyone passes. */
+  async #serveRemotely(lane: Lane, firstAnswer: Promise<unknown>): Promise<void> {
+    const waiters = lane.front(lane.stride);
+    const answers = await Promise.all(waiters.map((waiter, index) => (index === 0 ? firstAnswer : attempt(waiter))));
+    let wait: Wait | undefined;
+    let blocked: Waiter | undefined;
+    for (const [index, waiter] of waiters.entries()) {
+      const answer = answers[index];
+      if (blocked !== undefined || waiter.next === undefined) {
+        if (!(answer instanceof Wait || answer instanceof Failure)) waiter.undo(answer);
+      } else if (!this.#conclude(lane, waiter, answer)) {
+        [blocked, wait] = [waiter, answer as Wait];
+      }
+    }
+    lane.stride = wait ? 1 : Math.min(LONGEST_STRIDE, lane.stride * 2);
+    const isStillBlocked = wait !== undefined && lane.first === blocked;
+    if (isStillBlocked) this.#rest(lane, this.#block(lane, wait!));
+    lane.serving = false;
+    if (lane.changed || !isStillBlocked) this.#serve(lane);
+  }
+
+  /** Starts or fails the waiter as its attempt says, or returns false if it goes on waiting. */
+  #conclude(lane: Lane, waiter: Waiter, answer: unknown): boolean {
+    if (answer instanceof Failure) {
+      this.#remove(lane, waiter).fail(answer.error);
+    } else if (!(answer instanceof Wait)) {
+      this.#remove(lane, waiter).start(answer);
+    } else if (answer.leastMs === Infinity) {
+      this.#remove(lane, waiter).fail(neverFits());
+    } else if (waiter.at < Infinity && waiter.at < this.#clock.now() + Math.max(1, answer.leastMs)) {
+      this.#remove(lane, waiter).fail(waitTooLong(answer.leastMs));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  /** Notes the first waiter's wait, and returns when to try it again. */
+  #block(lane: Lane, { leastMs, recheckMs }: Wait): number {
+    const now = this.#clock.now();
+    lane.blockedUntil = now + leastMs;
+    return now + Math.max(1, recheckMs);
+  }
+
+  /** Leaves a blocked lane until `recheckAt`, after failing those behind the first who cannot wait as long as it must. */
+  #rest(lane: Lane, recheckAt: number): void {
+    for (let urgent = lane.mostUrgent; urgent !== undefined && urgent !== lane.first; urgent = lane.mostUrgent) {
+      const now = this.#clock.now();
+      if (urgent.at > now && urgent.at >= lane.blockedUntil) break;
+      this.#remove(lane, urgent).fail(waitTooLong(Math.max(0, lane.blockedUntil - now)));
+    }
+    this.#alarm.set(lane, Math.min(recheckAt, lane.mostUrgent?.at ?? Infinity));
+    lane.serving = false;
+  }
+
+  #remove(lane: Lane, waiter: Waiter): Waiter {
+    lane.remove(waiter);
+    waiter.stopListening?.();
+    this.size--;
+    return waiter;
+  }
+}
+
+export function neverFits(): RateLimitError {
+  const message = 'This call costs more than the limit ever allows at once.';
+  return new RateLimitError(message, { reason: 'never-fits', retryAfterMs: Infinity });
+}
+
+export function waitTooLong(retryAfterMs: number): RateLimitError {
+  const needed = retryAfterMs > 0 ? `at least ${retryAfterMs} ms more, which is longer` : 'longer';
+  const message = `This call would have to wait ${needed} than it may.`;
+  return new RateLimitError(message, { reason: 'wait-too-long', retryAfterMs });
+}
+
+function attempt(waiter: Waiter): Awaitable<unknown> {
+  try {
+    const answer = waiter.attempt();
+    return answer instanceof Promise ? answer.catch((error) => new Failure(error)) : answer;
+  } catch (error) {
+    return new Failure(error);
+  }
+}
+
+class PromisedWaiter<Grant> extends Waiter<Grant> {
+  readonly #turn: Turn<Grant>;
+  readonly start: (grant: Grant) => void;
+  readonly fail: (error: unknown) => void;
+
+  constructor(turn: Turn<Grant>, start: (grant: Grant) => void, fail: (error: unknown) => void) {
+    super(turn.priority ?? 'normal');
+    this.#turn = turn;
+    this.start = start;
+    this.fail = fail;
+  }
+
+  attempt(): Awaitable<Grant | Wait> {
+    return this.#turn.attempt();
+  }
+
+  undo(grant: Grant): void {
+    this.#turn.undo(grant);
+  }
+}
