@@ -29,8 +29,10 @@ export interface Gauge extends Quota {
   slackMs?: number;
   /** The reset as the provider's own clock has it, if it was sent so. */
   resetAt?: number;
-  /** Whether the provider is known to refill steadily, so that the reset is when all is back. */
+  /** Whether the provider is known to refill steadily: `limit` in each `windowMs`. */
   refills?: boolean;
+  /** What this request cost, if stated. */
+  cost?: number;
 }
 
 /** `RateLimitInfo`, and what only the client needs. */
