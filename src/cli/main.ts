@@ -1,10 +1,11 @@
 import { Command, CommanderError } from 'commander';
 import { ConfigError, StoreError } from '../core/errors.js';
+import { addProbe } from './probe.js';
 
 const WRONG_USAGE = 2;
 
 /** Each adds one command, and imports what it needs only when it runs. */
-const commands: ((program: Command) => void)[] = [];
+const commands: ((program: Command) => void)[] = [addProbe];
 
 /** Runs the command line. A command whose check fails sets `process.exitCode` to 1 itself. */
 export async function main(argv: string[]): Promise<void> {

@@ -1,0 +1,66 @@
+import { SECOND } from '../../core/duration.js';
+import type { Limit } from '../../limits/limit.js';
+import type { Call } from './caller.js';
+
+/** What the API is taken to allow, from `--limit` or else from its answers. */
+export interface Allowance {
+  /** How many calls fit in a window, if known. */
+  calls: number | undefined;
+  /** How much of the advertised limit one call spends. */
+  cost: number;
+  windowMs: number | undefined;
+  /** Whether the window was stated. If not, it is the longest reset or wait seen, which rounding stretches. */
+  exact: boolean;
+  /** Those of the calls that speak of this limit, where the API has several. */
+  readings: Call[];
+}
+
+/** A reset sent as a time is rounded up, and the `Date` that it is measured against is rounded down. */
+export const ROUNDING_MS = 2 * SECOND;
+
+export function allowanceOf(calls: Call[], stated: Limit | undefined): Allowance {
+  // Headers show the tightest limit, so the one that binds is the one shown when calls stop passing.
+  const refusedAt = calls.findIndex((call, index) => !call.passed && calls[index - 1]?.passed);
+  const quota = calls.slice(0, refusedAt < 0 ? undefined : refusedAt + 1).findLast((call) => call.quota)?.quota;
+  const readings = calls.filter((call) => call.quota?.limit === quota?.limit);
+  const cost = usualDrop(readings);
+  const statedMs = stated?.windowMs ?? quota?.windowMs;
+  const seenMs = readings.reduce((ms, call) => Math.max(ms, call.quota?.resetMs ?? call.retryAfterMs ?? 0), 0);
+  return {
+    calls: stated?.count ?? (quota?.limit ? Math.floor(quota.limit / cost) : undefined),
+    cost,
+    windowMs: statedMs ?? (seenMs || undefined),
+    exact: statedMs !== undefined,
+    readings,
+  };
+}
+
+/** How many calls a bucket could regain in `spanMs`, as a fraction. It errs on the side of the API. */
+export function refillIn(spanMs: number, { calls = 0, windowMs = SECOND, exact }: Allowance): number {
+  return (calls * spanMs) / (exact ? windowMs : Math.max(windowMs - ROUNDING_MS, windowMs / 3));
+}
+
+/** The most that a right limiter of any algorithm admits in `spanMs`, away from the edge of a window. */
+export function mostIn(spanMs: number, allowance: Allowance): number {
+  return Math.floor((allowance.calls ?? Number.POSITIVE_INFINITY) + refillIn(spanMs, allowance));
+}
+
+/** When all that `calls` spent is back, with `windows` as the least pause. Unknown without a window. */
+export function restoredAt(calls: Call[], { windowMs, readings }: Allowance, windows = 1): number | undefined {
+  if (windowMs === undefined) return undefined;
+  const lastPassed = calls.findLast((call) => call.passed) ?? calls.at(-1)!;
+  const resetMs = readings.includes(lastPassed) ? (lastPassed.quota?.resetMs ?? 0) : 0;
+  const { answeredAt, retryAfterMs } = calls.at(-1)!;
+  return Math.max(lastPassed.answeredAt + Math.max(windowMs * windows, resetMs), answeredAt + (retryAfterMs ?? 0));
+}
+
+/** The median fall of `remaining` from one lone call to the next. */
+function usualDrop(calls: Call[]): number {
+  const drops = calls.flatMap((call, index) => {
+    const before = calls[index - 1];
+    const inTurn = before?.passed && call.passed && !call.inWave && !before.inWave;
+    const drop = inTurn ? Number(before.quota?.remaining) - Number(call.quota?.remaining) : 0;
+    return drop > 0 ? [drop] : [];
+  });
+  return drops.sort((one, other) => one - other)[(drops.length - 1) >> 1] ?? 1;
+}
