@@ -1,0 +1,69 @@
+import { ConfigError } from '../../core/errors.js';
+
+type Numbers = Float64Array | Uint32Array | Uint16Array;
+
+/** One number for each request. A typed array keeps ten million of them small, and away from the garbage collector. */
+export class Column<Values extends Numbers> {
+  #values: Values;
+  #length = 0;
+  readonly #create: new (
+    length: number,
+  ) => Values;
+
+  constructor(create: new (length: number) => Values) {
+    this.#create = create;
+    this.#values = new create(1024);
+  }
+
+  get length(): number {
+    return this.#length;
+  }
+
+  push(value: number): void {
+    if (this.#length === this.#values.length) {
+      const grown = new this.#create(this.#length * 2);
+      grown.set(this.#values);
+      this.#values = grown;
+    }
+    this.#values[this.#length++] = value;
+  }
+
+  values(): Values {
+    return this.#values.subarray(0, this.#length) as Values;
+  }
+}
+
+/** A `Map` holds little more. */
+const MOST_TEXTS = 16_000_000;
+
+/** Numbers each distinct text. The empty text is 0. */
+export class Dictionary {
+  readonly texts: string[] = [''];
+  readonly #ids = new Map([['', 0]]);
+
+  idOf(text: string): number {
+    return this.#ids.get(text) ?? this.#add(ownCopy(text));
+  }
+
+  #add(text: string): number {
+    const id = this.texts.push(text) - 1;
+    if (id > MOST_TEXTS) throw new ConfigError('The logs hold over 16,000,000 clients: read fewer files at a time.');
+    this.#ids.set(text, id);
+    return id;
+  }
+}
+
+/** A part of a string keeps the whole alive, here a stretch of the file. Joining makes V8 copy it. */
+export function ownCopy(text: string): string {
+  return text.length < 13 ? text : [text[0], text.slice(1)].join('');
+}
+
+/** Sorts rows by a number below `buckets`, in linear time, and keeps the order of equal ones. */
+export function sortRows(rows: Uint32Array, buckets: number, bucketOf: (row: number) => number): Uint32Array {
+  const starts = new Uint32Array(buckets + 1);
+  for (let index = 0; index < rows.length; index++) starts[bucketOf(rows[index]!) + 1]!++;
+  for (let bucket = 1; bucket < buckets; bucket++) starts[bucket]! += starts[bucket - 1]!;
+  const sorted = new Uint32Array(rows.length);
+  for (let index = 0; index < rows.length; index++) sorted[starts[bucketOf(rows[index]!)]!++] = rows[index]!;
+  return sorted;
+}

@@ -1,0 +1,110 @@
+/** What is read from a line, by position in an `Entry`. The keys that were asked for follow. */
+export const TIME = 0;
+export const DATE = 1;
+export const CLIENT = 2;
+export const FORWARDED = 3;
+export const METHOD = 4;
+export const PATH = 5;
+export const QUERY = 6;
+export const STATUS = 7;
+export const FIRST_KEY = 8;
+
+/** The values of one line. A value that the line lacks is empty. */
+export type Entry = string[];
+
+/** The names that each part goes by, best first, as `plainName` spells them. */
+const USUAL_NAMES = {
+  time: `requestcreationtime starttime startutc edgestarttimestamp requesttimeepoch msec timestamp ts timeiso8601 datetime
+    timelocal eventtime timegenerated time createdat requestedat loggedat receivedat epoch unixtime when requesttime`,
+  date: 'date day eventdate',
+  client: `clientip clienthost cip remoteip remoteaddr remoteaddress downstreamremoteaddress clientaddr clientaddress
+    clientipaddress networkclientip sourceip sourceipaddress srcip ipaddress ipaddr ip remotehost realip callerip userip
+    visitorip address addr remote client clientport caller`,
+  forwarded: 'forwardedfor xff',
+  method: 'method clientrequestmethod verb',
+  path: `requesturi uri uristem envoyoriginalpath envoyoriginpath clientrequesturi path urlpath url urloriginal originalurl urlfull
+    request requestline endpoint route resource resourcepath`,
+  query: 'uriquery query querystring urlquery args',
+  status: `status statuscode scstatus downstreamstatus elbstatuscode responsecode responsestatus responsestatuscode
+    resstatuscode edgeresponsestatus code`,
+};
+
+export const PARTS = Object.keys(USUAL_NAMES);
+
+const USER_NAMES = 'user remoteuser username clientusername userid authuser';
+/** What logs put before a name to say that it is the request's, as in `request.headers.X-Api-Key` or `cs(Referer)`. */
+const PREFIX = /^(?:request|req|headers?|http|cs|x|body)/;
+
+/** Spells `Client IP`, `client_ip` and `clientIp` alike. */
+function plainName(name: string): string {
+  return name.toLowerCase().replace(/[^\p{L}\d]/gu, '');
+}
+
+/** The spellings of a name, from the fullest to the barest: `httpxapikey`, `xapikey`, `apikey`. */
+function spellings(name: string): string[] {
+  const found = [plainName(name.slice(0, 200).replace(/\s\(.*\)$/, ''))];
+  while (PREFIX.test(found.at(-1)!)) found.push(found.at(-1)!.replace(PREFIX, ''));
+  return found.filter(Boolean);
+}
+
+/** Where a logged field goes in an entry. Of several fields for one place, the lowest rank wins. */
+export interface Place {
+  slot: number;
+  rank: number;
+}
+
+/** Finds the parts of a request among named fields, and collects one line's values. */
+export class Fields {
+  readonly entry: Entry;
+  readonly #ranks: number[];
+  readonly #places = new Map<string, Place[]>();
+
+  /** `keys` are such as `header:x-api-key` or `user`. `named` gives the logged field for a part or a key. */
+  constructor(keys: readonly string[], named: ReadonlyMap<string, string>) {
+    const slots = [...PARTS, ...keys];
+    this.entry = slots.map(() => '');
+    this.#ranks = slots.map(() => 0);
+    slots.forEach((part, slot) => {
+      const chosen = named.get(part);
+      const names = chosen ? [plainName(chosen)] : (Object.values(USUAL_NAMES)[slot]?.split(/\s+/) ?? keyNames(part));
+      names.forEach((name, rank) => {
+        this.#places.set(name, [...(this.#places.get(name) ?? []), { slot, rank: chosen ? -1 : rank }]);
+      });
+    });
+  }
+
+  /** Where the field of this name belongs; mostly nowhere. A name with a prefix, such as a header, ranks after. */
+  placesOf(name: string): Place[] {
+    return spellings(name).flatMap((spelling, depth) =>
+      (this.#places.get(spelling) ?? []).map(({ slot, rank }) => ({ slot, rank: rank + depth * 100 })),
+    );
+  }
+
+  clear(): Entry {
+    const { entry } = this;
+    for (let slot = 0; slot < entry.length; slot++) {
+      entry[slot] = '';
+      this.#ranks[slot] = 0;
+    }
+    return entry;
+  }
+
+  offer(places: readonly Place[], value: string): void {
+    if (isBlank(value)) return;
+    for (const { slot, rank } of places) {
+      if (this.entry[slot] !== '' && this.#ranks[slot]! <= rank) continue;
+      this.entry[slot] = value;
+      this.#ranks[slot] = rank;
+    }
+  }
+}
+
+function keyNames(key: string): string[] {
+  const names = spellings(key.slice(key.indexOf(':') + 1));
+  // Servers log the user in place of the credential.
+  return key === 'user' || names[0] === 'authorization' ? [...names, ...USER_NAMES.split(' ')] : names;
+}
+
+function isBlank(value: string): boolean {
+  return value === '' || value === '-' || value === 'REDACTED';
+}

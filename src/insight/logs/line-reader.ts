@@ -1,0 +1,86 @@
+import { type Fields, PATH } from './fields.js';
+import { jsonFormat } from './json-format.js';
+import { LONGEST_LINE } from './lines.js';
+import { Table } from './table-format.js';
+import { type LineFormat, textFormats } from './text-formats.js';
+
+/** Takes what a reader finds. */
+export interface LineListener {
+  /** The entry holds a line in `format`. Returns what it lacks, if it is no request after all. */
+  request(format: string): string | undefined;
+  skip(line: number, reason: string, text: string): void;
+}
+
+/** Directives, Excel's separator hint, and the empty rows of a spreadsheet. */
+const NO_CONTENT = /^(?:#|sep=.$|[,;"\s]*$)/;
+const MOST_LINES_IN_ROW = 50;
+
+/** Reads the lines of one file. Each is recognised by itself, since files mix formats, or else by the header above it. */
+export class LineReader {
+  readonly #fields: Fields;
+  readonly #listener: LineListener;
+  readonly #readAlone: LineFormat;
+  #table: Table | undefined;
+  /** A row that ended inside a quoted cell. */
+  #openRow: { text: string; line: number } | undefined;
+  #line = 0;
+
+  constructor(fields: Fields, wantsAllFields: boolean, listener: LineListener) {
+    this.#fields = fields;
+    this.#listener = listener;
+    const { usual, loadBalancer, prefixed } = textFormats(fields, wantsAllFields);
+    const json = jsonFormat(fields, (text) => usual(text) ?? prefixed(text));
+    this.#readAlone = (text) => usual(text) ?? json(text) ?? loadBalancer(text) ?? prefixed(text);
+  }
+
+  read(text: string | null): void {
+    this.#line++;
+    if (text === null) this.#listener.skip(this.#line, 'over 1 MB long', '');
+    else if (this.#table) this.#readRow(this.#table, text);
+    else this.#readOther(text, undefined);
+  }
+
+  /** A row that is still open was cut off, and may well hold all that is needed. */
+  end(): void {
+    if (!this.#openRow) return;
+    const { text, line } = this.#openRow;
+    this.#openRow = undefined;
+    const lack = this.#addRow(this.#table!, this.#table!.read(text));
+    if (lack) this.#listener.skip(line, lack, text);
+  }
+
+  #readRow(table: Table, text: string): void {
+    const state = table.read(text);
+    const open = this.#openRow;
+    if (!open) {
+      if (state === 'open') this.#openRow = { text, line: this.#line };
+      else {
+        const lack = this.#addRow(table, state);
+        if (lack) this.#readOther(text, lack);
+      }
+    } else if (state === 'whole' && !this.#addRow(table, state)) {
+      this.end();
+    } else {
+      open.text += `\n${text}`;
+      const tooLong = this.#line - open.line >= MOST_LINES_IN_ROW || open.text.length > LONGEST_LINE;
+      if (tooLong || (text.includes('"') && table.read(open.text) !== 'open')) this.end();
+    }
+  }
+
+  #addRow(table: Table, state: string): string | undefined {
+    return state !== 'whole' && this.#fields.entry[PATH] === ''
+      ? 'too few columns'
+      : this.#listener.request(table.format);
+  }
+
+  #readOther(untrimmed: string, lackAsRow: string | undefined): void {
+    // Trimming also drops a byte-order mark. A log that was truncated while open starts with NULs.
+    const text = (untrimmed[0] === '\0' ? untrimmed.replace(/^\0+/, '') : untrimmed).trim();
+    const format = this.#readAlone(text);
+    const lack = format ? this.#listener.request(format) : (lackAsRow ?? 'not a request in a known format');
+    if (!lack) return;
+    const table = format ? undefined : Table.headedBy(untrimmed.replace(/^\uFEFF/, ''), this.#fields);
+    if (table) this.#table = table;
+    else if (!NO_CONTENT.test(text)) this.#listener.skip(this.#line, lack, text);
+  }
+}

@@ -1,0 +1,177 @@
+import { ConfigError } from '../../core/errors.js';
+import { Column, Dictionary, sortRows } from './columns.js';
+import { CLIENT, DATE, type Entry, FIRST_KEY, FORWARDED, METHOD, PATH, QUERY, STATUS, TIME } from './fields.js';
+import { masked } from './mask.js';
+import { type LoggedTime, parseTime } from './time.js';
+
+/** For each request the number of a text, and the texts. Number 0 means that the log has none. */
+export interface TextColumn {
+  ids: Uint32Array;
+  texts: readonly string[];
+}
+
+/** The requests of all logs, as one column for each part. A row is a position in the columns. */
+export interface Traffic {
+  /** All rows, by time. */
+  rows: Uint32Array;
+  times: Float64Array;
+  /** Any forwarded addresses, then the peer's, separated by commas. */
+  chains: TextColumn;
+  /** As `routeOf` numbered them. */
+  routes: Uint32Array;
+  /** 0 where the log has none. */
+  statuses: Uint16Array;
+  keys: ReadonlyMap<string, TextColumn>;
+}
+
+export type DateOrder = 'day-first' | 'month-first';
+
+export interface TrafficOptions {
+  /** The keys to keep, such as `header:x-api-key`, `query:token` or a field's name. */
+  keys: readonly string[];
+  /** Whether to keep forwarded addresses. */
+  forwarded: boolean;
+  /** Reduces a request to what the caller needs of it, since paths are too many to keep. Either may be empty. */
+  routeOf: (method: string, target: string) => number;
+  dateOrder?: DateOrder | undefined;
+}
+
+const PORT = /^(?:\[(.*)\](?::\d+)?|([^:]+):\d+)$/;
+
+/** Turns the entries of lines into columns. */
+export class TrafficBuilder {
+  readonly #options: TrafficOptions;
+  readonly #times = new Column(Float64Array);
+  /** The other reading of each time, kept from the first date such as 01/02/2027 on. */
+  #monthFirstTimes: Column<Float64Array> | undefined;
+  #twoWayExample = '';
+  readonly #chains = { ids: new Column(Uint32Array), dictionary: new Dictionary() };
+  readonly #routes = new Column(Uint32Array);
+  readonly #statuses = new Column(Uint16Array);
+  readonly #keys;
+  #lastTime = { text: '', parsed: parseTime('') };
+
+  constructor(options: TrafficOptions) {
+    this.#options = options;
+    this.#keys = options.keys.map((name, index) => ({
+      name,
+      slot: FIRST_KEY + index,
+      parameter: name.startsWith('query:') ? name.slice('query:'.length) : undefined,
+      ids: new Column(Uint32Array),
+      dictionary: new Dictionary(),
+    }));
+  }
+
+  get requests(): number {
+    return this.#times.length;
+  }
+
+  /** Adds the entry if it is a request. Otherwise says what it lacks. */
+  add(entry: Entry): string | undefined {
+    const logged = this.#timeOf(entry);
+    if (Number.isNaN(logged.time) && !logged.monthFirst) return 'no readable date and time';
+    if (entry[METHOD] === '' || entry[PATH]!.startsWith(entry[METHOD]!)) splitRequestLine(entry);
+    for (const { slot, parameter } of this.#keys)
+      if (parameter) entry[slot] = fromQuery(entry, parameter) ?? entry[slot]!;
+    const chain = chainOf(entry, this.#options.forwarded);
+    if (chain === '' && this.#keys.every(({ slot }) => entry[slot] === '')) return 'no client';
+
+    if (logged.monthFirst !== undefined && logged.monthFirst !== logged.time) this.#keepBothReadings();
+    this.#monthFirstTimes?.push(logged.monthFirst ?? logged.time);
+    this.#times.push(logged.time);
+    this.#chains.ids.push(this.#chains.dictionary.idOf(chain));
+    this.#routes.push(this.#options.routeOf(entry[METHOD]!, entry[PATH]!));
+    this.#statuses.push(Number.parseInt(entry[STATUS]!, 10));
+    for (const { slot, ids, dictionary } of this.#keys) ids.push(dictionary.idOf(entry[slot]!));
+    return undefined;
+  }
+
+  finish(): Traffic {
+    const times = this.#chooseReading();
+    const column = ({ ids, dictionary }: { ids: Column<Uint32Array>; dictionary: Dictionary }): TextColumn => ({
+      ids: ids.values(),
+      texts: dictionary.texts,
+    });
+    return {
+      rows: rowsByTime(times),
+      times,
+      chains: column(this.#chains),
+      routes: this.#routes.values(),
+      statuses: this.#statuses.values(),
+      keys: new Map(this.#keys.map((key) => [key.name, column(key)])),
+    };
+  }
+
+  #timeOf(entry: Entry): LoggedTime {
+    const time = entry[TIME]!;
+    const date = entry[DATE]!;
+    let text = time;
+    if (date !== '' && /^\d\d?:/.test(time)) text = `${date} ${time}`;
+    // Beside a date, a small number called `time` is a duration.
+    else if (date !== '' && time.length < 9) text = date;
+    if (text !== this.#lastTime.text) this.#lastTime = { text, parsed: parseTime(text) };
+    return this.#lastTime.parsed;
+  }
+
+  #keepBothReadings(): void {
+    if (this.#monthFirstTimes) return;
+    this.#twoWayExample = masked(this.#lastTime.text);
+    this.#monthFirstTimes = new Column(Float64Array);
+    for (const time of this.#times.values()) this.#monthFirstTimes.push(time);
+  }
+
+  /** One date such as 13/02/2027 settles the order for all. */
+  #chooseReading(): Float64Array {
+    const readings = { 'day-first': this.#times.values(), 'month-first': this.#monthFirstTimes?.values() };
+    if (!readings['month-first']) return readings['day-first'];
+    const { dateOrder } = this.#options;
+    const candidates = dateOrder ? [readings[dateOrder]!] : [readings['day-first'], readings['month-first']];
+    const possible = candidates.filter((times) => !times.includes(Number.NaN));
+    if (possible.length === 1) return possible[0]!;
+    throw new ConfigError(
+      possible.length === 2
+        ? `"${this.#twoWayExample}" could have the day or the month first: add --dates day-first or --dates month-first.`
+        : `Some dates such as "${this.#twoWayExample}" cannot be read ${dateOrder ?? 'in the same order as the others'}.`,
+    );
+  }
+}
+
+/** Some logs have `GET /path HTTP/1.1` as one field. */
+function splitRequestLine(entry: Entry): void {
+  const [, method, target] = /^([A-Z]+) (\S+)/.exec(entry[PATH]!) ?? [];
+  if (method) [entry[METHOD], entry[PATH]] = [method, target!];
+}
+
+function fromQuery(entry: Entry, parameter: string): string | null {
+  const start = entry[PATH]!.indexOf('?');
+  const query = start < 0 ? entry[QUERY]! : entry[PATH]!.slice(start);
+  return query === '' ? null : new URLSearchParams(query).get(parameter);
+}
+
+/** A log without the peer's address has it last among the forwarded ones, where its server put it. */
+function chainOf(entry: Entry, keepForwarded: boolean): string {
+  const client = entry[CLIENT] || entry[FORWARDED]!;
+  const comma = client.lastIndexOf(',');
+  let peer = comma < 0 ? client : client.slice(comma + 1).trim();
+  // The port changes with each connection.
+  if (peer.includes(':')) peer = peer.replace(PORT, '$1$2');
+  if (!keepForwarded) return peer;
+  const forwarded = comma < 0 ? entry[CLIENT] && entry[FORWARDED] : client.slice(0, comma);
+  return forwarded ? `${forwarded},${peer}` : peer;
+}
+
+/** A radix sort, 16 bits at a time. */
+function rowsByTime(times: Float64Array): Uint32Array {
+  let rows: Uint32Array = new Uint32Array(times.length);
+  let [first, last, sorted] = [Number.POSITIVE_INFINITY, 0, true];
+  for (let row = 0; row < times.length; row++) {
+    rows[row] = row;
+    sorted &&= times[row]! >= last;
+    first = Math.min(first, times[row]!);
+    last = Math.max(last, times[row]!);
+  }
+  for (let unit = 1; !sorted && unit <= last - first; unit *= 0x10000) {
+    rows = sortRows(rows, 0x10000, (row) => ((times[row]! - first) / unit) & 0xffff);
+  }
+  return rows;
+}
