@@ -55,7 +55,13 @@ const LAST_DATE_MS = 8.64e15;
 
 export function newLetter(work: Work, failure: Failure, now: number): DeadLetter {
   const past = pastFailure(failure, now);
-  return { id: crypto.randomUUID(), ...work, ...past, dueAt: dueAfter(past, 0), replays: 0, history: [] };
+  return { id: newId(now), ...work, ...past, dueAt: dueAfter(past, 0), replays: 0, history: [] };
+}
+
+/** Starts with the time, since an index takes neighbouring ids much faster than scattered ones. */
+function newId(now: number): string {
+  const uuid = crypto.randomUUID();
+  return `${now.toString(36)}-${uuid.slice(0, 4)}${uuid.slice(-12)}`;
 }
 
 /** The letter after a replay that failed. Once uncertain, it stays so: the earlier write may still have been applied. */

@@ -1,14 +1,16 @@
+import { detached } from '../core/async-context.js';
+import { DAY, type Duration, parseDuration } from '../core/duration.js';
 import { invalid, StoreError } from '../core/errors.js';
 import { wholeNumber } from '../core/options.js';
 import type { FailureCause } from '../core/record-context.js';
-import { checkFilter, type LetterFilter } from './filter.js';
+import { checkFilter, type LetterFilter, matcher } from './filter.js';
 import { type DeadLetter, describeError, kindOf, type LetterKind } from './letter.js';
 
 /** Keeps work that was given up on. Every failure of the store is a `StoreError`. */
 export interface DeadLetterStore {
   /** Resolves once the letter is durable. Clients and workflows call this. */
   park(letter: DeadLetter): Promise<void>;
-  /** The matching letters, first parked first: all of them, or `limit`. */
+  /** The matching letters, oldest first: all of them, or `limit`. */
   list(filter?: LetterFilter & { limit?: number }): Promise<DeadLetter[]>;
   /** How many letters there are of each name, kind, cause and certainty. */
   summary(filter?: LetterFilter): Promise<LetterGroup[]>;
@@ -41,6 +43,13 @@ export interface Claim {
 
 export const MOST_UNATTENDED_REPLAYS = 20;
 
+/** Whether a claim may take a letter, for a store that has to read each one. */
+export function claimable({ filter, now, unattended }: Claim): (letter: DeadLetter) => boolean {
+  const matches = matcher(filter);
+  return (letter) =>
+    letter.dueAt <= now && !(unattended && letter.replays >= MOST_UNATTENDED_REPLAYS) && matches(letter);
+}
+
 /** The sole right to replay a letter. The store renews it until `remove` or `release`, or until the process dies. */
 export interface Lease {
   readonly letter: DeadLetter;
@@ -52,12 +61,31 @@ export interface Lease {
 }
 
 /** What differs between stores. It gets checked arguments, and may throw anything. */
-export interface LetterBackend extends Omit<DeadLetterStore, 'list' | 'summary'> {
+export interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' | 'close'> {
+  /** How long a lease lasts without renewal. */
+  leaseMs: number;
   list(filter: LetterFilter, limit: number): Promise<DeadLetter[]>;
   summary(filter: LetterFilter): Promise<LetterGroup[]>;
+  claim(claim: Claim): AsyncIterable<RenewableLease[]>;
 }
 
-/** Adds what all stores share: checked arguments, and errors that say what failed and `where`. */
+/** Once it is lost to another process, `renew`, `save` and `release` do nothing. */
+export interface RenewableLease extends Lease {
+  renew(): Promise<unknown>;
+}
+
+export interface LeaseOptions {
+  /** How soon a letter is free again after the process that was replaying it died. Default `'30s'`. */
+  lease?: Duration;
+}
+
+export function leaseMsOf({ lease = '30s' }: LeaseOptions): number {
+  const leaseMs = Math.ceil(parseDuration(lease, 'lease'));
+  if (leaseMs < 100 || leaseMs > DAY) throw invalid('lease', lease, 'use a duration from 100ms to 1day');
+  return leaseMs;
+}
+
+/** Adds what all stores share: checked arguments, renewed leases, and errors that say what failed and `where`. */
 export function deadLetterStore(where: string, backend: LetterBackend): DeadLetterStore {
   const failed = (action: string, cause: unknown): StoreError => {
     const reason = cause instanceof StoreError ? cause.message : describeError(cause);
@@ -65,6 +93,21 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
   };
   const attempt = <Result>(action: string, pending: Promise<Result>): Promise<Result> =>
     pending.catch((cause) => Promise.reject(failed(action, cause)));
+
+  const renewed = (lease: RenewableLease): Lease => {
+    // A renewal that fails is tried twice more before the lease runs out.
+    const renew = (): unknown => lease.renew().catch(() => {});
+    const timer = detached(() => setInterval(renew, backend.leaseMs / 3));
+    timer.unref?.();
+    const end = (action: string, pending: Promise<void>): Promise<void> =>
+      attempt(action, pending).finally(() => clearInterval(timer));
+    return {
+      letter: lease.letter,
+      save: (letter) => attempt('update a dead letter', lease.save(letter)),
+      release: (letter) => end('put back a dead letter', lease.release(letter)),
+      remove: () => end('remove a delivered letter', lease.remove()),
+    };
+  };
 
   return {
     park: (letter) => attempt('park a dead letter', backend.park(letter)),
@@ -85,17 +128,16 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
       return attempt('remove a dead letter', backend.remove(id));
     },
     async *claim(claim) {
+      let untaken: Lease[] = [];
       try {
-        for await (const lease of backend.claim(claim)) {
-          yield {
-            letter: lease.letter,
-            save: (letter) => attempt('update a dead letter', lease.save(letter)),
-            release: (letter) => attempt('put back a dead letter', lease.release(letter)),
-            remove: () => attempt('remove a delivered letter', lease.remove()),
-          };
+        for await (const leases of backend.claim(claim)) {
+          untaken = leases.map(renewed).reverse();
+          while (untaken.length > 0) yield untaken.pop()!;
         }
       } catch (cause) {
         throw failed('claim dead letters', cause);
+      } finally {
+        await Promise.all(untaken.map((lease) => lease.release()));
       }
     },
     close: () => attempt('close the dead letters', backend.close()),

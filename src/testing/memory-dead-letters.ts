@@ -1,7 +1,8 @@
+import { HOUR } from '../core/duration.js';
 import { type LetterFilter, matcher } from '../dead-letters/filter.js';
 import { decodeLetter, encodeLetter } from '../dead-letters/format.js';
 import type { DeadLetter } from '../dead-letters/letter.js';
-import { type DeadLetterStore, deadLetterStore, MOST_UNATTENDED_REPLAYS, summarise } from '../dead-letters/store.js';
+import { claimable, type DeadLetterStore, deadLetterStore, summarise } from '../dead-letters/store.js';
 
 /** Dead letters for tests. They are encoded as in the durable stores, so the same values are refused. */
 export function memoryDeadLetters(): DeadLetterStore {
@@ -13,30 +14,26 @@ export function memoryDeadLetters(): DeadLetterStore {
   };
 
   return deadLetterStore('memory', {
+    leaseMs: HOUR,
     park: async (letter) => void texts.set(letter.id, encodeLetter(letter)),
     list: async (filter, limit) => find(filter).slice(0, limit),
     summary: async (filter) => summarise(find(filter)),
     remove: async (id) => texts.delete(id),
-    async *claim({ filter, now, unattended }) {
-      const matches = matcher(filter);
+    async *claim(claim) {
+      const isClaimable = claimable(claim);
       for (const id of [...texts.keys()]) {
-        if (leased.has(id) || !texts.has(id)) continue;
-        const letter = decodeLetter(texts.get(id)!);
-        if (!matches(letter) || letter.dueAt > now) continue;
-        if (unattended && letter.replays >= MOST_UNATTENDED_REPLAYS) continue;
+        const letter = texts.has(id) && !leased.has(id) && decodeLetter(texts.get(id)!);
+        if (!letter || !isClaimable(letter)) continue;
         leased.add(id);
-        yield {
-          letter,
-          save,
-          async release(changed) {
-            leased.delete(id);
-            if (changed) await save(changed);
-          },
-          async remove() {
-            leased.delete(id);
-            texts.delete(id);
-          },
+        const release = async (changed?: DeadLetter): Promise<void> => {
+          leased.delete(id);
+          if (changed) await save(changed);
         };
+        const remove = async (): Promise<void> => {
+          leased.delete(id);
+          texts.delete(id);
+        };
+        yield [{ letter, save, release, remove, renew: async () => {} }];
       }
     },
     close: async () => {},

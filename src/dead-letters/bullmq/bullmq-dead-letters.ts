@@ -1,0 +1,125 @@
+import { type Duration, parseDuration } from '../../core/duration.js';
+import { ConfigError, invalid } from '../../core/errors.js';
+import { checkKeys } from '../../core/options.js';
+import { type LetterFilter, matcher } from '../filter.js';
+import { encodeLetter } from '../format.js';
+import { groupCommit } from '../group-commit.js';
+import { type DeadLetter, kindOf, type LetterKind } from '../letter.js';
+import { type DeadLetterStore, deadLetterStore, type LeaseOptions, leaseMsOf, summarise } from '../store.js';
+import { claimAll } from './claim.js';
+import { connectionTo, type Session } from './connection.js';
+import { browse, HELD_SHELF, isLetterId, lookUp, READY_SHELF, shelfTime } from './shelf.js';
+
+export interface BullmqOptions extends LeaseOptions {
+  /** Starts every key. Default `'ratepact-dlq'`. */
+  prefix?: string;
+  /** How long an operation goes on trying to reach Redis. Default `'5s'`. */
+  timeout?: Duration;
+}
+
+interface Parcel {
+  queue: string;
+  id: string;
+  text: string;
+  until: number;
+}
+
+/** One queue for each client or workflow, so that a replay never reads another's letters. */
+const queueOf = (kind: LetterKind, name: string): string => `${kind}.${encodeURIComponent(name)}`;
+
+/** Dead letters for a fleet, as BullMQ jobs in Redis. Connects on first use. */
+export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): DeadLetterStore {
+  checkKeys(options, ['lease', 'prefix', 'timeout'], 'the options of bullmqDeadLetters');
+  if (!/^rediss?:\/\//.test(url) || !URL.canParse(url)) {
+    throw new ConfigError('Invalid url: use one such as "redis://127.0.0.1:6379".', { option: 'url' });
+  }
+  const { prefix = 'ratepact-dlq', timeout = '5s' } = options;
+  if (typeof prefix !== 'string' || prefix === '') throw invalid('prefix', prefix, 'use text');
+  const leaseMs = leaseMsOf(options);
+  const connection = connectionTo(url, parseDuration(timeout, 'timeout'), {
+    prefix,
+    lockDuration: leaseMs,
+    // Each pass checks for stalled jobs, and a letter is kept however often it stalls.
+    stalledInterval: 1,
+    maxStalledCount: 2 ** 31 - 1,
+    streams: { events: { maxLen: 1000 } },
+  });
+  const registry = `${prefix}:queues`;
+  const allQueues = (session: Session): Promise<string[]> => session.command('SMEMBERS', registry);
+
+  const parcels = groupCommit(async (group: Parcel[]) => {
+    const queues = [...new Set(group.map(({ queue }) => queue))];
+    const timestamp = Date.now();
+    const jobsFor = (name: string): { name: string; data: string; opts: object }[] =>
+      group
+        .filter(({ queue }) => queue === name)
+        .map(({ id, text, until }) => ({
+          name: 'letter',
+          data: text,
+          opts: { jobId: id, timestamp, delay: until - timestamp },
+        }));
+    // A job's id makes it harmless to add twice.
+    await connection.use(async (session) => {
+      await session.command('SADD', registry, ...queues);
+      await Promise.all(queues.map((name) => session.queue(name).addBulk(jobsFor(name))));
+    });
+    return [];
+  });
+
+  /** For each queue and each place in it, the matching letters. */
+  async function* places(filter: LetterFilter): AsyncGenerator<AsyncIterable<DeadLetter>> {
+    const matches = matcher(filter);
+    async function* matching(pages: AsyncIterable<DeadLetter[]>): AsyncGenerator<DeadLetter> {
+      for await (const page of pages) yield* page.filter(matches);
+    }
+    for (const queue of await connection.use(allQueues)) {
+      const [kind, name] = queue.split(/\.(.*)/, 2).map(decodeURIComponent);
+      if ((filter.kind ?? kind) !== kind || (filter.name ?? name) !== name) continue;
+      if (filter.id !== undefined) {
+        yield matching(lookUp(connection, queue, [filter.id].flat()));
+        continue;
+      }
+      const inHand = await connection.use((session) => session.queue(queue).getRanges(['active', 'waiting'], 0, -1));
+      yield matching(lookUp(connection, queue, inHand));
+      for (const shelf of [READY_SHELF, HELD_SHELF]) yield matching(browse(connection, queue, shelf));
+    }
+  }
+
+  async function* everywhere(filter: LetterFilter): AsyncGenerator<DeadLetter> {
+    for await (const letters of places(filter)) yield* letters;
+  }
+
+  return deadLetterStore(`Redis at ${new URL(url).host}`, {
+    leaseMs,
+    async park(letter) {
+      const queue = queueOf(kindOf(letter), letter.name);
+      await parcels.add({ queue, id: letter.id, text: encodeLetter(letter), until: shelfTime(letter) });
+    },
+    async list(filter, limit) {
+      const found = new Map<string, DeadLetter>();
+      for await (const letters of places(filter)) {
+        let left = limit;
+        for await (const letter of letters) {
+          found.set(letter.id, letter);
+          if (--left === 0) break;
+        }
+      }
+      const parkedAt = (letter: DeadLetter): number => (letter.history[0] ?? letter).failedAt;
+      return [...found.values()].sort((a, b) => parkedAt(a) - parkedAt(b)).slice(0, limit);
+    },
+    summary: (filter) => summarise(everywhere(filter)),
+    remove: (id) =>
+      connection.use(async (session) => {
+        for (const name of isLetterId(id) ? await allQueues(session) : []) {
+          const queue = session.queue(name);
+          if (!(await session.command('EXISTS', queue.toKey(id)))) continue;
+          // BullMQ would keep a job that is being replayed.
+          await Promise.all([session.command('DEL', `${queue.toKey(id)}:lock`), queue.remove(id)]);
+          return true;
+        }
+        return false;
+      }),
+    claim: (claim) => claimAll(connection, queueOf(claim.filter.kind, claim.filter.name), claim, leaseMs),
+    close: () => parcels.idle().then(connection.close),
+  });
+}

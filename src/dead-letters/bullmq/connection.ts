@@ -1,0 +1,107 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Queue, QueueOptions } from 'bullmq';
+import { detached } from '../../core/async-context.js';
+import { formatDuration } from '../../core/duration.js';
+import { ConfigError, StoreError } from '../../core/errors.js';
+
+/** One live connection to Redis, and the queues that were opened on it. */
+export interface Session {
+  command<Reply>(...args: string[]): Promise<Reply>;
+  queue(name: string): Queue<string>;
+}
+
+export interface Connection {
+  /** Runs `task`, and runs it again on a new connection if this one is lost, until the timeout. */
+  use<Result>(task: (session: Session) => Promise<Result>): Promise<Result>;
+  close(): void;
+}
+
+interface Link {
+  session: Promise<Session>;
+  isLost(): boolean;
+  destroy(): void;
+}
+
+const RECONNECT_MS = 100;
+
+/** Connects on first use and never in the background, so that an idle store lets the process exit. */
+export function connectionTo(url: string, timeoutMs: number, queueOptions: object): Connection {
+  let link: Link | undefined;
+  let isClosed = false;
+  let libraries: ReturnType<typeof loadLibraries> | undefined;
+
+  return {
+    async use(task) {
+      libraries ??= loadLibraries();
+      const loaded = await libraries;
+      for (const until = Date.now() + timeoutMs; ; await sleep(RECONNECT_MS)) {
+        if (isClosed) throw new StoreError('the store is closed');
+        if (!link || link.isLost()) link = detached(() => connect(loaded, url, queueOptions));
+        const used = link;
+        let timer: NodeJS.Timeout | undefined;
+        const timedOut = new Promise<never>((_, reject) => {
+          const giveUp = (): void => {
+            reject(new StoreError(`Redis did not answer within ${formatDuration(timeoutMs)}`));
+            used.destroy();
+          };
+          timer = setTimeout(giveUp, Math.max(RECONNECT_MS, until - Date.now()));
+        });
+        try {
+          return await Promise.race([used.session.then(task), timedOut]);
+        } catch (error) {
+          const isFinal = error instanceof StoreError || /WRONGPASS|NOAUTH/.test(String(error));
+          if (isFinal || !used.isLost() || Date.now() >= until) throw error;
+        } finally {
+          clearTimeout(timer);
+        }
+      }
+    },
+    close() {
+      isClosed = true;
+      link?.destroy();
+    },
+  };
+}
+
+async function loadLibraries(): Promise<[typeof import('bullmq'), typeof import('@redis/client')]> {
+  const bullmq = await import('bullmq').catch((cause) => {
+    throw new ConfigError('Dead letters on Redis need BullMQ 6. Run "npm install bullmq"', { cause });
+  });
+  return [bullmq, await import('@redis/client')];
+}
+
+function connect([bullmq, redis]: Awaited<ReturnType<typeof loadLibraries>>, url: string, queueOptions: object): Link {
+  const client = redis.createClient({ url, RESP: 2, socket: { reconnectStrategy: false } }).on('error', () => {});
+  const queues = new Map<string, Queue<string>>();
+  const destroy = (): void => {
+    if (client.isOpen) client.destroy();
+  };
+  const open = async (): Promise<Session> => {
+    client.unref();
+    await client.connect();
+    const policy = /^maxmemory_policy:(\S+)/m.exec(String(await client.info('memory')))?.[1] ?? 'noeviction';
+    if (policy !== 'noeviction') {
+      throw new StoreError(
+        `this Redis evicts keys (maxmemory-policy ${policy}) and could lose letters; use noeviction`,
+      );
+    }
+    const connection = bullmq.createNodeRedisClient(client);
+    connection.on('error', () => {});
+    return {
+      command: (...args) => client.sendCommand(args),
+      queue(name) {
+        if (!queues.has(name)) {
+          const queue = new bullmq.Queue<string>(name, { ...queueOptions, connection } as QueueOptions);
+          queues.set(
+            name,
+            queue.on('error', () => {}),
+          );
+        }
+        return queues.get(name)!;
+      },
+    };
+  };
+  const session = open();
+  session.catch(destroy);
+  return { session, isLost: () => !client.isOpen, destroy };
+}

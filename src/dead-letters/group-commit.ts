@@ -1,0 +1,39 @@
+import { setImmediate } from 'node:timers/promises';
+import { detached } from '../core/async-context.js';
+
+/** Keeps one commit, which holds up the event loop in SQLite, to a few milliseconds. */
+const LARGEST_GROUP = 250;
+
+export interface GroupCommit<Write, Result> {
+  add(write: Write): Promise<Result>;
+  /** Resolves once nothing is pending. */
+  idle(): Promise<void>;
+}
+
+/** Commits the writes that arrive together as one, so that they share the cost of durability. They also fail as one. */
+export function groupCommit<Write, Result>(commit: (writes: Write[]) => Promise<Result[]>): GroupCommit<Write, Result> {
+  let open: { writes: Write[]; results: Promise<Result[]> } | undefined;
+  let last: Promise<unknown> = Promise.resolve();
+
+  const newGroup = (): NonNullable<typeof open> => {
+    const writes: Write[] = [];
+    const results = last.then(async () => {
+      await setImmediate();
+      if (open?.writes === writes) open = undefined;
+      return commit(writes);
+    });
+    last = results.then(ignore, ignore);
+    return { writes, results };
+  };
+
+  return {
+    add(write) {
+      if (!open || open.writes.length === LARGEST_GROUP) open = detached(newGroup);
+      const index = open.writes.push(write) - 1;
+      return open.results.then((results) => results[index]!);
+    },
+    idle: () => last.then(ignore),
+  };
+}
+
+function ignore(): void {}

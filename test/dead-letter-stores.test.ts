@@ -1,0 +1,236 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { bullmqDeadLetters } from '../src/dead-letters/bullmq/bullmq-dead-letters.js';
+import { failedAgain } from '../src/dead-letters/letter.js';
+import { sqliteDeadLetters } from '../src/dead-letters/sqlite/sqlite-dead-letters.js';
+import { memoryDeadLetters } from '../src/testing/memory-dead-letters.js';
+import { aLetter, temporaryPath } from './support/letters.js';
+import { startRedis } from './support/redis.mjs';
+
+let redis: Awaited<ReturnType<typeof startRedis>>;
+beforeAll(async () => {
+  redis = await startRedis();
+});
+afterAll(() => redis.stop());
+
+/** Each makes an empty place for letters, and returns the function that opens it as one more process would. */
+const places = {
+  memory() {
+    const store = memoryDeadLetters();
+    return () => store;
+  },
+  sqlite() {
+    const path = temporaryPath();
+    return (options) => sqliteDeadLetters(path, options);
+  },
+  bullmq() {
+    const prefix = crypto.randomUUID();
+    return (options) => bullmqDeadLetters(redis.url, { prefix, ...options });
+  },
+};
+
+function opener(kind) {
+  const open = places[kind]();
+  return (options = {}) => {
+    const store = open(options);
+    onTestFinished(() => store.close());
+    return store;
+  };
+}
+
+const pass = (store, { filter, ...claim } = {}) =>
+  store.claim({
+    now: 1000,
+    unattended: false,
+    batch: 3,
+    ...claim,
+    filter: { name: 'crm', kind: 'request', ...filter },
+  });
+
+async function claimed(store, claim) {
+  const leases = [];
+  for await (const lease of pass(store, claim)) leases.push(lease);
+  return leases;
+}
+
+const ids = (things) => things.map((thing) => (thing.letter ?? thing).id).sort();
+const parkAll = (store, letters) => Promise.all(letters.map(store.park));
+const outage = { reason: 'HTTP 503', status: 503, attempts: 2, retryAfterMs: null, uncertain: false };
+
+describe.each(Object.keys(places))('%s', (kind) => {
+  test('gives a letter back exactly, to another process too', async () => {
+    const open = opener(kind);
+    const record = { at: new Date(5), big: 2n ** 70n, text: 'nul\0 \ud800 é', none: undefined, tags: new Set(['a']) };
+    const request = {
+      method: 'PUT',
+      url: 'https://crm.example/a',
+      headers: { a: 'b' },
+      body: new Uint8Array([0, 255]),
+    };
+    const letters = [aLetter({ record, name: 'a:b.c d', steps: [] }), aLetter({ request, key: 'tenant', now: 2000 })];
+    await parkAll(open(), letters);
+    expect(await open().list()).toStrictEqual(letters);
+    expect(await open().list({ name: 'a:b.c d' })).toStrictEqual([letters[0]]);
+  });
+
+  test('refuses a value that it would change, and parks its neighbours', async () => {
+    const store = opener(kind)();
+    const [bad, good] = await Promise.allSettled([aLetter({ record: { a: [() => 1] } }), aLetter()].map(store.park));
+    expect(bad.reason).toMatchObject({
+      name: 'StoreError',
+      message: expect.stringMatching(/park.*record.a.0 is a function/),
+    });
+    expect(good.status).toBe('fulfilled');
+    expect(await store.list()).toHaveLength(1);
+  });
+
+  test('filters, limits and counts', async () => {
+    const store = opener(kind)();
+    const letters = [
+      aLetter({ now: 1, key: 'a' }),
+      aLetter({ now: 2, correlationId: 'c2', failure: { status: 401 } }),
+      aLetter({ now: 3, failure: { status: 500, uncertain: true } }),
+      aLetter({ now: 4, name: 'enrich', record: 7 }),
+      aLetter({ now: 5, failure: { retryAfterMs: 1e30 } }),
+    ];
+    await parkAll(store, letters);
+    for (const [filter, times] of [
+      [{ key: 'a' }, [1]],
+      [{ correlationId: 'c2' }, [2]],
+      [{ cause: 'auth' }, [2]],
+      [{ status: 429, name: 'crm' }, [1, 5]],
+      [{ uncertain: true }, [3]],
+      [{ kind: 'record' }, [4]],
+      [{ since: 2, before: 4 }, [2, 3]],
+      [{ id: letters[1].id }, [2]],
+      [{ id: [letters[3].id, letters[0].id, 'meta', 'delayed'] }, [1, 4]],
+      [{ id: [] }, []],
+      [{ limit: 2 }, [1, 2]],
+    ]) {
+      expect(
+        (await store.list(filter)).map(({ failedAt }) => failedAt),
+        JSON.stringify(filter),
+      ).toEqual(times);
+    }
+    expect(await store.summary({ name: 'crm' })).toEqual([
+      { name: 'crm', kind: 'request', cause: 'rate-limit', uncertain: false, count: 2, dueAt: 1 },
+      { name: 'crm', kind: 'request', cause: 'auth', uncertain: false, count: 1, dueAt: 2 },
+      { name: 'crm', kind: 'request', cause: 'outage', uncertain: true, count: 1, dueAt: 3 },
+    ]);
+    await expect(store.list({ nmae: 'crm' })).rejects.toThrow('did you mean "name"');
+  });
+
+  test('removes a letter, even one that is leased, and says whether there was one', async () => {
+    const store = opener(kind)();
+    const letter = aLetter();
+    await store.park(letter);
+    const [lease] = await claimed(store);
+    expect([await store.remove(letter.id), await store.remove(letter.id), await store.remove('meta')]).toEqual([
+      true,
+      false,
+      false,
+    ]);
+    await lease.release(failedAgain(letter, outage, 1000, 0));
+    expect(await store.list()).toEqual([]);
+  });
+
+  test('leases only what is due, wanted and free', async () => {
+    const open = opener(kind);
+    const store = open();
+    const [due, other, later, doubtful] = [
+      aLetter({ key: 'a' }),
+      aLetter(),
+      aLetter({ failure: { retryAfterMs: 1 } }),
+      aLetter({ failure: { uncertain: true } }),
+    ];
+    const worn = { ...aLetter(), replays: 20 };
+    await parkAll(store, [due, other, later, doubtful, worn, aLetter({ name: 'billing' }), aLetter({ record: 1 })]);
+    expect(ids(await claimed(store, { filter: { key: 'a' } }))).toEqual([due.id]);
+    expect(ids(await claimed(open(), { filter: { uncertain: false }, unattended: true }))).toEqual([other.id]);
+    expect(ids(await claimed(store, { filter: { id: [worn.id, later.id, due.id] } }))).toEqual([worn.id]);
+    expect(ids(await claimed(store, { now: 1001 }))).toEqual(ids([later, doubtful]));
+    expect(await store.list()).toHaveLength(7);
+  });
+
+  test('takes each letter once in a pass, and keeps what was saved', async () => {
+    const store = opener(kind)();
+    const letters = Array.from({ length: 7 }, () => aLetter());
+    await parkAll(store, letters);
+    const seen = [];
+    for await (const lease of pass(store)) {
+      const changed = failedAgain(lease.letter, outage, 1000, 0);
+      if (seen.push(lease) % 2) await lease.release(changed);
+      else await lease.save(changed).then(() => lease.release());
+    }
+    expect(ids(seen)).toEqual(ids(letters));
+    const again = await claimed(store, { filter: { cause: 'outage' } });
+    expect(again.map(({ letter }) => [letter.attempts, letter.history[0].status])).toEqual(Array(7).fill([5, 429]));
+  });
+
+  test('frees what a pass leased ahead when it is left early', async () => {
+    const store = opener(kind)();
+    await parkAll(store, [aLetter(), aLetter(), aLetter()]);
+    for await (const lease of pass(store)) {
+      await lease.remove();
+      break;
+    }
+    expect(await claimed(store)).toHaveLength(2);
+  });
+
+  test('shares many letters of one instant between competing passes', async () => {
+    const open = opener(kind);
+    const letters = Array.from({ length: 700 }, () => aLetter());
+    await parkAll(open(), letters);
+    expect(ids(await open().list())).toEqual(ids(letters));
+    const leases = (await Promise.all([claimed(open(), { batch: 50 }), claimed(open(), { batch: 50 })])).flat();
+    expect(ids(leases)).toEqual(ids(letters));
+    await Promise.all(leases.map((lease) => lease.remove()));
+    expect(await open().summary()).toEqual([]);
+  });
+});
+
+test.for(['sqlite', 'bullmq'])('%s renews a live lease, and frees a dead one', async (kind) => {
+  const open = opener(kind);
+  const [holder, rival] = [open({ lease: 600 }), open()];
+  await holder.park(aLetter());
+  await claimed(holder);
+  await sleep(750);
+  expect(await claimed(rival)).toEqual([]);
+  await holder.close();
+  await sleep(650);
+  expect(await claimed(rival)).toHaveLength(1);
+  await expect(holder.park(aLetter())).rejects.toThrow('the store is closed');
+});
+
+describe('Redis as a home for letters', () => {
+  test('is refused if it evicts', async () => {
+    await redis.command('CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru');
+    const store = opener('bullmq')();
+    await expect(store.park(aLetter())).rejects.toThrow(/Could not park.*evicts keys.*allkeys-lru/);
+    await redis.command('CONFIG', 'SET', 'maxmemory-policy', 'noeviction');
+    await store.park(aLetter());
+  });
+
+  test('says that parking failed while it is full, frozen or down, and recovers', async () => {
+    const store = opener('bullmq')({ timeout: 400 });
+    await expect.poll(() => store.list()).toEqual([]);
+    await store.park(aLetter());
+    await redis.command('CONFIG', 'SET', 'maxmemory', '1');
+    await expect(store.park(aLetter())).rejects.toThrow(/Could not park.*OOM/);
+    redis.freeze();
+    await expect(store.park(aLetter())).rejects.toThrow(/Could not park.*did not answer/);
+    await redis.kill();
+    await expect(store.park(aLetter())).rejects.toThrow(/Could not park/);
+    const patient = opener('bullmq')();
+    await Promise.all([patient.park(aLetter()), redis.restart()]);
+    expect(await patient.list()).toHaveLength(1);
+    await store.park(aLetter());
+  });
+
+  test('never shows its password', async () => {
+    const store = bullmqDeadLetters(redis.url.replace('//', '//user:canary@'));
+    const error = await store.park(aLetter()).catch((thrown) => thrown);
+    expect(error.message).toMatch(/WRONGPASS/);
+    expect(error.message).not.toContain('canary');
+  });
+});
