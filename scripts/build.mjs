@@ -12,6 +12,8 @@ await build({
   format: 'esm',
   platform: 'node',
   target: 'node20.19',
+  // Inlines constants, which the bundler would otherwise turn into variables.
+  minifySyntax: true,
   packages: 'external',
   logLevel: 'warning',
 });

@@ -1,4 +1,6 @@
 // Queues jobs at concurrency 10, then lets them run: node --expose-gc queue.mjs SUBJECT JOBS
+import { median } from '../support/measure.mjs';
+
 const [subject, jobs] = [process.argv[2], Number(process.argv[3])];
 const subjects = {
   async ratepact() {
@@ -22,13 +24,14 @@ const addAll = (results) => {
   return results;
 };
 
-await Promise.all(addAll(new Array(20_000)));
 const results = new Array(jobs).fill(undefined);
+const rates = [];
+for (let round = 0; round < Math.max(3, 300_000 / jobs); round++) {
+  const start = performance.now();
+  await Promise.all(addAll(results).slice(-10));
+  rates.push((jobs * 1000) / (performance.now() - start));
+}
+results.fill(undefined);
 const before = heap();
-let start = performance.now();
 addAll(results);
-const addMs = performance.now() - start;
-const bytes = (heap() - before) / jobs;
-start = performance.now();
-await Promise.all(results.slice(-10));
-console.log(JSON.stringify({ perSecond: (jobs * 1000) / (addMs + performance.now() - start), bytes }));
+console.log(JSON.stringify({ perSecond: median(rates), bytes: (heap() - before) / jobs }));

@@ -8,3 +8,11 @@ export function andThen<Value, Result>(
 ): Awaitable<Result> {
   return value instanceof Promise ? value.then(next) : next(value);
 }
+
+/** What a step that was done at once returns, where the interface promises a promise. */
+export const DONE: Promise<void> = Promise.resolve();
+
+/** For a step that nobody waits for, and whose failure nobody could act on. */
+export function ignoreFailure(step: Awaitable<unknown>): void {
+  if (step instanceof Promise && step !== DONE) step.catch(() => {});
+}

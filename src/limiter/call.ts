@@ -1,12 +1,13 @@
 import { type SavedContext, saveContext } from '../core/async-context.js';
-import { type Awaitable, andThen } from '../core/awaitable.js';
+import { type Awaitable, ignoreFailure } from '../core/awaitable.js';
 import { type Clock, sleep } from '../core/clock.js';
+import { tightest } from '../limits/decision.js';
 import type { Cost, Priority } from '../limits/limit.js';
 import type { Claim, Receipt } from '../stores/store.js';
 import type { DeadlockWatch } from './deadlock.js';
 import { createPermit, type Issuer, type Permit } from './permit.js';
 import { undo } from './settle.js';
-import { type Wait, Waiter, waitFor } from './waiter.js';
+import { takeOrWait, type Wait, Waiter } from './waiter.js';
 import { waitTooLong } from './waiting-line.js';
 
 export type Task<Result> = (permit: Permit) => Result | PromiseLike<Result>;
@@ -41,8 +42,9 @@ export class Call extends Waiter<Receipt> {
 
   attempt(): Awaitable<Receipt | Wait> {
     const { store, set } = this.#terms.issuer;
-    const claims = set.claims(this.#key, this.#terms.cost, this.priority).map(nextInLeakyBucket);
-    return andThen(store.take(claims), (receipt) => (receipt.allowed ? receipt : waitFor(store, receipt)));
+    const claims = set.claims(this.#key, this.#terms.cost, this.priority);
+    for (let index = 0; index < claims.length; index++) claims[index] = nextInLeakyBucket(claims[index]!);
+    return takeOrWait(store, claims);
   }
 
   undo(receipt: Receipt): void {
@@ -51,45 +53,48 @@ export class Call extends Waiter<Receipt> {
   }
 
   start(receipt: Receipt): void {
-    let delayMs = 0;
-    for (const decision of receipt.decisions) delayMs = Math.max(delayMs, decision.delayMs);
-    this.#resolve(delayMs > 0 ? this.#beginAfter(delayMs, receipt) : this.#begin(receipt));
+    const { delayMs } = tightest(receipt.decisions);
+    if (delayMs > 0) void this.#beginAfter(delayMs, receipt);
+    else this.#begin(receipt);
   }
 
   fail(error: unknown): void {
     this.#resolve(Promise.reject(error));
   }
 
-  async #beginAfter(delayMs: number, receipt: Receipt): Promise<unknown> {
+  async #beginAfter(delayMs: number, receipt: Receipt): Promise<void> {
     const { clock, signal } = this.#terms;
     try {
       if (clock.now() + delayMs > this.at) throw waitTooLong(delayMs);
       await sleep(clock, delayMs, signal);
+      this.#begin(receipt);
     } catch (error) {
       this.undo(receipt);
-      throw error;
+      this.fail(error);
     }
-    return this.#begin(receipt);
   }
 
-  #begin(receipt: Receipt): Permit | Promise<unknown> {
-    const { issuer, deadlocks } = this.#terms;
-    const permit = createPermit(issuer, this.#key, receipt);
-    const task = this.#task;
-    if (task === undefined) return permit;
-    return this.#context!.runInAsyncScope(() =>
-      deadlocks ? deadlocks.hold(this.#key, (holder) => perform(task, permit, holder)) : perform(task, permit),
-    );
+  #begin(receipt: Receipt): void {
+    const permit = createPermit(this.#terms.issuer, this.#key, receipt);
+    if (this.#context === undefined) this.#resolve(permit);
+    else this.#context.runInAsyncScope(() => this.#perform(permit));
   }
-}
 
-async function perform(task: Task<unknown>, permit: Permit, holder?: { running: boolean }): Promise<unknown> {
-  try {
-    return await task(permit);
-  } finally {
-    if (holder) holder.running = false;
-    // A lease that cannot be released runs out by itself, and must not cost the task its result.
-    permit.release().catch(() => {});
+  /** Not an async function: under async context tracking, each promise costs as much as a take. */
+  #perform(permit: Permit): void {
+    const endHold = this.#terms.deadlocks?.hold(this.#key);
+    const finish = (result: unknown): void => {
+      endHold?.();
+      // A lease that cannot be released runs out by itself, and must not cost the task its result.
+      ignoreFailure(permit.release());
+      this.#resolve(result);
+    };
+    const fail = (error: unknown): void => finish(Promise.reject(error));
+    try {
+      Promise.resolve(this.#task!(permit)).then(finish, fail);
+    } catch (error) {
+      fail(error);
+    }
   }
 }
 

@@ -7,6 +7,12 @@ import type { WaitingLine } from './waiting-line.js';
 /** A task that only looks stuck, because it starts a call from a function that it does not await, has this long to end. */
 const GRACE_MS = 1000;
 
+/**
+ * Before Node 24, following a task through its awaits slows every promise in the process.
+ * So a limiter stops watching once this many tasks have run and none has called it.
+ */
+const TASKS_TO_WATCH = 1000;
+
 interface Holder {
   readonly watch: DeadlockWatch;
   readonly key: string;
@@ -16,6 +22,7 @@ interface Holder {
 }
 
 const holders = createAsyncContext<Holder>();
+let runningHolders = 0;
 
 /** Turns a hang into an error when every slot of a concurrency limit is held by a task that awaits another slot. */
 export class DeadlockWatch {
@@ -24,6 +31,7 @@ export class DeadlockWatch {
   readonly #line: WaitingLine;
   readonly #clock: Clock;
   readonly #slots: number;
+  #tasksToWatch = TASKS_TO_WATCH;
 
   constructor(line: WaitingLine, clock: Clock, slots: number) {
     this.#line = line;
@@ -31,18 +39,27 @@ export class DeadlockWatch {
     this.#slots = slots;
   }
 
-  /** Runs a task that holds a slot. The task sets `running` to false when it ends. */
-  hold<Result>(key: string, task: (holder: { running: boolean }) => Result): Result {
+  /** Marks the rest of the current async scope as holding a slot. Returns the function that ends this, if watched. */
+  hold(key: string): (() => void) | undefined {
+    if (this.#tasksToWatch === 0) return undefined;
+    this.#tasksToWatch--;
     let outer = holders.getStore();
     while (outer !== undefined && !outer.running) outer = outer.outer;
     const holder: Holder = { watch: this, key, outer, running: true };
-    return holders.run(holder, () => task(holder));
+    holders.enterWith(holder);
+    runningHolders++;
+    return () => {
+      holder.running = false;
+      if (--runningHolders === 0) holders.disable();
+    };
   }
 
-  /** Returns `result`, watched if its waiter was queued by a task that holds a slot of the same key. */
+  /** Returns `result`, watched if its waiter comes from a task that holds a slot of the same key. */
   watch<Result>(key: string, waiter: Waiter, result: Promise<Result>): Promise<Result> {
-    const holder = this.#holderOf(key);
+    const holder = runningHolders > 0 ? this.#holderOf(key) : undefined;
     if (holder === undefined) return result;
+    this.#tasksToWatch = Infinity;
+    if (waiter.next === undefined) return result;
     const watched = new WatchedPromise<Result>((resolve) => resolve(result));
     watched.onAwait = (): void => {
       if (waiter.next === undefined || this.#holderOf(key) !== holder) return;

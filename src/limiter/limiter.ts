@@ -1,4 +1,3 @@
-import { andThen } from '../core/awaitable.js';
 import { type Clock, systemClock } from '../core/clock.js';
 import { type Duration, parseDuration } from '../core/duration.js';
 import { ConfigError, invalid } from '../core/errors.js';
@@ -8,7 +7,7 @@ import { type Decision, tightest } from '../limits/decision.js';
 import { type Cost, type Limits, PRIORITIES, type Priority } from '../limits/limit.js';
 import { fingerprint, parseLimits } from '../limits/parse.js';
 import { MemoryCounter, MemoryStore, memoryStore } from '../stores/memory/memory-store.js';
-import { type Claim, checkStore, type Store } from '../stores/store.js';
+import { type Claim, checkStore, type Receipt, type Store } from '../stores/store.js';
 import { Call, type Task, type Terms } from './call.js';
 import { DeadlockWatch } from './deadlock.js';
 import { LimitSet } from './limit-set.js';
@@ -105,9 +104,13 @@ class KeyedLimiter implements MemoryLimiter {
     return only.take(key, cost === undefined ? 1 : amountOf(cost, only.limit));
   }
 
-  async take(key: string, cost?: Cost): Promise<Decision> {
-    if (this.#store instanceof MemoryStore) return this.takeSync(key, cost);
-    return tightest((await this.#store.take(this.#claimsToTake(key, cost))).decisions);
+  take(key: string, cost?: Cost): Promise<Decision> {
+    try {
+      if (this.#store instanceof MemoryStore) return Promise.resolve(this.takeSync(key, cost));
+      return Promise.resolve(this.#store.take(this.#claimsToTake(key, cost))).then(tightestOf);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   async usage(key: string): Promise<Decision[]> {
@@ -115,7 +118,8 @@ class KeyedLimiter implements MemoryLimiter {
   }
 
   async reset(key: string): Promise<void> {
-    await andThen(this.#store.reset(this.#set.claims(checkKey(key), 0)), () => this.#line.wake(key));
+    await this.#store.reset(this.#set.claims(checkKey(key), 0));
+    this.#line.wake(key);
   }
 
   acquire(key: string, options?: AcquireOptions): Promise<Permit> {
@@ -138,7 +142,7 @@ class KeyedLimiter implements MemoryLimiter {
       call = new Call(terms, key, task, resolve as (result: unknown) => void);
       this.#line.enter(key, call, terms.signal, terms.maxWaitMs);
     });
-    return (call?.next && this.#usualTerms.deadlocks?.watch(key, call, result)) || result;
+    return (call && this.#usualTerms.deadlocks?.watch(key, call, result)) || result;
   }
 
   #termsOf(options: AcquireOptions): Terms {
@@ -153,7 +157,7 @@ class KeyedLimiter implements MemoryLimiter {
   }
 
   #takeAllSync(key: string, cost: Cost | undefined): Decision {
-    if (this.#store instanceof MemoryStore) return tightest(this.#store.take(this.#claimsToTake(key, cost)).decisions);
+    if (this.#store instanceof MemoryStore) return tightestOf(this.#store.take(this.#claimsToTake(key, cost)));
     throw new ConfigError('takeSync needs the memory store; with this store, use "await take".', { option: 'store' });
   }
 
@@ -165,6 +169,10 @@ class KeyedLimiter implements MemoryLimiter {
     this.#set.checkCost(cost);
     return this.#set.claims(checkKey(key), cost);
   }
+}
+
+function tightestOf(receipt: Receipt): Decision {
+  return tightest(receipt.decisions);
 }
 
 function checkKey(key: string): string {

@@ -1,3 +1,4 @@
+import { DONE } from '../core/awaitable.js';
 import { amountOf } from '../limits/cost.js';
 import { type Decision, tightest } from '../limits/decision.js';
 import type { Cost } from '../limits/limit.js';
@@ -20,8 +21,6 @@ export interface Issuer {
   readonly set: LimitSet;
   readonly line: WaitingLine;
 }
-
-const DONE = Promise.resolve();
 
 export function createPermit(issuer: Issuer, key: string, receipt: Receipt): Permit {
   const { name, limit, remaining, resetMs } = tightest(receipt.decisions);

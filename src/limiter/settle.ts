@@ -1,4 +1,4 @@
-import { type Awaitable, andThen } from '../core/awaitable.js';
+import { type Awaitable, andThen, ignoreFailure } from '../core/awaitable.js';
 import type { Receipt, Store } from '../stores/store.js';
 
 /**
@@ -18,7 +18,6 @@ export function settle(store: Store, receipt: Receipt, actual: readonly number[]
 /** Takes back an allowed take whose call never started. Nobody waits for this, so it never rejects. */
 export function undo(store: Store, receipt: Receipt): void {
   const costs = receipt.claims.map(({ cost }) => cost);
-  for (const step of [store.refund(receipt, costs), store.release(receipt)]) {
-    if (step instanceof Promise) step.catch(() => {});
-  }
+  ignoreFailure(store.refund(receipt, costs));
+  ignoreFailure(store.release(receipt));
 }

@@ -1,7 +1,7 @@
-import type { Awaitable } from '../core/awaitable.js';
+import { type Awaitable, andThen } from '../core/awaitable.js';
 import type { Timed } from '../core/timeline.js';
 import type { Priority } from '../limits/limit.js';
-import type { Receipt, Store } from '../stores/store.js';
+import type { Claim, Receipt, Store } from '../stores/store.js';
 
 /** An attempt's way of saying "not yet". */
 export class Wait {
@@ -33,10 +33,15 @@ export function waitFor(store: Store, { claims, decisions }: Receipt): Wait {
   return new Wait(leastMs, leastMs > 0 ? Math.min(leastMs, SHARED_REFUND_POLL_MS) : SHARED_LEASE_POLL_MS);
 }
 
+/** The usual attempt: the receipt of an allowed take, or else the wait. */
+export function takeOrWait(store: Store, claims: readonly Claim[]): Awaitable<Receipt | Wait> {
+  return andThen(store.take(claims), (receipt) => (receipt.allowed ? receipt : waitFor(store, receipt)));
+}
+
 /** One call in a `WaitingLine`. Exactly one of `start` and `fail` is called. The fields belong to the line. */
 export abstract class Waiter<Grant = unknown> implements Timed {
   /** The deadline. */
-  at = Infinity;
+  at: number;
   place = -1;
   /** Both are undefined unless it is waiting. */
   previous: Waiter | undefined;
@@ -45,6 +50,7 @@ export abstract class Waiter<Grant = unknown> implements Timed {
   readonly priority: Priority;
 
   constructor(priority: Priority) {
+    this.at = Infinity;
     this.priority = priority;
   }
 
