@@ -9,6 +9,8 @@ import type { Policy } from './policy.js';
 
 /** How the guard reads one framework's request. `Rest` is whatever else the adapter hands to `check`. */
 export interface RequestReader<Request, Rest = undefined> {
+  /** Set where several guards may see one request in turn, and request objects are never reused. */
+  readonly stacks?: boolean;
   method(request: Request): string;
   /** The whole path as the caller sent it, with its query; or an absolute URL. */
   target(request: Request): string;
@@ -98,6 +100,9 @@ export type GuardEvent =
   | { type: 'failed'; reason: string }
   | StoreEvent;
 
+/** A plan's name, or a limit of the caller's own. Anything that the rule does not list gets the rule's own limit. */
+export type Plan = string | { limit: Limits } | null | undefined;
+
 export interface GuardOptions<Request> extends ReportOptions<GuardEvent> {
   /** Keeps this guard's counts apart from those of others on the same store. */
   name?: string;
@@ -105,14 +110,15 @@ export interface GuardOptions<Request> extends ReportOptions<GuardEvent> {
   store?: Store;
   clock?: Clock;
   /** Names the caller's plan under a rule, or gives a limit of its own. Not asked about callers in `clients`. */
-  plan?: (request: Request, rule: string) => Eventually<string | { limit: Limits } | null | undefined>;
+  plan?: (request: Request, rule: string) => Eventually<Plan>;
   /** Lets a request pass uncounted. */
   skip?: (request: Request) => Eventually<boolean>;
   /** The peer's address, where the runtime does not give it. Further arguments are those of the handler. */
   // biome-ignore lint/suspicious/noExplicitAny: each runtime passes its own arguments, which users annotate.
   address?: (request: Request, ...rest: any[]) => Eventually<string | null | undefined>;
   /** Runs before a refusal is sent. Each adapter lets it send or return a response of its own. */
-  onRefusal?: (request: Request, decision: Decision) => unknown;
+  // biome-ignore lint/suspicious/noExplicitAny: each framework passes its own response object, which users annotate.
+  onRefusal?: (request: Request, decision: Decision, ...rest: any[]) => unknown;
 }
 
 /** A caller: its key or address as the rule reads it, one text for each part of a `by` list, or a caller without a key. */
@@ -146,7 +152,7 @@ export interface RuleStats {
 /** What every adapter's `rateLimit()` offers. */
 export interface GuardControls<Request> {
   /** The state of each limit for a caller, of one rule or of all that are not shadows. Charges nothing. */
-  usage(key: CallerKey, options?: { rule?: string; plan?: string }): Promise<Decision[]>;
+  usage(key: CallerKey, options?: { rule?: string; plan?: Plan }): Promise<Decision[]>;
   /** Forgets a caller's usage, and lifts its block. */
   reset(key: CallerKey, options?: { rule?: string }): Promise<void>;
   /** Corrects what a request was charged, once: refunds the difference, or books it as debt. */

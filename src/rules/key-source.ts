@@ -16,10 +16,10 @@ export type KeySource<Request = unknown> =
   | ((request: Request) => Eventually<string | number | bigint | null | undefined>);
 
 /** One part of a rule's key, checked. */
-export type KeyPart<Request = unknown> = { readonly text: string; readonly normalise: (value: string) => string } & (
+export type KeyPart = { readonly text: string; readonly normalise: (value: string) => string } & (
   | { readonly source: 'ip' | 'global' }
   | { readonly source: 'header' | 'query' | 'body'; readonly name: string }
-  | { readonly source: 'function'; readonly read: (request: Request) => unknown }
+  | { readonly source: 'function'; readonly read: (request: unknown) => unknown }
 );
 
 const verbatim = (value: string): string => value;
@@ -31,9 +31,9 @@ const withoutScheme = (value: string): string => value.replace(/^[a-z]+[ \t]+/i,
 const asAccountName = (value: string): string => value.normalize('NFKC').trim().toLowerCase();
 
 /** Reads a rule's `by`. */
-export function parseKeyParts<Request>(by: unknown, option: string): KeyPart<Request>[] {
+export function parseKeyParts(by: unknown, option: string): KeyPart[] {
   if (!Array.isArray(by)) return [parseKeyPart(by === undefined ? 'ip' : by, option)];
-  const parts = by.map((source, index) => parseKeyPart<Request>(source, `${option}[${index}]`));
+  const parts = by.map((source, index) => parseKeyPart(source, `${option}[${index}]`));
   if (parts.length === 0 || (parts.length > 1 && parts.some(({ source }) => source === 'global'))) {
     throw invalid(option, by, 'list the parts of one key, such as ["ip", "body:email"]; "global" stands alone');
   }
@@ -42,9 +42,9 @@ export function parseKeyParts<Request>(by: unknown, option: string): KeyPart<Req
 
 const FORMS = ['ip', 'global', 'header:NAME', 'query:NAME', 'body:FIELD'];
 
-function parseKeyPart<Request>(by: unknown, option: string): KeyPart<Request> {
+function parseKeyPart(by: unknown, option: string): KeyPart {
   if (typeof by === 'function') {
-    return { source: 'function', text: 'function', read: by as (request: Request) => unknown, normalise: verbatim };
+    return { source: 'function', text: 'function', read: by as (request: unknown) => unknown, normalise: verbatim };
   }
   const [word = '', ...rest] = typeof by === 'string' ? by.split(':') : [];
   const source = word.trim().toLowerCase();
@@ -59,3 +59,6 @@ function parseKeyPart<Request>(by: unknown, option: string): KeyPart<Request> {
   }
   throw invalid(option, by, suggest(rest.length > 0 ? `${source}:name` : source, FORMS));
 }
+
+/** Whether the part's value comes from the caller's request, and so may be secret, missing or invented. */
+export const isKeyed = ({ source }: { source: KeyPart['source'] }): boolean => source !== 'ip' && source !== 'global';

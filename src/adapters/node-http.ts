@@ -1,0 +1,90 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { RequestReader, Verdict } from '../guard/types.js';
+
+/** A request after routers and body parsers have added to it. */
+type Routed = IncomingMessage & { originalUrl?: string; body?: unknown };
+
+/**
+ * A socket forgets its peer when it closes. Such requests share one count, so that hanging up early gains nothing.
+ * A Unix socket has no address at either end.
+ */
+export function peerOf(socket: Socket): string | undefined {
+  return socket.remoteAddress ?? (socket.destroyed || socket.localAddress ? 'closed' : undefined);
+}
+
+/** Node joins or drops repeats in `headers`, while other servers take the first or the last. */
+export function isRepeated({ rawHeaders = [] }: IncomingMessage, name: string): boolean {
+  let first = -1;
+  for (let index = 0; index < rawHeaders.length; index += 2) {
+    if (rawHeaders[index]!.length !== name.length) continue;
+    // Most requests have one header of this length, and need no comparison at all.
+    if (first >= 0 && rawHeaders[index]!.toLowerCase() !== name) continue;
+    if (first >= 0 && rawHeaders[first]!.toLowerCase() === name) return true;
+    first = index;
+  }
+  return false;
+}
+
+export const nodeReader: RequestReader<Routed, ServerResponse> = {
+  stacks: true,
+  method: (request) => request.method!,
+  target: (request) => request.originalUrl ?? request.url!,
+  routedTarget: (request) => request.url!,
+  header(request, name) {
+    const value = request.headers[name];
+    return value === undefined ? undefined : `${value}`;
+  },
+  isRepeated,
+  peer: (request) => peerOf(request.socket),
+  addressArguments: (response) => [response],
+  body({ body, headers, readableDidRead }) {
+    const hasBody = Number(headers['content-length']) > 0 || headers['transfer-encoding'] !== undefined;
+    if (!hasBody) return body ?? null;
+    // Express 4's parsers leave an empty object when the content type is not theirs, and a later one may read it.
+    return readableDidRead || Object.keys(body ?? {}).length > 0 ? body : undefined;
+  },
+  signal: (_, response) => closeSignal(response),
+};
+
+/** Calls back once when the response has ended in any way, at once if it already has. */
+function onClose(response: ServerResponse, callback: () => void): void {
+  const { socket } = response.req;
+  if (response.closed || socket.destroyed) callback();
+  else if (response.socket) response.on('close', callback);
+  else onCloseOfPipelined(response, socket, callback);
+}
+
+const pipelined = new WeakMap<Socket, Set<() => void>>();
+
+/** A response that waits behind another on its connection is never told that the connection closed. */
+function onCloseOfPipelined(response: ServerResponse, socket: Socket, callback: () => void): void {
+  const waiting = pipelined.get(socket) ?? new Set();
+  if (!pipelined.has(socket)) {
+    pipelined.set(socket, waiting);
+    socket.on('close', () => {
+      for (const close of waiting) close();
+    });
+  }
+  const close = (): void => {
+    if (waiting.delete(close)) callback();
+  };
+  waiting.add(close);
+  response.on('close', close);
+}
+
+/** Aborts when the caller leaves. */
+export function closeSignal(response: ServerResponse): AbortSignal {
+  const controller = new AbortController();
+  onClose(response, () => response.writableEnded || controller.abort());
+  return controller.signal;
+}
+
+/** Tells the guard how the response ended, if it wants to know. */
+export function followResponse({ answered, ended }: Verdict, response: ServerResponse): void {
+  if (answered === undefined && ended === undefined) return;
+  onClose(response, () => {
+    answered?.(response.headersSent ? response.statusCode : undefined);
+    ended?.();
+  });
+}

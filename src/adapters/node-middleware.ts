@@ -1,0 +1,64 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Guard } from '../guard/guard.js';
+import type { GuardOptions, Verdict } from '../guard/types.js';
+import { EXPOSE_HEADERS, mergeExposed } from '../wire/write-headers.js';
+import { PROBLEM_TYPE } from '../wire/write-problem.js';
+import { followResponse } from './node-http.js';
+
+/** Adds to the exposed headers, also if CORS middleware further on sets its own list. */
+function expose(response: ServerResponse, names: string): void {
+  const { setHeader } = response;
+  response.setHeader = (name, value) => {
+    const isList = name.length === EXPOSE_HEADERS.length && name.toLowerCase() === EXPOSE_HEADERS.toLowerCase();
+    return setHeader.call(response, name, isList ? mergeExposed(value, names) : value);
+  };
+  response.setHeader(EXPOSE_HEADERS, response.getHeader(EXPOSE_HEADERS) ?? '');
+}
+
+type Next = (error?: unknown) => void;
+
+/** Connect-style middleware. It calls `next` to serve the request or with an error, and else has answered. */
+export function middlewareOf<Request extends IncomingMessage>(
+  guard: Guard<Request, ServerResponse>,
+  { onRefusal }: GuardOptions<Request> = {},
+): (request: Request, response: ServerResponse, next: Next) => void {
+  function carryOut(verdict: Verdict, request: Request, response: ServerResponse, next: Next): void {
+    const { headers, exposed, refusal } = verdict;
+    followResponse(verdict, response);
+    if (!response.headersSent) {
+      for (let index = 0; index < headers.length; index += 2) response.setHeader(headers[index]!, headers[index + 1]!);
+      if (exposed !== undefined) expose(response, exposed);
+    }
+    if (refusal === undefined) return void next();
+    // Something else, such as a timeout, has answered while the request waited.
+    if (response.headersSent) return;
+    response.statusCode = refusal.status;
+    if (!onRefusal) return void response.end(refusal.body);
+    response.removeHeader('Content-Type');
+    (async () => {
+      await onRefusal(request, refusal.decision, response);
+      if (!response.headersSent) response.setHeader('Content-Type', PROBLEM_TYPE).end(refusal.body);
+    })().catch((error) => next(asError(error)));
+  }
+
+  return (request, response, next) => {
+    let verdict: Verdict | Promise<Verdict>;
+    try {
+      verdict = guard.check(request, response);
+    } catch (error) {
+      return next(asError(error));
+    }
+    if (!(verdict instanceof Promise)) return carryOut(verdict, request, response, next);
+    verdict.then(
+      (settled) => carryOut(settled, request, response, next),
+      (error) => next(asError(error)),
+    );
+  };
+}
+
+/** `next()` with nothing, or with `'route'`, would serve the request. */
+function asError(thrown: unknown): unknown {
+  return typeof thrown === 'object' && thrown !== null
+    ? thrown
+    : new Error(`A rate limit callback threw ${String(thrown)}`);
+}

@@ -1,0 +1,82 @@
+import { type Awaitable, andThen } from '../core/awaitable.js';
+import { ConfigError } from '../core/errors.js';
+import type { KeyPart } from '../rules/key-source.js';
+import { answerOf } from './callbacks.js';
+import type { Visit } from './visit.js';
+
+/** A key that the guard and the application might read differently. */
+export const AMBIGUOUS = Symbol('ambiguous');
+
+/** A part's value in its one spelling, or `''` if the request lacks it. */
+export type KeyValue = string | typeof AMBIGUOUS;
+
+const LONGEST_FIELD = 16_384;
+
+export function readKeyPart(visit: Visit, part: KeyPart, rule: string): Awaitable<KeyValue> {
+  const { request } = visit;
+  const { reader } = visit.setting;
+  switch (part.source) {
+    case 'header': {
+      if (reader.isRepeated?.(request, part.name)) return AMBIGUOUS;
+      const value = reader.header(request, part.name) ?? '';
+      return cutFrom(value, part.normalise(value));
+    }
+    case 'query': {
+      const target = reader.target(request);
+      const values = new URLSearchParams(/^[^?#]*(\?[^#]*)/.exec(target)?.[1]).getAll(part.name);
+      return values.length > 1 ? AMBIGUOUS : cutFrom(target, values[0] ?? '');
+    }
+    case 'body':
+      return andThen(reader.body(request), (body) => readField(body, part, rule));
+    case 'function':
+      return andThen(answerOf(part.read(request)), (value) => returnedKey(value, rule));
+    default:
+      return part.source === 'ip' ? (visit.origin?.key ?? '') : 'all';
+  }
+}
+
+/** A substring keeps all of its source alive, so a caller could make each stored key hold a whole request. */
+function cutFrom(source: string, value: string): string {
+  return source.length > value.length + 64 ? JSON.parse(JSON.stringify(value)) : value;
+}
+
+function returnedKey(value: unknown, rule: string): KeyValue {
+  if (value === undefined || value === null) return '';
+  if (['string', 'number', 'bigint'].includes(typeof value)) return `${value}`;
+  // Database ids print as themselves. Other objects would all be one key, or may have come from the caller.
+  const isId = typeof value === 'object' && !Array.isArray(value) && Object.getPrototypeOf(value) !== null;
+  if (isId && !Object.hasOwn(value, 'toString') && !`${value}`.startsWith('[object ')) return `${value}`;
+  throw new ConfigError(`The key function of rule "${rule}" must return text, a number or nothing.`, { option: 'by' });
+}
+
+function readField(body: unknown, part: KeyPart & { name: string }, rule: string): KeyValue {
+  if (body === undefined || typeof body === 'string' || ArrayBuffer.isView(body)) {
+    const message =
+      `Rule "${rule}" is keyed by ${part.text}, but no parser has read this request's body. ` +
+      'Put a body parser for its content type, such as express.json(), before the rate limit.';
+    throw new ConfigError(message, { option: 'by' });
+  }
+  const path = part.name.split('.');
+  // A form spells a nested field `user[email]`.
+  const flatNames = new Set([part.name, path.map((name, index) => (index > 0 ? `[${name}]` : name)).join('')]);
+  const values = [...flatNames].flatMap((name) => fieldsOf(body, name));
+  if (path.length > 1) values.push(...path.reduce<unknown[]>((found, name) => found.flatMap((at) => fieldsOf(at, name)), [body]));
+  const [value = null] = values;
+  if (values.length > 1 || (typeof value === 'object' && value !== null)) return AMBIGUOUS;
+  const text = `${value ?? ''}`;
+  return text.length > LONGEST_FIELD ? AMBIGUOUS : cutFrom(text, part.normalise(text));
+}
+
+/** Go and .NET match field names in any case. A flat form parser leaves `name[]`, which others read as a list. */
+function fieldsOf(holder: unknown, name: string): unknown[] {
+  if (typeof holder !== 'object' || holder === null || Array.isArray(holder)) return [];
+  const isForm = typeof (holder as URLSearchParams).getAll === 'function';
+  const wanted = name.toUpperCase();
+  const values: unknown[] = [];
+  for (const [field, value] of isForm ? (holder as URLSearchParams) : Object.entries(holder)) {
+    const upper = field.toUpperCase();
+    if (upper === wanted) values.push(value);
+    else if (upper.startsWith(`${wanted}[`) && /^\[\d*\]$/.test(upper.slice(wanted.length))) values.push([value]);
+  }
+  return values;
+}
