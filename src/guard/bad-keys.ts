@@ -17,10 +17,7 @@ export interface FirstUse {
  * Looks whether an unproven key is new. The key's own usage answers that, so that processes on one store agree,
  * and nothing is written for a key that is then refused.
  */
-export function findFirstUse(
-  { origin, setting }: Visit,
-  charge: Charge,
-): Awaitable<FirstUse | undefined> {
+export function findFirstUse({ origin, setting }: Visit, charge: Charge): Awaitable<FirstUse | undefined> {
   if (origin === null) return undefined;
   const penalty = charge.live.state.badKeys.tier(charge.rule.badKeys!).set.claims(origin.key, 1);
   return andThen(setting.store.peek(penalty.concat(charge.tier.set.claims(charge.key, 0))), ({ decisions }) => {

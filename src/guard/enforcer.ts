@@ -23,12 +23,7 @@ export class Enforcer {
   readonly #writer: HeaderWriter;
   readonly #hasBodyKeys: boolean;
 
-  constructor(
-    setting: Setting,
-    verdicts: Verdicts,
-    policy: ParsedPolicy,
-    previous?: Enforcer,
-  ) {
+  constructor(setting: Setting, verdicts: Verdicts, policy: ParsedPolicy, previous?: Enforcer) {
     const { store, clock, options } = setting;
     const states = new Map(previous?.rules.map(({ rule, state }) => [identityOf(rule), state]));
     this.policy = policy;

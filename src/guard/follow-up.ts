@@ -15,11 +15,7 @@ export function awaitsStatus({ rule, isUnproven, isPreflight }: Charge): boolean
   return isUnproven || isPreflight || rule.counts !== undefined;
 }
 
-export function onAnswer(
-  setting: Setting,
-  ruling: Ruling,
-  status: number | undefined,
-): void {
+export function onAnswer(setting: Setting, ruling: Ruling, status: number | undefined): void {
   if (rejectsKey(status)) {
     for (const { penalty } of ruling.firstUses) unawaited(setting, setting.store.charge(penalty));
   } else {
@@ -68,12 +64,7 @@ export async function settleRequest(
   }
 }
 
-function correct(
-  { store }: Setting,
-  ruling: Ruling,
-  charges: readonly Charge[],
-  actual: Cost,
-): Awaitable<void> {
+function correct({ store }: Setting, ruling: Ruling, charges: readonly Charge[], actual: Cost): Awaitable<void> {
   const open = charges.filter(({ isSettled }) => !isSettled);
   if (open.length === 0) return;
   const amounts = ruling.receipt!.claims.map(({ cost }) => cost);

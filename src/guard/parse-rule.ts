@@ -68,11 +68,7 @@ export function parseRule(spec: RuleOptions, option: string): Rule {
 }
 
 /** A cost may name the units of every plan, although the caller's own limits count only some. */
-export function checkRuleCost(
-  rule: Rule,
-  units: readonly string[],
-  cost: unknown,
-): asserts cost is Cost | undefined {
+export function checkRuleCost(rule: Rule, units: readonly string[], cost: unknown): asserts cost is Cost | undefined {
   const known = typeof cost === 'object' ? [...new Set([...rule.units, ...units])] : units;
   checkCost(cost, known, `${rule.option}.cost`);
 }

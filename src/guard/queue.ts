@@ -22,12 +22,10 @@ export function queueFor(charges: readonly Charge[], receipt: Receipt): Charge |
   return found;
 }
 
-const hasQueue = ({ rule, isPreflight }: Charge): boolean =>
-  rule.queue !== undefined && !rule.shadow && !isPreflight;
+const hasQueue = ({ rule, isPreflight }: Charge): boolean => rule.queue !== undefined && !rule.shadow && !isPreflight;
 
 /** Whether others with this key are waiting, whom a newcomer must not pass. */
-export const hasWaiters = (charge: Charge): boolean =>
-  hasQueue(charge) && charge.ledger.line.sizeOf(charge.key) > 0;
+export const hasWaiters = (charge: Charge): boolean => hasQueue(charge) && charge.ledger.line.sizeOf(charge.key) > 0;
 
 /**
  * Waits in the charge's queue, and resolves with the take that ended the wait.

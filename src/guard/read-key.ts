@@ -60,7 +60,8 @@ function readField(body: unknown, part: KeyPart & { name: string }, rule: string
   // A form spells a nested field `user[email]`.
   const flatNames = new Set([part.name, path.map((name, index) => (index > 0 ? `[${name}]` : name)).join('')]);
   const values = [...flatNames].flatMap((name) => fieldsOf(body, name));
-  if (path.length > 1) values.push(...path.reduce<unknown[]>((found, name) => found.flatMap((at) => fieldsOf(at, name)), [body]));
+  if (path.length > 1)
+    values.push(...path.reduce<unknown[]>((found, name) => found.flatMap((at) => fieldsOf(at, name)), [body]));
   const [value = null] = values;
   if (values.length > 1 || (typeof value === 'object' && value !== null)) return AMBIGUOUS;
   const text = `${value ?? ''}`;

@@ -53,13 +53,7 @@ export class Visit {
   givenPeer: string | undefined;
   #origin: Origin | null | undefined;
 
-  constructor(
-    setting: Setting,
-    policy: ParsedPolicy,
-    writer: HeaderWriter,
-    request: unknown,
-    rest: unknown,
-  ) {
+  constructor(setting: Setting, policy: ParsedPolicy, writer: HeaderWriter, request: unknown, rest: unknown) {
     this.setting = setting;
     this.policy = policy;
     this.writer = writer;
