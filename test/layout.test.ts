@@ -1,0 +1,47 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { posix } from 'node:path';
+import { expect, test } from 'vitest';
+
+/** A folder imports only from the rows below its own. */
+const ROWS = [
+  ['entries'],
+  ['cli'],
+  ['gateway', 'insight', 'testing'],
+  ['adapters', 'workflow'],
+  ['guard', 'client'],
+  ['rules', 'wire', 'dead-letters'],
+  ['limiter'],
+  ['stores'],
+  ['limits'],
+  ['core'],
+];
+
+const read = (folder) =>
+  readdirSync(folder, { recursive: true })
+    .filter((file) => /\.(ts|mjs)$/.test(file))
+    .map((file) => ({ path: `${folder}/${file}`, text: readFileSync(`${folder}/${file}`, 'utf8') }));
+const everything = ['src', 'test', 'scripts'].flatMap(read);
+const sources = everything.filter(({ path }) => path.startsWith('src/') && !path.endsWith('.test.ts'));
+const folderOf = (path) => path.split('/')[1];
+const rowOf = (path) => ROWS.findIndex((row) => row.includes(folderOf(path)));
+
+test('a folder imports only from rows below it', () => {
+  expect(sources.filter(({ path }) => rowOf(path) < 0).map(({ path }) => path)).toEqual([]);
+  const upward = sources.flatMap(({ path, text }) =>
+    [...text.matchAll(/(?:from |import\()'(\.[^']+)'/g)]
+      .map(([, relative]) => posix.join(path, '..', relative))
+      .filter((target) => folderOf(target) !== folderOf(path) && rowOf(target) <= rowOf(path))
+      .map((target) => `${path} imports ${target}`),
+  );
+  expect(upward).toEqual([]);
+});
+
+test('every export is used by another file', () => {
+  const words = everything.map(({ path, text }) => ({ path, words: new Set(text.match(/\w+/g)) }));
+  const unused = sources.flatMap(({ path, text }) =>
+    [...text.matchAll(/^export (?:async |abstract )*(?:function\*?|class|const|interface|type) (\w+)/gm)]
+      .filter(([, name]) => !words.some((other) => other.path !== path && other.words.has(name)))
+      .map(([, name]) => `${path}: ${name}`),
+  );
+  expect(unused).toEqual([]);
+});
