@@ -2,8 +2,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { RequestReader, Verdict } from '../guard/types.js';
 
-/** A request after routers and body parsers have added to it. */
-type Routed = IncomingMessage & { originalUrl?: string; body?: unknown };
+/** A request after routers and body parsers have added to it. Only HTTP/2 has a `stream`. */
+type Routed = IncomingMessage & { originalUrl?: string; body?: unknown; stream?: { endAfterHeaders: boolean } };
 
 /**
  * A socket forgets its peer when it closes. Such requests share one count, so that hanging up early gains nothing.
@@ -38,11 +38,11 @@ export const nodeReader: RequestReader<Routed, ServerResponse> = {
   isRepeated,
   peer: (request) => peerOf(request.socket),
   addressArguments: (response) => [response],
-  body({ body, headers, readableDidRead }) {
+  body({ body, headers, stream, readableDidRead, readableEnded }) {
     const hasBody = Number(headers['content-length']) > 0 || headers['transfer-encoding'] !== undefined;
-    if (!hasBody) return body ?? null;
+    if (!hasBody && stream?.endAfterHeaders !== false) return body ?? null;
     // Express 4's parsers leave an empty object when the content type is not theirs, and a later one may read it.
-    return readableDidRead || Object.keys(body ?? {}).length > 0 ? body : undefined;
+    return readableDidRead || readableEnded || Object.keys(body ?? {}).length > 0 ? body : undefined;
   },
   signal: (_, response) => closeSignal(response),
 };
@@ -73,10 +73,10 @@ function onCloseOfPipelined(response: ServerResponse, socket: Socket, callback: 
   response.on('close', close);
 }
 
-/** Aborts when the caller leaves. */
+/** Aborts when the caller leaves, or something else has answered it. */
 export function closeSignal(response: ServerResponse): AbortSignal {
   const controller = new AbortController();
-  onClose(response, () => response.writableEnded || controller.abort());
+  onClose(response, () => controller.abort());
   return controller.signal;
 }
 

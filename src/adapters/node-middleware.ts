@@ -38,7 +38,10 @@ export function middlewareOf<Request extends IncomingMessage>(
     (async () => {
       await onRefusal(request, refusal.decision, response);
       if (!response.headersSent) response.setHeader('Content-Type', PROBLEM_TYPE).end(refusal.body);
-    })().catch((error) => next(asError(error)));
+    })().catch((error) => {
+ response.statusCode = 500;
+ next(asError(error));
+});
   }
 
   return (request, response, next) => {

@@ -76,7 +76,7 @@ export class Charge implements RuleResult {
   applyClients(clients: Clients, address: Address | undefined, clock: Clock): boolean {
     const client = clients.choose(this.#clients, address, this.rule, clock);
     if (client?.exempt) this.outcome = 'exempt';
-    else if (client?.limits) [this.plan, this.limits] = ['custom', client.limits];
+    else if (client?.limits) this.#grant('custom', client.limits);
     else if (client) this.applyPlan(client.plan);
     return client !== undefined;
   }
@@ -85,11 +85,10 @@ export class Charge implements RuleResult {
   applyPlan(plan: unknown): void {
     if (typeof plan === 'string') {
       const limits = this.rule.plans.get(plan);
-      if (limits) [this.plan, this.limits] = [plan, limits];
+      if (limits) this.#grant(plan, limits);
     } else if (typeof plan === 'object' && plan !== null && 'limit' in plan) {
       const id = `${JSON.stringify(plan.limit)}`;
-      this.plan = 'custom';
-      this.limits = customLimits.get(id) ?? customLimits.set(id, parseLimits(plan.limit, 'plan().limit'));
+      this.#grant('custom', customLimits.get(id) ?? customLimits.set(id, parseLimits(plan.limit, 'plan().limit')));
     } else if (plan) throw invalid('plan()', typeof plan, "return a plan's name, { limit }, or nothing");
   }
 
@@ -103,10 +102,21 @@ export class Charge implements RuleResult {
   prepare(visit: Visit): Awaitable<void> {
     if (visit.isPreflight && !this.live.countsPreflights) return this.#preparePreflight(visit);
     const { by, name } = this.rule;
-    if (by.length === 1) return andThen(readKeyPart(visit, by[0]!, name), (value) => this.#withKey(visit, [value]));
+    if (by.length > 1) return this.#withParts(visit);
+    const value = readKeyPart(visit, by[0]!, name);
+    return value instanceof Promise ? value.then((key) => this.#withKey(visit, [key])) : this.#withKey(visit, [value]);
+  }
+
+  #withParts(visit: Visit): Awaitable<void> {
+    const { by, name } = this.rule;
     const values: KeyValue[] = [];
     const read = inOrder(by, (part) => andThen(readKeyPart(visit, part, name), (value) => values.push(value)));
     return andThen(read, () => this.#withKey(visit, values));
+  }
+
+  #grant(plan: string, limits: readonly Limit[]): void {
+    this.plan = plan;
+    this.limits = limits;
   }
 
   #withKey(visit: Visit, values: readonly KeyValue[]): Awaitable<void> {

@@ -2,7 +2,7 @@ import { type Awaitable, andThen } from '../core/awaitable.js';
 import { invalid } from '../core/errors.js';
 import { RouteMatcher } from '../rules/route-matcher.js';
 import { HeaderWriter } from '../wire/write-headers.js';
-import { answerOf, inOrder } from './callbacks.js';
+import { answerOf } from './callbacks.js';
 import { Charge } from './charge.js';
 import { identityOf, LiveRule, RuleState } from './live-rule.js';
 import type { ParsedPolicy } from './parse-policy.js';
@@ -77,26 +77,34 @@ export class Enforcer {
     return more.length === 0 ? rules : rules.concat(more);
   }
 
-  #enforce(visit: Visit, charges: readonly Charge[]): Awaitable<Verdict> {
-    const prepared = inOrder(charges, (charge) => !charge.rule.shadow && charge.prepare(visit));
-    return andThen(prepared, () => {
-      const enforced = charges.every(isEnforced) ? charges : charges.filter(isEnforced);
-      if (enforced.length === 0) return this.#admit(visit, charges, []);
-      const ruling = new Ruling(visit, enforced);
-      return andThen(ruling.decide(), () =>
-        ruling.culprit ? this.#verdicts.refuse(visit, charges, ruling) : this.#admit(visit, charges, [ruling]),
-      );
-    });
+  // Every request takes these steps, so they test for a promise in place: `andThen` would cost a closure each.
+
+  #enforce(visit: Visit, charges: readonly Charge[], from = 0): Awaitable<Verdict> {
+    for (let index = from; index < charges.length; index++) {
+      const prepared = charges[index]!.rule.shadow || charges[index]!.prepare(visit);
+      if (prepared instanceof Promise) return prepared.then(() => this.#enforce(visit, charges, index + 1));
+    }
+    const enforced = charges.every(isEnforced) ? charges : charges.filter(isEnforced);
+    if (enforced.length === 0) return this.#admit(visit, charges, []);
+    const ruling = new Ruling(visit, enforced);
+    const decided = ruling.decide();
+    if (decided instanceof Promise) return decided.then(() => this.#follow(visit, charges, ruling));
+    return this.#follow(visit, charges, ruling);
   }
 
-  #admit(visit: Visit, charges: readonly Charge[], rulings: Ruling[]): Awaitable<Verdict> {
-    const tried = inOrder(charges, (charge) => charge.rule.shadow && this.#tryShadow(visit, charge, rulings));
-    return andThen(tried, () => {
-      if (this.#verdicts.totals.inFlight < visit.room) return this.#verdicts.admit(visit, charges, rulings);
-      // The room filled while this request waited. It took none meanwhile, so that a refused flood sheds nobody.
-      for (const ruling of rulings) ruling.cancel();
-      return this.#verdicts.shed(visit, charges);
-    });
+  #follow(visit: Visit, charges: readonly Charge[], ruling: Ruling): Awaitable<Verdict> {
+    return ruling.culprit ? this.#verdicts.refuse(visit, charges, ruling) : this.#admit(visit, charges, [ruling]);
+  }
+
+  #admit(visit: Visit, charges: readonly Charge[], rulings: Ruling[], from = 0): Awaitable<Verdict> {
+    for (let index = from; index < charges.length; index++) {
+      const tried = charges[index]!.rule.shadow && this.#tryShadow(visit, charges[index]!, rulings);
+      if (tried instanceof Promise) return tried.then(() => this.#admit(visit, charges, rulings, index + 1));
+    }
+    if (this.#verdicts.totals.inFlight < visit.room) return this.#verdicts.admit(visit, charges, rulings);
+    // The room filled while this request waited. It took none meanwhile, so that a refused flood sheds nobody.
+    for (const ruling of rulings) ruling.cancel();
+    return this.#verdicts.shed(visit, charges);
   }
 
   /** A rule on trial must not break a request, so even its errors are only reported. */

@@ -26,7 +26,7 @@ export function onAnswer(setting: Setting, ruling: Ruling, status: number | unde
   const free = ruling.charges.filter(({ rule, isPreflight }) =>
     isPreflight ? status === 204 : rule.counts?.(status) === false,
   );
-  unawaited(setting, correct(setting, ruling, free, 0));
+  if (free.length > 0) unawaited(setting, correct(setting, ruling, free, 0));
 }
 
 export function onEnd(setting: Setting, ruling: Ruling): void {

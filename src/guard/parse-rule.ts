@@ -92,6 +92,9 @@ function parsePlans(plans: unknown, option: string): Map<string, Limit[]> {
   if (Object.prototype.toString.call(plans) !== '[object Object]') {
     throw invalid(option, plans, 'give each plan its limits, as in { pro: "1000/min" }');
   }
+  if (Object.hasOwn(plans!, 'default')) {
+    throw invalid(`${option}.default`, 'default', "callers without a plan get the rule's limit; write it there");
+  }
   return new Map(Object.entries(plans!).map(([name, spec]) => [name, parseLimits(spec, `${option}.${name}`)]));
 }
 

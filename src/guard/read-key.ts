@@ -49,35 +49,30 @@ function returnedKey(value: unknown, rule: string): KeyValue {
   throw new ConfigError(`The key function of rule "${rule}" must return text, a number or nothing.`, { option: 'by' });
 }
 
-function readField(body: unknown, part: KeyPart & { name: string }, rule: string): KeyValue {
+function readField(body: unknown, part: KeyPart & { source: 'body' }, rule: string): KeyValue {
   if (body === undefined || typeof body === 'string' || ArrayBuffer.isView(body)) {
     const message =
       `Rule "${rule}" is keyed by ${part.text}, but no parser has read this request's body. ` +
       'Put a body parser for its content type, such as express.json(), before the rate limit.';
     throw new ConfigError(message, { option: 'by' });
   }
-  const path = part.name.split('.');
-  // A form spells a nested field `user[email]`.
-  const flatNames = new Set([part.name, path.map((name, index) => (index > 0 ? `[${name}]` : name)).join('')]);
-  const values = [...flatNames].flatMap((name) => fieldsOf(body, name));
-  if (path.length > 1)
-    values.push(...path.reduce<unknown[]>((found, name) => found.flatMap((at) => fieldsOf(at, name)), [body]));
-  const [value = null] = values;
+  const values: unknown[] = [];
+  for (const path of part.paths) collect(body, path, 0, values);
+  const value = values[0] ?? null;
   if (values.length > 1 || (typeof value === 'object' && value !== null)) return AMBIGUOUS;
   const text = `${value ?? ''}`;
   return text.length > LONGEST_FIELD ? AMBIGUOUS : cutFrom(text, part.normalise(text));
 }
 
-/** Go and .NET match field names in any case. A flat form parser leaves `name[]`, which others read as a list. */
-function fieldsOf(holder: unknown, name: string): unknown[] {
-  if (typeof holder !== 'object' || holder === null || Array.isArray(holder)) return [];
+/** Finds every value that some server would read as the field: Go and .NET ignore case, PHP reads `name[]` as a list. */
+function collect(holder: unknown, path: readonly string[], depth: number, values: unknown[]): void {
+  const name = path[depth];
+  if (name === undefined) return void values.push(holder);
+  if (typeof holder !== 'object' || holder === null || Array.isArray(holder)) return;
   const isForm = typeof (holder as URLSearchParams).getAll === 'function';
-  const wanted = name.toUpperCase();
-  const values: unknown[] = [];
   for (const [field, value] of isForm ? (holder as URLSearchParams) : Object.entries(holder)) {
-    const upper = field.toUpperCase();
-    if (upper === wanted) values.push(value);
-    else if (upper.startsWith(`${wanted}[`) && /^\[\d*\]$/.test(upper.slice(wanted.length))) values.push([value]);
+    if (field.length === name.length) {
+      if (field.toUpperCase() === name) collect(value, path, depth + 1, values);
+    } else if (field.endsWith(']') && field.replace(/\[\d*\]$/, '').toUpperCase() === name) values.push([value]);
   }
-  return values;
 }

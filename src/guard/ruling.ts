@@ -88,10 +88,13 @@ export class Ruling {
       if (hasWaiters(charge)) busy ??= charge;
     }
     if (busy) return this.#wait(busy, claims!);
-    return andThen(setting.store.take(claims!), (receipt) => {
-      const queued = receipt.allowed ? undefined : queueFor(this.charges, receipt);
-      return queued ? this.#wait(queued, claims!) : this.#conclude(receipt);
-    });
+    const taken = setting.store.take(claims!);
+    return taken instanceof Promise ? taken.then((receipt) => this.#taken(receipt)) : this.#taken(taken);
+  }
+
+  #taken(receipt: Receipt): Awaitable<void> {
+    const queued = receipt.allowed ? undefined : queueFor(this.charges, receipt);
+    return queued ? this.#wait(queued, receipt.claims) : this.#conclude(receipt);
   }
 
   async #wait(queued: Charge, claims: readonly Claim[]): Promise<void> {

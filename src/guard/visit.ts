@@ -30,10 +30,9 @@ export interface Origin {
 
 export function originOf(text: string, ipv6Prefix: number): Origin {
   const address = parseAddress(text);
-  return {
-    address,
-    key: address === undefined ? text.slice(0, 255).toLowerCase() : formatAddress(address, ipv6Prefix),
-  };
+  if (address === undefined) return { address, key: text.slice(0, 255).toLowerCase() };
+  // Bare IPv4 parses in one spelling only.
+  return { address, key: /^[\d.]+$/.test(text) ? text : formatAddress(address, ipv6Prefix) };
 }
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
@@ -75,8 +74,8 @@ export class Visit {
     const { trust, ipv6Prefix } = this.policy;
     const peer = this.givenPeer || this.setting.reader.peer(this.request, this.rest);
     if (trust?.(peer ? parseAddress(peer) : undefined, 0)) {
-      const caller = forwardedCaller(this.header('x-forwarded-for') ?? '', trust);
-      if (caller !== undefined) return originOf(caller, ipv6Prefix);
+      const address = forwardedCaller(this.header('x-forwarded-for') ?? '', trust);
+      if (address !== undefined) return { address, key: formatAddress(address, ipv6Prefix) };
     }
     if (!peer) return null;
     const origin = originOf(peer, ipv6Prefix);

@@ -18,7 +18,9 @@ export type KeySource<Request = unknown> =
 /** One part of a rule's key, checked. */
 export type KeyPart = { readonly text: string; readonly normalise: (value: string) => string } & (
   | { readonly source: 'ip' | 'global' }
-  | { readonly source: 'header' | 'query' | 'body'; readonly name: string }
+  | { readonly source: 'header' | 'query'; readonly name: string }
+  /** `paths` are the ways to the field, in upper case: `user.email` may be nested, or spelt flat as forms do. */
+  | { readonly source: 'body'; readonly paths: readonly (readonly string[])[] }
   | { readonly source: 'function'; readonly read: (request: unknown) => unknown }
 );
 
@@ -53,11 +55,16 @@ function parseKeyPart(by: unknown, option: string): KeyPart {
   const text = `${source}:${name}`;
   if ((source === 'ip' || source === 'global') && !name) return { source, text: source, normalise: verbatim };
   if (source === 'query' && name) return { source, name, text, normalise: verbatim };
-  if (source === 'body' && name) return { source, name, text, normalise: asAccountName };
+  if (source === 'body' && name) return { source, paths: pathsTo(name.toUpperCase()), text, normalise: asAccountName };
   if (source === 'header' && /^[\w!#$%&'*+.^`|~-]+$/.test(name)) {
     return { source, name, text, normalise: name === 'authorization' ? withoutScheme : verbatim };
   }
   throw invalid(option, by, suggest(rest.length > 0 ? `${source}:name` : source, FORMS));
+}
+
+function pathsTo(field: string): string[][] {
+  const [first, ...rest] = field.split('.') as [string, ...string[]];
+  return rest.length === 0 ? [[field]] : [[first, ...rest], [field], [`${first}[${rest.join('][')}]`]];
 }
 
 /** Whether the part's value comes from the caller's request, and so may be secret, missing or invented. */

@@ -1,6 +1,9 @@
 /** A target that every router reads alike: no escape, dot segment, empty segment, backslash or semicolon. */
 const PLAIN = /^(?=\/)(?:\/[\w~!$&'()*+,=:@-][\w.~!$&'()*+,=:@-]*)*\/?(?:\?|$)/;
 
+/** Also a path with escapes, if none stands for a slash, a dot, a backslash or a semicolon. */
+const ONE_READING = /^(?:\/(?![./])(?:[\w.~!$&'()*+,=:@|[\]-]|%(?!2[ef]|5c|3b)[\da-f]{2})*)+$/i;
+
 export const isPlainPath = (target: string): boolean => PLAIN.test(target);
 
 /**
@@ -9,6 +12,7 @@ export const isPlainPath = (target: string): boolean => PLAIN.test(target);
  */
 export function pathReadings(target: string): Set<string> {
   const path = target.replace(/[?#].*/s, '').replace(/^(?:[a-z][a-z\d+.-]*:\/\/[^/\\]*)?\/?/i, '/');
+  if (ONE_READING.test(path)) return new Set([decodePath(path)]);
   const decoded = decodePath(path.replace(/[\x80-\xff]/g, escapeByte)).replaceAll('\\', '/');
   const literal = decodeWithinSegments(path);
   const withMergedSlashes = [

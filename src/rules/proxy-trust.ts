@@ -28,14 +28,14 @@ export function parseProxyTrust(value: unknown, option: string): ProxyTrust | un
  * The entry of `X-Forwarded-For` that the outermost trusted proxy wrote, given that the peer is trusted.
  * Entries further left come from the caller. Where a proxy wrote no address, that proxy stands for the caller.
  */
-export function forwardedCaller(forwardedFor: string, trust: ProxyTrust): string | undefined {
-  let caller: string | undefined;
+export function forwardedCaller(forwardedFor: string, trust: ProxyTrust): Address | undefined {
+  let caller: Address | undefined;
   for (let end = forwardedFor.length, distance = 1; end > 0; distance++) {
     const comma = forwardedFor.lastIndexOf(',', end - 1);
     const entry = forwardedFor.slice(comma + 1, end).trim();
     const address = parseAddress(entry);
     if (address === undefined) break;
-    caller = entry;
+    caller = address;
     if (!trust(address, distance)) break;
     end = comma;
   }

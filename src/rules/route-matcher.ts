@@ -56,7 +56,9 @@ export class RouteMatcher<Item extends { readonly routes: readonly Route[] }> {
       const query = target.indexOf('?');
       return this.#walk(method, target, query < 0 ? target.length : query);
     }
-    const found = new Set([...pathReadings(target)].flatMap((path) => this.#walk(method, path, path.length)));
+    const lists = [...pathReadings(target)].map((path) => this.#walk(method, path, path.length));
+    if (lists.length === 1) return lists[0]!;
+    const found = new Set(lists.flat());
     return this.#items.filter((item) => found.has(item));
   }
 
