@@ -13,6 +13,8 @@ export interface FinishedStep {
   name: string;
   value: unknown;
   degraded: boolean;
+  /** Why `value` is missing, if it could not be stored faithfully. */
+  unstored?: string;
 }
 
 /** The work that a letter keeps: a client's `request`, or a workflow's `record` with its finished `steps`. */

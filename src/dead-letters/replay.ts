@@ -62,9 +62,9 @@ export async function* replayLetters<Outcome extends { failure?: Failure | undef
 
   const handle = async (lease: Lease): Promise<Outcome> => {
     let { letter } = lease;
-    const save = async (changed: DeadLetter): Promise<void> => {
-      await lease.save(changed);
+    const save = (changed: DeadLetter): Promise<void> => {
       letter = changed;
+      return lease.save(changed);
     };
     const outcome = await deliver(letter, { stopping: stop.signal, save }).catch(async (error) => {
       await lease.release();

@@ -1,0 +1,20 @@
+import type { RecordContext } from '../../core/record-context.js';
+
+/** The context of a batch that carries these records' items. It belongs to none of them, and reports to all. */
+export function batchContext(records: readonly RecordContext[]): RecordContext {
+  const { stopping } = records[0]!;
+  return {
+    correlationId: crypto.randomUUID(),
+    // A step that ended without waiting for its item can no longer park it, so then the client must.
+    get parks() {
+      return records.every(({ parks }) => parks);
+    },
+    stopping: records.every((record) => record.stopping === stopping) ? stopping : undefined,
+    gaveUp(failure, lostWrite) {
+      for (const record of records) record.gaveUp(failure, lostWrite);
+    },
+    degraded() {
+      for (const record of records) record.degraded();
+    },
+  };
+}

@@ -1,0 +1,162 @@
+import { invalid } from '../core/errors.js';
+import { checkKeys } from '../core/options.js';
+import { type Failure, recordContext } from '../core/record-context.js';
+import type { FinishedStep } from '../dead-letters/letter.js';
+import { InterruptedError, Scope } from './scope.js';
+import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
+
+export interface StepInfo {
+  readonly correlationId: string;
+  /** For an `Idempotency-Key` header: unique to this record and step, and the same on replay. */
+  readonly idempotencyKey: string;
+}
+
+export type StepTask<Value> = (info: StepInfo) => Value | PromiseLike<Value>;
+
+/** Runs one part of a record's work, unless it finished before a replay. Each step of a record has its own name. */
+export interface Step {
+  <Value>(name: string, task: StepTask<Value>): Promise<Value>;
+  /** If the task fails, `fallback` (or what it returns, if it is a function) answers, and the record is degraded. */
+  <Value, Fallback>(
+    name: string,
+    task: StepTask<Value>,
+    options: { fallback: ((error: unknown) => Fallback | PromiseLike<Fallback>) | Fallback },
+  ): Promise<Value | Fallback>;
+}
+
+export type Workflow<Input, Value> = (record: Input, step: Step) => Value | PromiseLike<Value>;
+
+export interface RunHooks {
+  /** Given when the record can be parked. No step starts once it has aborted. */
+  stopping: AbortSignal | undefined;
+  onFallback(correlationId: string, step: string, failure: Failure): void;
+  /** Stores the finished steps, during a replay. */
+  checkpoint?(steps: FinishedStep[]): Promise<void>;
+}
+
+export type RunOutcome<Value> =
+  { failure?: undefined; value: Value; isDegraded: boolean } | { failure: Failure; error: unknown };
+
+interface StepFailure {
+  error: unknown;
+  failure: Failure;
+}
+
+/** One record's way through a workflow. */
+export class RecordRun {
+  readonly #correlationId: string;
+  readonly #hooks: RunHooks;
+  readonly #restored: readonly FinishedStep[];
+  readonly #snapshots: StepSnapshot[] = [];
+  readonly #names = new Set<string>();
+  readonly #failures: StepFailure[] = [];
+  #isDegraded = false;
+  #running = 0;
+  #onIdle: (() => void) | undefined;
+
+  constructor(correlationId: string, hooks: RunHooks, restored: readonly FinishedStep[] = []) {
+    this.#correlationId = correlationId;
+    this.#hooks = hooks;
+    this.#restored = restored;
+  }
+
+  get finishedSteps(): FinishedStep[] {
+    return [...this.#restored, ...this.#snapshots.map(toFinishedStep)];
+  }
+
+  /** Never rejects. */
+  async run<Input, Value>(workflow: Workflow<Input, Value>, record: Input): Promise<RunOutcome<Value>> {
+    const scope = new Scope(this.#correlationId, this.#hooks.stopping);
+    let value: Value | undefined;
+    let thrown: StepFailure | undefined;
+    try {
+      value = await recordContext.run(scope, () => workflow(record, this.#step as Step));
+      scope.throwIfWriteWasLost();
+    } catch (error) {
+      thrown = this.#failures.find((step) => step.error === error) ?? this.#ownFailure(scope, error);
+    }
+    scope.parks = false;
+    // When one of several parallel steps fails, the others must still be recorded as finished.
+    const handled = this.#failures.length;
+    while (this.#running > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+    // Neither catching an interruption nor leaving a step behind makes a record done.
+    thrown ??= this.#failures.find(({ failure }, at) => at >= handled || failure.cause === 'interrupted');
+    if (!thrown) return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded };
+
+    const failures = [thrown, ...this.#failures];
+    const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
+    const uncertain = failures.some(({ failure }) => failure.uncertain);
+    const longestWaitMs = Math.max(...failures.map(({ failure }) => failure.retryAfterMs ?? -1));
+    return { error, failure: { ...failure, uncertain, retryAfterMs: longestWaitMs < 0 ? null : longestWaitMs } };
+  }
+
+  /** For an error that no step threw. One that wraps a step's error keeps that step's cause. */
+  #ownFailure(scope: Scope, error: unknown): StepFailure {
+    const own = scope.failureOf(error, '');
+    const last = own.cause || own.status ? undefined : this.#failures.at(-1)?.failure;
+    return { error, failure: { ...own, ...last, reason: own.reason } };
+  }
+
+  readonly #step = async (name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> => {
+    this.#check(name, task, options);
+    const restored = this.#restored.find((step) => step.name === name);
+    if (restored) {
+      this.#isDegraded ||= restored.degraded;
+      return restoredValue(restored);
+    }
+    const { stopping, checkpoint } = this.#hooks;
+    const correlationId = this.#correlationId;
+    const scope = new Scope(correlationId, stopping);
+    this.#running++;
+    try {
+      let value: unknown;
+      try {
+        if (stopping?.aborted) throw new InterruptedError('The workflow stopped before this step.');
+        value = await recordContext.run(scope, () => task(new Info(correlationId, name)));
+        scope.throwIfWriteWasLost();
+      } catch (error) {
+        const failure = scope.failureOf(error, `Step "${name}": `);
+        if (!options || !('fallback' in options) || failure.cause === 'interrupted') {
+          this.#failures.push({ error, failure });
+          this.#names.delete(name);
+          throw error;
+        }
+        value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
+        scope.degraded();
+        this.#hooks.onFallback(correlationId, name, failure);
+      }
+      scope.parks = false;
+      this.#isDegraded ||= scope.isDegraded;
+      if (stopping) this.#snapshots.push(snapshot(name, value, scope.isDegraded));
+      if (checkpoint) await checkpoint(this.finishedSteps);
+      return value;
+    } finally {
+      scope.parks = false;
+      if (--this.#running === 0) this.#onIdle?.();
+    }
+  };
+
+  #check(name: string, task: unknown, options: object | undefined): void {
+    if (typeof name !== 'string' || name === '') throw invalid('step name', name, 'use text');
+    if (typeof task !== 'function')
+      throw invalid('step task', typeof task, `pass a function: step("${name}", () => …)`);
+    if (options !== undefined) checkKeys(options, ['fallback'], `the options of step "${name}"`);
+    if (this.#names.has(name))
+      throw invalid('step name', name, 'this record has used it already; in a loop, add the index');
+    this.#names.add(name);
+  }
+}
+
+class Info implements StepInfo {
+  readonly correlationId: string;
+  readonly #name: string;
+
+  constructor(correlationId: string, name: string) {
+    this.correlationId = correlationId;
+    this.#name = name;
+  }
+
+  get idempotencyKey(): string {
+    return `${this.correlationId}-${encodeURIComponent(this.#name)}`;
+  }
+}

@@ -1,0 +1,67 @@
+import { RateLimitError } from '../core/errors.js';
+import type { Failure, RecordContext } from '../core/record-context.js';
+import { describeError } from '../dead-letters/letter.js';
+
+/** Ends a record between two steps, when the workflow is stopping. */
+export class InterruptedError extends Error {
+  override readonly name = 'InterruptedError';
+}
+
+/** Collects what clients report while one step runs, or the code between the steps. */
+export class Scope implements RecordContext {
+  readonly correlationId: string;
+  readonly stopping: AbortSignal | undefined;
+  /** Turns false as the step ends: a call that it left running must park itself. */
+  parks: boolean;
+  isDegraded = false;
+  #failure: Failure | undefined;
+  #hasLostWrite = false;
+
+  /** `stopping` is given when there is a store to park in. */
+  constructor(correlationId: string, stopping: AbortSignal | undefined) {
+    this.correlationId = correlationId;
+    this.stopping = stopping;
+    this.parks = stopping !== undefined;
+  }
+
+  gaveUp(failure: Failure, lostWrite: boolean): void {
+    this.#failure = { ...failure, uncertain: failure.uncertain || (this.#failure?.uncertain ?? false) };
+    this.#hasLostWrite ||= lostWrite;
+  }
+
+  degraded(): void {
+    this.isDegraded = true;
+  }
+
+  /** `fetch` resolves with the last refusal, so code that does not look at it would drop the write unnoticed. */
+  throwIfWriteWasLost(): void {
+    if (!this.#hasLostWrite) return;
+    const { reason, status, retryAfterMs } = this.#failure!;
+    throw Object.assign(new Error(`A write was given up on: ${reason}`), { status, retryAfterMs });
+  }
+
+  /** What a client last reported, or else what the error says of itself. */
+  failureOf(error: unknown, where: string): Failure {
+    const own = readError(error);
+    const failure = this.#failure ?? own;
+    return { ...failure, reason: where + own.reason, uncertain: failure.uncertain || own.uncertain };
+  }
+}
+
+/** Reads the fields that the errors of HTTP libraries and SDKs commonly have. */
+function readError(error: unknown): Failure {
+  const failure: Failure = { reason: describeError(error), attempts: 1, retryAfterMs: null, uncertain: false };
+  try {
+    const { status, statusCode, response, retryAfterMs, uncertain } = Object(error);
+    failure.status = [status, statusCode, response?.status].find(
+      (code) => Number.isInteger(code) && code >= 100 && code < 600,
+    );
+    failure.uncertain = uncertain === true;
+    if (typeof retryAfterMs === 'number' && retryAfterMs >= 0) failure.retryAfterMs = retryAfterMs;
+    if (error instanceof RateLimitError) failure.cause = 'rate-limit';
+    if (error instanceof InterruptedError) Object.assign(failure, { cause: 'interrupted', attempts: 0 });
+  } catch {
+    // A thrown value may have getters that throw.
+  }
+  return failure;
+}
