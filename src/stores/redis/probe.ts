@@ -1,0 +1,35 @@
+import { systemClock } from '../../core/clock.js';
+import { commandOf, type Link, Redirect } from './link.js';
+import { script } from './script.js';
+
+/** Nobody's decision waits for a probe, so it leaves ample time to connect. */
+const LEAST_PATIENCE_MS = 2000;
+const MOST_REDIRECTS = 5;
+
+/** It writes, because a Redis that is full or has become a replica still answers reads. */
+const PROBE = script(`call('SET', KEYS[1], '', 'PX', '1000') call('DEL', KEYS[1]) return stamp`);
+
+/** Resolves if Redis can be used and answers within `timeoutMs`. In the `background`, it lets the process end. */
+export function probe(link: Link, key: string, timeoutMs: number, background: boolean): Promise<void> {
+  const patienceMs = Math.max(LEAST_PATIENCE_MS, 4 * timeoutMs) * (background ? 1 : 2.5);
+  const ping = (redirects: number): Promise<unknown> =>
+    link.send(commandOf(PROBE, true, [key], Number.MAX_SAFE_INTEGER, [])).catch((error) => {
+      if (error instanceof Redirect && redirects < MOST_REDIRECTS) return ping(redirects + 1);
+      throw error;
+    });
+  const check = async (): Promise<void> => {
+    await ping(0);
+    // The first may have had to connect. Only idle time counts against the second, so a busy process can recover.
+    const before = performance.nodeTiming.idleTime;
+    await ping(0);
+    if (performance.nodeTiming.idleTime - before > timeoutMs) throw new Error(`no answer within ${timeoutMs} ms`);
+  };
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => {
+      link.abandon?.();
+      reject(new Error(`no answer within ${patienceMs} ms`));
+    };
+    const cancelTimer = systemClock.setTimer(giveUp, patienceMs, { background });
+    check().then(resolve, reject).finally(cancelTimer);
+  });
+}

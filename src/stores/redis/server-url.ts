@@ -1,0 +1,39 @@
+import { ConfigError } from '../../core/errors.js';
+
+export interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
+export interface Server extends Address {
+  readonly secure: boolean;
+  readonly username: string | undefined;
+  readonly password: string | undefined;
+  readonly database: number;
+}
+
+/** Reads `redis[s]://[[user]:password@]host[:port][/database]`. Errors never quote it, as it may hold a password. */
+export function parseServerUrl(value: unknown, option: string): Server {
+  const wrong = (remedy: string): ConfigError => new ConfigError(`Invalid ${option}: ${remedy}.`, { option });
+  const text = typeof value === 'string' || value instanceof URL ? String(value).trim() : '';
+  if (!/^rediss?:\/\//i.test(text)) throw wrong('use a URL such as redis://127.0.0.1:6379, or rediss:// for TLS');
+  const encode = 'percent-encode any of % / ? # in the password';
+  if (!URL.canParse(text)) throw wrong(`check the host and the port, and ${encode}`);
+  const url = new URL(text);
+  if (url.hostname === '') throw wrong('the URL names no host');
+  if (!/^(\/\d{0,9})?$/.test(url.pathname + url.search + url.hash)) {
+    throw wrong(`only a database number may follow the port; ${encode}`);
+  }
+  try {
+    return {
+      host: url.hostname.replace(/^\[|\]$/g, ''),
+      port: Number(url.port || 6379),
+      secure: url.protocol === 'rediss:',
+      username: decodeURIComponent(url.username) || undefined,
+      password: decodeURIComponent(url.password) || undefined,
+      database: Number(url.pathname.slice(1)),
+    };
+  } catch {
+    throw wrong(encode);
+  }
+}

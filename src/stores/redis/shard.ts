@@ -1,0 +1,140 @@
+import { randomUUID } from 'node:crypto';
+import type { Awaitable } from '../../core/awaitable.js';
+import type { State } from '../../limits/algorithms/algorithm.js';
+import type { Claim } from '../store.js';
+import { Batch } from './batch.js';
+import { type Failure, failureOf } from './failure.js';
+import { Health } from './health.js';
+import { bounded } from './keys.js';
+import { type Call, Lane } from './lane.js';
+import type { Settings } from './options.js';
+import { probe } from './probe.js';
+import type { Moment, Refusals } from './refusals.js';
+import { replay } from './replay.js';
+import { Op, STATE_SCRIPT } from './state-script.js';
+import { counterOf, type Detail, type RedisReceipt, type Step } from './step.js';
+import { decode, encode, type Holder } from './wire.js';
+
+/** Enough to keep both sides busy, and few enough that none waits long inside Redis. */
+const MOST_IN_FLIGHT = { single: 16, clustered: 4 };
+
+/** What the shards of one store share. */
+export interface ShardContext {
+  readonly settings: Settings;
+  readonly holder: Holder;
+  readonly refusals: Refusals;
+  /** Answers a step while Redis cannot. */
+  fallBack(op: Op, claims: readonly Claim[]): RedisReceipt;
+  onHealth(shard: Shard, failure: Failure | undefined): void;
+  onUnreadable(claim: Claim): void;
+}
+
+/** The keys that one script call can reach: all of them, or on a cluster those of one slot. */
+export class Shard {
+  readonly prefix: string;
+  readonly health: Health;
+  readonly #context: ShardContext;
+  readonly #lane: Lane;
+  #open: Batch | undefined;
+  #isFlushDue = false;
+
+  constructor(prefix: string, context: ShardContext) {
+    const { transport, timeoutMs } = context.settings;
+    const link = transport.link();
+    this.prefix = prefix;
+    this.#context = context;
+    this.health = new Health({
+      probe: (background) => probe(link, `${prefix}probe`, timeoutMs, background),
+      failureOf: (cause) => failureOf(cause, transport.label, this.#lane.hadContact),
+      onChange: (failure) => context.onHealth(this, failure),
+    });
+    const mostInFlight = MOST_IN_FLIGHT[transport.clustered ? 'clustered' : 'single'];
+    this.#lane = new Lane(link, { timeoutMs, mostInFlight, onFailure: (cause) => this.health.fail(cause) });
+  }
+
+  get isIdle(): boolean {
+    return this.#open === undefined && this.#lane.isIdle;
+  }
+
+  nameOf(claim: Claim): string {
+    return this.prefix + counterOf(claim).stem + bounded(claim.key);
+  }
+
+  run(op: Op, claims: readonly Claim[], names: readonly string[], detail?: Detail): Awaitable<RedisReceipt> {
+    if (this.health.failure !== undefined) return this.#fallBack(op, claims);
+    return new Promise((resolve) => this.#add({ op, claims, names, detail, resolve }));
+  }
+
+  /** Sends a call of another script, after the steps that came before it. */
+  send(call: Call): void {
+    this.#flush();
+    if (this.health.failure === undefined) this.#lane.send(call);
+    else call.fail();
+  }
+
+  #add(step: Step): void {
+    const time = this.#context.settings.clock?.now();
+    if (this.#open?.time !== time) this.#flush();
+    this.#open ??= new Batch(time);
+    this.#open.add(step);
+    if (this.#open.isFull) {
+      this.#flush();
+    } else if (!this.#isFlushDue) {
+      // This turn of the event loop may bring more requests.
+      this.#isFlushDue = true;
+      setImmediate(this.#endTurn);
+    }
+  }
+
+  readonly #endTurn = (): void => {
+    this.#isFlushDue = false;
+    this.#flush();
+  };
+
+  #flush(): void {
+    const batch = this.#open;
+    if (batch === undefined) return;
+    this.#open = undefined;
+    this.send(this.#callOf(batch, this.#context.settings.transport.resends));
+  }
+
+  /** With `keepReply`, Redis keeps the reply until the deadline, and gives it again if the call is repeated. */
+  #callOf(batch: Batch, keepReply: boolean): Call {
+    return {
+      script: STATE_SCRIPT,
+      keys: keepReply ? [...batch.keys, `${this.prefix}reply|${randomUUID()}`] : batch.keys,
+      args: (earliest, latest) => [encode(batch, this.#context.holder, earliest, latest)],
+      answer: (reply, moment) => this.#answer(batch, reply, moment),
+      fail: () => {
+        for (const { op, claims, resolve } of batch.steps) resolve(this.#fallBack(op, claims));
+      },
+      split: () => batch.split().map((part) => this.#callOf(part, false)),
+    };
+  }
+
+  #answer({ steps, slots, keys, firstClaims, time }: Batch, reply: Buffer, moment: Moment): void {
+    const { refusals, onUnreadable } = this.#context;
+    const { states, unreadable } = decode(reply, firstClaims);
+    const now = time ?? moment.at;
+    let first = 0;
+    let refused: Set<number> | undefined;
+    const stateOf = (index: number): State => states[slots[first + index]!]!;
+    for (const step of steps) {
+      const receipt = replay(step, stateOf, now);
+      if (!receipt.allowed && step.op === Op.take) {
+        refused ??= new Set();
+        for (let index = 0; index < step.claims.length; index++) refused.add(slots[first + index]!);
+      }
+      first += step.claims.length;
+      step.resolve(receipt);
+    }
+    if (refusals.size > 0) for (const key of keys) refusals.forget(key);
+    if (refused) for (const slot of refused) refusals.remember(keys[slot]!, states[slot]!, { ...moment, at: now });
+    if (unreadable >= 0) onUnreadable(firstClaims[unreadable]!);
+  }
+
+  #fallBack(op: Op, claims: readonly Claim[]): Awaitable<RedisReceipt> {
+    const { error, isSetup } = this.health.failure!;
+    return isSetup ? Promise.reject(error) : this.#context.fallBack(op, claims);
+  }
+}

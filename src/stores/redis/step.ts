@@ -1,0 +1,45 @@
+import type { Awaitable } from '../../core/awaitable.js';
+import type { Algorithm } from '../../limits/algorithms/algorithm.js';
+import type { Claim, Counter, Receipt } from '../store.js';
+import type { Op } from './state-script.js';
+
+export interface RedisCounter extends Counter {
+  readonly algorithm: Algorithm;
+  readonly kindCode: number;
+  /** The start of its Redis keys, after the shard's prefix. */
+  readonly stem: string;
+  /** The same limit in this process's memory, for outages. */
+  readonly local: Counter;
+}
+
+export interface RedisReceipt extends Receipt {
+  /** Set if the outage policy answered. It holds what the local store charged, if anything. */
+  readonly outage?: { readonly local?: Receipt };
+  /** Set if the claims lay in several shards of a cluster. */
+  readonly parts?: readonly RedisReceipt[];
+}
+
+/** One atomic change in one shard. A refund, reset or release has a single claim, whose cost is the amount. */
+export interface Step {
+  readonly op: Op;
+  readonly claims: readonly Claim[];
+  /** The Redis key of each claim. */
+  readonly names: readonly string[];
+  readonly detail: Detail | undefined;
+  readonly resolve: (receipt: Awaitable<RedisReceipt>) => void;
+}
+
+export interface Detail {
+  /** For a refund, the time of the charge. */
+  readonly chargedAt?: number;
+  /** For a release, the least and the most that this process can hold afterwards. */
+  readonly held?: readonly [least: number, most: number];
+}
+
+export function counterOf(claim: Claim): RedisCounter {
+  return claim.counter as RedisCounter;
+}
+
+export function isLease(claim: Claim): boolean {
+  return claim.counter.limit.kind === 'concurrency';
+}
