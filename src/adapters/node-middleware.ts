@@ -39,9 +39,9 @@ export function middlewareOf<Request extends IncomingMessage>(
       await onRefusal(request, refusal.decision, response);
       if (!response.headersSent) response.setHeader('Content-Type', PROBLEM_TYPE).end(refusal.body);
     })().catch((error) => {
- response.statusCode = 500;
- next(asError(error));
-});
+      response.statusCode = 500;
+      next(asError(error));
+    });
   }
 
   return (request, response, next) => {

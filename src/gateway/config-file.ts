@@ -1,20 +1,22 @@
 import { readFile, stat } from 'node:fs/promises';
-import { ConfigError, invalid } from '../core/errors.js';
+import { parseDuration } from '../core/duration.js';
+import { ConfigError } from '../core/errors.js';
 import { checkKeys } from '../core/options.js';
-import type { Policy } from '../rules/policy.js';
+import { POLICY_KEYS } from '../guard/parse-policy.js';
+import type { PolicyOptions } from '../guard/policy.js';
+import type { Limits } from '../limits/limit.js';
 import { maskReferences, resolveReferences } from './references.js';
 import { lineOf, parseYaml } from './yaml.js';
 
 const LARGEST_FILE_MIB = 64;
-const POLICY_KEYS = ['rules', 'clients', 'shed', 'trustProxy', 'ipv6Prefix', 'headers', 'version', '$schema'];
-const SETTING_KEYS = ['upstream', 'decide', 'listen', 'store', 'admin', 'timeout'] as const;
+export const SETTING_KEYS = ['upstream', 'decide', 'listen', 'store', 'admin', 'timeout'] as const;
 
 /** The gateway's own settings as a file or the flags give them, unchecked. */
 export type RawSettings = { [Key in (typeof SETTING_KEYS)[number]]?: unknown };
 
 export interface Config {
   /** Unchecked: compile it inside `withConfigFile`. */
-  policy: Policy;
+  policy: PolicyOptions;
   /** Read on demand, so that a command that needs only the policy does not need the gateway's variables. */
   settings(): RawSettings;
 }
@@ -46,12 +48,14 @@ async function readText(path: string): Promise<string> {
 
 function split(document: unknown): Config {
   if (typeof document !== 'object' || Array.isArray(document)) {
-    return { policy: resolveReferences(document) as Policy, settings: () => ({}) };
+    return { policy: { rules: [{ limit: resolveReferences(document) as Limits }] }, settings: () => ({}) };
   }
-  checkKeys(document, [...POLICY_KEYS, ...SETTING_KEYS], 'policy');
+  // A rule's keys are left for the policy's own check, which says where they belong.
+  const policyKeys = [...POLICY_KEYS.policy, ...POLICY_KEYS.rule.filter((key) => key in document!)];
+  checkKeys(document, [...policyKeys, ...SETTING_KEYS], 'policy');
   const part = (keys: readonly string[]): object =>
     resolveReferences(Object.fromEntries(Object.entries(document!).filter(([key]) => keys.includes(key)))) as object;
-  const policy = part(POLICY_KEYS);
+  const policy = part(policyKeys);
   refuseBareDurations(policy);
   return { policy, settings: () => part(SETTING_KEYS) };
 }
@@ -68,8 +72,7 @@ function refuseBareDurations({
       'queue.maxWait': rule?.queue?.maxWait,
       'block.for': rule?.block?.for,
     })) {
-      if (typeof value !== 'number') continue;
-      throw invalid(`rules[${index}].${option}`, value, `add a unit, as in "${value}s" or "${value}ms"`);
+      if (typeof value === 'number') parseDuration(String(value), `rules[${index}].${option}`);
     }
   }
 }

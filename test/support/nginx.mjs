@@ -4,6 +4,7 @@ import { chmod, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { freePort, untilListening } from './ports.mjs';
+import { findProgram } from './programs.mjs';
 
 /**
  * Starts a real NGINX with one worker. `configure({ listen, directory })` returns the inside of its `http` block:
@@ -24,9 +25,8 @@ export async function startNginx(configure) {
       ${await configure({ listen: `127.0.0.1:${port}`, directory })}
     }`,
   );
-  const child = spawn('nginx', ['-p', directory, '-c', 'nginx.conf', '-e', 'stderr'], {
+  const child = spawn(findProgram('nginx') ?? 'nginx', ['-p', directory, '-c', 'nginx.conf', '-e', 'stderr'], {
     stdio: ['ignore', 'ignore', 'inherit'],
-    env: { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` },
   });
   const exited = once(child, 'exit');
   await Promise.race([untilListening(port), exited]);

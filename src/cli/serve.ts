@@ -1,0 +1,65 @@
+import type { Command } from 'commander';
+import type { Gateway } from '../gateway/gateway.js';
+import type { Flags } from '../gateway/setup.js';
+import { printable } from './terminal.js';
+
+export function addServe(program: Command): void {
+  program
+    .command('serve')
+    .description('enforce limits in front of an API, or decide for a proxy')
+    .argument('[file]', 'a policy in YAML or JSON; reloaded when it changes')
+    .option('--upstream <url>', 'the API to forward allowed requests to')
+    .option('--decide', 'only answer NGINX auth_request, or Traefik or Caddy forward auth')
+    .option(
+      '--limit <limit>',
+      'a limit per client address, such as 100/min; may be repeated',
+      (limit, limits: string[] = []) => [...limits, limit],
+    )
+    .option('--listen <address>', 'where to take requests (default: 127.0.0.1:8080)')
+    .option('--store <url>', 'share the limits through Redis (default: memory)')
+    .option('--admin <address>', 'where to serve /metrics, /healthz and the status page (default: off)')
+    .option('--timeout <duration>', 'how long the upstream or a caller may stay silent (default: 60s)')
+    .action(serve);
+}
+
+async function serve(file: string | undefined, flags: Flags): Promise<void> {
+  const { Gateway } = await import('../gateway/gateway.js');
+  const { watchForChanges } = await import('../gateway/watch.js');
+  const starting = Gateway.start(file, flags);
+  // One at a time, so that an older version of the file never lands after a newer one.
+  let reloading: Promise<unknown> = starting.catch(() => {});
+  const reloadNext = (): void => {
+    if (file) reloading = reloading.then(() => reload(starting, file));
+  };
+  if (file) watchForChanges(file, reloadNext);
+  process.on('SIGHUP', reloadNext);
+
+  const gateway = await starting;
+  const signals = ['SIGTERM', 'SIGINT'];
+  const shutDown = (): void => {
+    for (const signal of signals) process.off(signal, shutDown).on(signal, () => process.exit(1));
+    console.log('Finishing the requests in flight. Signal again to stop at once.');
+    void gateway.close();
+  };
+  for (const signal of signals) process.on(signal, shutDown);
+
+  const { url, adminUrl, upstream, rules } = gateway.status();
+  const lines = [
+    `ratepact is listening on ${url} ${upstream ? `in front of ${upstream.base}` : 'and deciding for a proxy'}`,
+    adminUrl && `Admin pages on ${adminUrl}`,
+    !upstream &&
+      rules.some(({ by }) => by.join().includes(':')) &&
+      'Invented keys are not counted (badKeys), since --decide sees no statuses.',
+  ];
+  console.log(lines.filter(Boolean).join('\n'));
+}
+
+async function reload(gateway: Promise<Gateway>, file: string): Promise<void> {
+  try {
+    const needRestart = await (await gateway).reload();
+    if (needRestart.length > 0) console.error(`ratepact: Restart to apply the change of ${needRestart.join(' and ')}.`);
+    console.log(`Reloaded ${file}`);
+  } catch (error) {
+    console.error(`ratepact: Not reloaded, the previous policy stays. ${printable((error as Error).message)}`);
+  }
+}

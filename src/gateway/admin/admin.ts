@@ -1,0 +1,76 @@
+import { timingSafeEqual } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { collectDefaultMetrics, Registry } from 'prom-client';
+import { digest } from '../../core/digest.js';
+import { MINUTE } from '../../core/duration.js';
+import { type Listener, listen } from '../listener.js';
+import { registerGatewayMetrics } from '../metrics/gateway-metrics.js';
+import { send, sendProblem } from '../reply.js';
+import { isLoopback, type Settings } from '../settings.js';
+import type { Status } from '../status.js';
+import { History, STEP_MS } from './history.js';
+import { renderStatusPage } from './status-page.js';
+
+const PAGE_POLICY =
+  "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:";
+
+/** Serves `/metrics`, `/healthz` and the status page. */
+export async function startAdmin(settings: NonNullable<Settings['admin']>, status: () => Status): Promise<Listener> {
+  const registry = new Registry();
+  registerGatewayMetrics(status, registry);
+  collectDefaultMetrics({ register: registry });
+  const history = new History();
+
+  async function answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const reply = (code: number, type: string, body: string): void =>
+      send(
+        response,
+        code,
+        ['Content-Type', type, 'Cache-Control', 'no-store', 'Content-Security-Policy', PAGE_POLICY],
+        body,
+      );
+    const path = request.url!.split('?')[0];
+    if (request.method !== 'GET' && request.method !== 'HEAD') {
+      sendProblem(response, { status: 405, detail: 'These pages can only be read.' }, ['Allow', 'GET, HEAD']);
+    } else if (path === '/healthz') {
+      // A store outage is no reason to restart a gateway or take it out of service: it goes on deciding.
+      const { draining, stats } = status();
+      const health = { status: draining ? 'draining' : 'ok', store: stats.store.healthy ? 'up' : 'down' };
+      reply(draining ? 503 : 200, 'application/json', JSON.stringify(health));
+    } else if (settings.token !== undefined && !presents(request, settings.token)) {
+      const detail = 'Send the admin token as a bearer token, or as the password.';
+      sendProblem(response, { status: 401, detail }, ['WWW-Authenticate', 'Basic realm="ratepact"']);
+    } else if (settings.token === undefined && !isLoopback(request.headers.host?.replace(/:\d+$/, '') ?? '')) {
+      // Any website can point a name of its own at loopback, and then read what is served there.
+      sendProblem(response, { status: 403, detail: 'Without a token, ask for these pages at a loopback address.' });
+    } else if (path === '/metrics') {
+      reply(200, registry.contentType, await registry.metrics());
+    } else if (path === '/') {
+      reply(200, 'text/html; charset=utf-8', renderStatusPage(status(), history));
+    } else {
+      sendProblem(response, { status: 404, detail: 'The pages here are /, /metrics and /healthz.' });
+    }
+  }
+
+  const listener = await listen(settings.listen, MINUTE, (request, response) => {
+    answer(request, response).catch((error) => sendProblem(response, { status: 500, detail: String(error) }));
+  });
+  const recording = setInterval(() => history.record(status().stats), STEP_MS).unref();
+  return {
+    url: listener.url,
+    close() {
+      clearInterval(recording);
+      return listener.close();
+    },
+  };
+}
+
+function presents({ headers }: IncomingMessage, token: string): boolean {
+  const [, scheme = '', credentials = ''] = /^(\w+) +(.*)$/.exec(headers.authorization ?? '') ?? [];
+  const given = /^basic$/i.test(scheme)
+    ? Buffer.from(credentials, 'base64')
+        .toString()
+        .replace(/^[^:]*:/, '')
+    : credentials;
+  return timingSafeEqual(Buffer.from(digest(given)), Buffer.from(digest(token)));
+}

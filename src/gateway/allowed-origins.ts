@@ -1,0 +1,26 @@
+import type { ResponseHeaders } from './headers.js';
+
+const MOST_ORIGINS = 1000;
+const LONGEST_ORIGIN = 300;
+const ALLOW_ORIGIN = 'access-control-allow-origin';
+const ALLOW_CREDENTIALS = 'access-control-allow-credentials';
+
+/**
+ * Remembers which origins the upstream lets read its answers. The upstream never sees a refused request,
+ * and without its CORS headers a browser would hide the 429 from the page.
+ */
+export class AllowedOrigins {
+  readonly #headers = new Map<string, readonly string[]>();
+
+  learn(origin: string, answer: ResponseHeaders): void {
+    const allowed = answer.get(ALLOW_ORIGIN);
+    if (allowed === undefined || origin.length > LONGEST_ORIGIN) return;
+    const credentials = answer.get(ALLOW_CREDENTIALS) === 'true' ? [ALLOW_CREDENTIALS, 'true'] : [];
+    if (this.#headers.size >= MOST_ORIGINS && !this.#headers.has(origin)) this.#headers.clear();
+    this.#headers.set(origin, [ALLOW_ORIGIN, allowed, ...credentials]);
+  }
+
+  headersFor(origin: string | undefined): readonly string[] {
+    return (origin !== undefined && this.#headers.get(origin)) || [];
+  }
+}

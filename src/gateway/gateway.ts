@@ -1,0 +1,110 @@
+import { systemClock } from '../core/clock.js';
+import { SECOND } from '../core/duration.js';
+import { ConfigError } from '../core/errors.js';
+import { createReport } from '../core/events.js';
+import { Guard } from '../guard/guard.js';
+import type { PolicyOptions } from '../guard/policy.js';
+import { type GatewayGuard, gatewayReader } from './admit.js';
+import { decider } from './decide.js';
+import { summariseRule } from './limits-summary.js';
+import { type Listener, listen } from './listener.js';
+import { ReverseProxy } from './proxy.js';
+import type { Settings } from './settings.js';
+import { type Flags, withSetup } from './setup.js';
+import type { Status } from './status.js';
+import { Upstream } from './upstream.js';
+
+/** How long event streams and WebSockets may go on after a shutdown has begun. */
+const ENDLESS_GRACE_MS = 5 * SECOND;
+
+/** A guard behind a listener: a reverse proxy, or a decision endpoint for another proxy. */
+export class Gateway {
+  readonly #file: string | undefined;
+  readonly #flags: Flags;
+  readonly #settings: Settings;
+  readonly #guard: GatewayGuard;
+  readonly #proxy: ReverseProxy | undefined;
+  readonly #reloads: Status['reloads'] = { applied: 0, failed: 0, error: undefined };
+  readonly #startedAt = new Date();
+  #listener: Listener | undefined;
+  #admin: Listener | undefined;
+  #draining = false;
+
+  /** Starts a gateway from a policy file, flags or both. It takes requests only once all of it is known to work. */
+  static async start(file: string | undefined, flags: Flags): Promise<Gateway> {
+    const gateway = await withSetup(file, flags, (settings, policy) => new Gateway(file, flags, settings, policy));
+    try {
+      await gateway.#open();
+      return gateway;
+    } catch (error) {
+      await gateway.close();
+      throw error;
+    }
+  }
+
+  private constructor(file: string | undefined, flags: Flags, settings: Settings, policy: PolicyOptions) {
+    if (!settings.upstream && !settings.decide) {
+      throw new ConfigError('Name the API to protect with --upstream URL, or use --decide behind a proxy.');
+    }
+    this.#file = file;
+    this.#flags = flags;
+    this.#settings = settings;
+    this.#guard = new Guard(gatewayReader, policy);
+    const upstream = settings.upstream && new Upstream(settings.upstream, createReport({}, systemClock));
+    this.#proxy = upstream && new ReverseProxy(this.#guard, upstream);
+  }
+
+  async #open(): Promise<void> {
+    const { admin, listen: address, timeoutMs } = this.#settings;
+    const adminPages = admin && (await import('./admin/admin.js'));
+    this.#listener = await listen(address, timeoutMs, this.#proxy?.handle ?? decider(this.#guard));
+    this.#admin = await adminPages?.startAdmin(admin!, () => this.status());
+  }
+
+  status(): Status {
+    return {
+      url: this.#listener!.url,
+      adminUrl: this.#admin?.url,
+      upstream: this.#proxy?.upstream,
+      rules: this.#guard.policy.rules.map(summariseRule),
+      stats: this.#guard.controls.stats(),
+      reloads: this.#reloads,
+      startedAt: this.#startedAt,
+      draining: this.#draining,
+    };
+  }
+
+  /**
+   * Reads the file again, and keeps usage. Resolves with the changed settings that only a restart applies.
+   * If it rejects, the old policy stays.
+   */
+  async reload(): Promise<string[]> {
+    try {
+      const changed = await withSetup(this.#file, this.#flags, (settings, policy) => {
+        if (settings.decide !== this.#settings.decide) throw new ConfigError('A change of "decide" needs a restart.');
+        this.#guard.controls.update(policy);
+        const differs = (key: keyof Settings): boolean =>
+          JSON.stringify(settings[key]) !== JSON.stringify(this.#settings[key]);
+        return (Object.keys(settings) as (keyof Settings)[]).filter(differs).map((key) => key.replace(/Ms$/, ''));
+      });
+      this.#reloads.applied++;
+      this.#reloads.error = undefined;
+      return changed;
+    } catch (error) {
+      this.#reloads.failed++;
+      this.#reloads.error = (error as Error).message;
+      throw error;
+    }
+  }
+
+  /** Finishes the requests in flight, and lets go of everything. */
+  async close(): Promise<void> {
+    this.#draining = true;
+    const cutOff = setInterval(() => {
+      for (const response of this.#proxy?.endless ?? []) response.destroy();
+    }, ENDLESS_GRACE_MS);
+    await this.#listener?.close();
+    clearInterval(cutOff);
+    await Promise.all([this.#admin?.close(), this.#proxy?.upstream.close()]);
+  }
+}

@@ -1,0 +1,88 @@
+import { formatDuration } from '../core/duration.js';
+import type { Rule } from '../guard/parse-rule.js';
+import type { Cost, Limit } from '../limits/limit.js';
+import type { KeyPart } from '../rules/key-source.js';
+
+/** One limit, for people (`text`) and for programs. */
+export interface LimitSummary {
+  text: string;
+  name: string;
+  algorithm: string;
+  count: number;
+  unit: string;
+  /** For a quota, the usual length of its period. */
+  windowMs?: number;
+  burst?: number;
+  queue?: number;
+  period?: string;
+  timeZone?: string;
+  resetDay?: number;
+}
+
+/** What a rule asks of callers. It holds no key and no exception. */
+export interface RuleSummary {
+  name: string;
+  match: string[];
+  by: string[];
+  /** Who shares a limit, in words. */
+  per: string;
+  limits: LimitSummary[];
+  plans: Record<string, LimitSummary[]>;
+  cost: Cost;
+  queue: Rule['queue'];
+  block: Rule['block'];
+  /** Set if only responses with these statuses count. */
+  counts: 'failures' | number[] | undefined;
+}
+
+const STATUSES = Array.from({ length: 500 }, (_, index) => 100 + index);
+
+export function summariseRule({ name, routes, by, limits, plans, cost, queue, block, counts }: Rule): RuleSummary {
+  const counted = counts && STATUSES.filter(counts);
+  return {
+    name,
+    match: routes.map(({ text }) => text),
+    by: by.map(({ text }) => text),
+    per: by[0]!.source === 'global' ? 'shared by all callers' : `per ${by.map(partInWords).join(' and ')}`,
+    limits: limits.map(summariseLimit),
+    plans: Object.fromEntries([...plans].map(([plan, granted]) => [plan, granted.map(summariseLimit)])),
+    cost: (cost as Cost | undefined) ?? 1,
+    queue,
+    block,
+    counts: counted?.length === 200 && counted[0] === 400 ? 'failures' : counted,
+  };
+}
+
+const NOUNS: Record<string, string> = { header: 'header', query: 'query parameter', body: 'field' };
+
+const partInWords = ({ source, text }: KeyPart): string =>
+  source === 'ip' ? 'IP address' : `${text.slice(source.length + 1)} ${NOUNS[source]}`;
+
+const number = (value: number): string => value.toLocaleString('en-US');
+
+const UNIT_WORDS: Record<string, string> = { ms: 'millisecond', s: 'second', min: 'minute', h: 'hour' };
+
+/** `'minute'` or `'15 minutes'`; with `withOne`, `'1 minute'`. */
+export function spanInWords(ms: number, withOne = false): string {
+  const [, amount, unit] = /^([\d.]+)(\w+)$/.exec(formatDuration(ms))!;
+  const word = UNIT_WORDS[unit!] ?? unit!;
+  return amount !== '1' ? `${amount} ${word}s` : withOne ? `1 ${word}` : word;
+}
+
+function summariseLimit({ kind, name, count, unit, windowMs, capacity, stateId }: Limit): LimitSummary {
+  const amount = `${number(count)} ${count === 1 && unit === 'requests' ? 'request' : unit}`;
+  const facts = { name, algorithm: kind, count, unit };
+  if (kind === 'concurrency') return { text: `${amount} at once`, ...facts };
+  if (kind === 'quota') {
+    const [, period, day, zone] = stateId.split(':');
+    const { timeZone } = new Intl.DateTimeFormat('en', { timeZone: zone }).resolvedOptions();
+    const resetDay = Number(day);
+    const text = `${amount} per calendar ${period} (${resetDay > 1 ? `from day ${resetDay}, ` : ''}${timeZone})`;
+    return { text, ...facts, windowMs, period, timeZone, ...(period === 'month' && { resetDay }) };
+  }
+  const rate = { text: `${amount} per ${spanInWords(windowMs)}`, ...facts, windowMs };
+  if (kind === 'token-bucket')
+    return { ...rate, text: `${rate.text} (bursts of ${number(capacity)})`, burst: capacity };
+  if (kind === 'leaky-bucket') return { ...rate, text: `${rate.text} (evenly spaced)`, queue: capacity - 1 };
+  return kind === 'fixed-window' ? { ...rate, text: `${rate.text} (fixed windows)` } : rate;
+}

@@ -1,0 +1,121 @@
+import { once } from 'node:events';
+import { createServer, IncomingMessage, type RequestListener, type Server, ServerResponse } from 'node:http';
+import type { AddressInfo, Socket } from 'node:net';
+import { SECOND } from '../core/duration.js';
+import { ConfigError } from '../core/errors.js';
+import type { ListenAddress } from './settings.js';
+
+/** Longer than the minute for which load balancers keep a connection, so that they are the ones to close it. */
+const KEEP_ALIVE_MS = 75 * SECOND;
+const MOST_PIPELINED = 1000;
+const GRACE_MS = 25 * SECOND;
+
+/**
+ * Lets only a WebSocket handshake count as an upgrade. Others are served as plain HTTP:
+ * a tunnel to h2c would carry any number of requests past the limits.
+ */
+export class GatewayRequest extends IncomingMessage {
+  // Declared only: Node's constructor sets it, through the setter.
+  declare private asksForUpgrade: boolean;
+  /** The start of the body or all of it, if it was read for a key. */
+  bodyRead: Buffer | undefined;
+  /** What the guard is given as the body. */
+  fields: unknown = null;
+
+  get upgrade(): boolean {
+    if (!this.asksForUpgrade || this.method === 'CONNECT') return this.asksForUpgrade;
+    return this.method === 'GET' && this.headers.upgrade?.toLowerCase() === 'websocket' && !hasBody(this);
+  }
+
+  set upgrade(asks: boolean) {
+    this.asksForUpgrade = asks;
+  }
+}
+
+export const hasBody = ({ headers }: IncomingMessage): boolean =>
+  headers['transfer-encoding'] !== undefined || (headers['content-length'] ?? '0') !== '0';
+
+export type Handler = (request: GatewayRequest, response: ServerResponse) => void;
+
+export interface Listener {
+  readonly url: string;
+  /** Takes no more connections, and resolves when those in use have finished or the grace is over. */
+  close(): Promise<void>;
+}
+
+/** Serves `handler`, which also gets WebSocket handshakes, and sends `100 Continue` itself when it wants a body. */
+export async function listen(address: ListenAddress, timeoutMs: number, handler: Handler): Promise<Listener> {
+  const sockets = new Map<Socket, { pipelined: number }>();
+  const serve: RequestListener<typeof GatewayRequest> = (request, response) => {
+    if (!server.listening) response.shouldKeepAlive = false;
+    if (response.socket) return handler(request, response);
+    // A pipelined request waits its turn: until then its response would never learn that the caller has left.
+    const connection = sockets.get(request.socket);
+    if (!connection || ++connection.pipelined > MOST_PIPELINED) return void request.socket.destroy();
+    response.once('socket', () => {
+      connection.pipelined--;
+      handler(request, response);
+    });
+  };
+  // An upload may take as long as it keeps moving.
+  const options = { IncomingMessage: GatewayRequest, requestTimeout: 0, headersTimeout: 60 * SECOND };
+  const server = createServer({ ...options, keepAliveTimeout: KEEP_ALIVE_MS }, serve)
+    .setTimeout(timeoutMs)
+    .on('checkContinue', serve)
+    .on('upgrade', (request: GatewayRequest, socket: Socket, head: Buffer) => {
+      const response = responseOn(socket, request, head);
+      if (response) handler(request, response);
+    })
+    .on('connection', (socket: Socket) => {
+      sockets.set(socket, { pipelined: 0 });
+      socket.on('close', () => sockets.delete(socket));
+    });
+  return { url: await bind(server, address), close: () => drain(server, sockets) };
+}
+
+/** Node hands over a bare socket for an upgrade. This gives it a response, for every answer but 101. */
+function responseOn(socket: Socket, request: IncomingMessage, head: Buffer): ServerResponse | undefined {
+  const response = new ServerResponse(request);
+  socket.on('error', () => socket.destroy());
+  try {
+    response.assignSocket(socket);
+  } catch {
+    // The handshake was pipelined behind a request that is still being answered.
+    return void socket.destroy();
+  }
+  socket.unshift(head);
+  socket.allowHalfOpen = false;
+  socket.on('drain', () => response.emit('drain'));
+  socket.on('timeout', () => response.emit('timeout') || socket.destroy());
+  response.shouldKeepAlive = false;
+  return response.on('finish', () => socket.destroySoon());
+}
+
+const REMEDIES: Record<string, string> = {
+  EADDRINUSE: 'the port is already in use',
+  EACCES: 'the port needs more privileges',
+  EADDRNOTAVAIL: 'this machine has no such address',
+};
+
+async function bind(server: Server, { host, port }: ListenAddress): Promise<string> {
+  const name = host.includes(':') ? `[${host}]` : host;
+  try {
+    await once(server.listen({ host, port, backlog: 4096 }), 'listening');
+  } catch (cause) {
+    const { code = '', message } = cause as NodeJS.ErrnoException;
+    throw new ConfigError(`Cannot listen on ${name}:${port}: ${REMEDIES[code] ?? message}.`, { cause });
+  }
+  server.on('error', (error) => console.error(`ratepact: Cannot accept a connection: ${error.message}`));
+  return `http://${name}:${(server.address() as AddressInfo).port}`;
+}
+
+async function drain(server: Server, sockets: ReadonlyMap<Socket, unknown>): Promise<void> {
+  const deadline = performance.now() + GRACE_MS;
+  const sweep = setInterval(() => {
+    server.closeIdleConnections();
+    // Node does not count a connection that has never been used as idle.
+    for (const socket of sockets.keys()) if (socket.bytesRead === 0 || performance.now() > deadline) socket.destroy();
+  }, 50);
+  await once(server.close(), 'close');
+  clearInterval(sweep);
+}

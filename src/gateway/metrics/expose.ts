@@ -1,0 +1,56 @@
+import { Counter, Gauge, type Registry } from 'prom-client';
+
+type Sample = readonly [value: number, labels?: Record<string, string>];
+
+/** One metric, and how to read it from a source's plain counts. Names that end in `_total` are counters. */
+export interface Metric<Stats> {
+  name: string;
+  help: string;
+  labels?: string[];
+  read(stats: Stats): number | Sample[];
+}
+
+type Reader = () => Sample[];
+
+/** Several sources feed one metric, each under its own `name` label. */
+const readersByMetric = new WeakMap<object, Reader[]>();
+
+/** Registers metrics that are read when they are scraped, so that a request pays nothing for them. */
+export function expose<Stats>(
+  registry: Registry,
+  metrics: readonly Metric<Stats>[],
+  stats: () => Stats,
+  source?: string,
+): void {
+  // A scrape collects all metrics in one turn, so they share one reading.
+  let reading: Stats | undefined;
+  const current = (): Stats => {
+    if (reading === undefined)
+      queueMicrotask(() => {
+        reading = undefined;
+      });
+    reading ??= stats();
+    return reading;
+  };
+  for (const metric of metrics) {
+    const name = `ratepact_${metric.name}`;
+    const known = registry.getSingleMetric(name) ?? create(registry, name, metric.help, metric.labels);
+    readersByMetric.get(known)!.push(() => {
+      const found = metric.read(current());
+      const samples: Sample[] = typeof found === 'number' ? [[found]] : found;
+      return samples.map(([value, labels]) => [value, { ...(source && { name: source }), ...labels }]);
+    });
+  }
+}
+
+function create(registry: Registry, name: string, help: string, labels: string[] = []): object {
+  const readers: Reader[] = [];
+  const collect = (): void => {
+    metric.reset();
+    for (const [value, labels = {}] of readers.flatMap((read) => read())) metric.inc(labels, value);
+  };
+  const options = { name, help, labelNames: ['name', ...labels], registers: [registry], collect };
+  const metric: Counter | Gauge = name.endsWith('_total') ? new Counter(options) : new Gauge(options);
+  readersByMetric.set(metric, readers);
+  return metric;
+}

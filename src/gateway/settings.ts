@@ -1,0 +1,89 @@
+import { isIPv6 } from 'node:net';
+import { DAY, parseDuration } from '../core/duration.js';
+import { ConfigError, invalid } from '../core/errors.js';
+import { checkKeys } from '../core/options.js';
+import type { RawSettings } from './config-file.js';
+
+export interface ListenAddress {
+  host: string;
+  port: number;
+}
+
+export interface Settings {
+  /** Undefined when the gateway only decides. */
+  upstream: URL | undefined;
+  listen: ListenAddress;
+  /** Undefined for memory; else what `redisStore` takes. */
+  store: unknown;
+  admin: { listen: ListenAddress; token: string | undefined } | undefined;
+  /** How long an upstream or a caller may stay silent within a request. */
+  timeoutMs: number;
+  decide: boolean;
+}
+
+const SHORTEST_TOKEN = 16;
+
+/** Checks the settings of a file, with the flags taking precedence. Errors name whichever gave the value. */
+export function parseSettings(file: RawSettings, flags: RawSettings = {}): Settings {
+  const raw = { ...file, ...flags };
+  const option = (key: keyof RawSettings): string => (key in flags ? `--${key}` : key);
+  if (raw.decide !== undefined && typeof raw.decide !== 'boolean')
+    throw invalid('decide', raw.decide, 'use true or false');
+  if (raw.decide && raw.upstream !== undefined && 'decide' in flags === 'upstream' in flags) {
+    const message = `Use either ${option('upstream')} or ${option('decide')}: a gateway that decides forwards nothing.`;
+    throw new ConfigError(message, { option: option('decide') });
+  }
+  const decide = raw.decide === true && flags.upstream === undefined;
+  const timeoutMs = parseDuration(String(raw.timeout ?? '60s'), option('timeout'));
+  if (timeoutMs < 1 || timeoutMs > DAY) throw invalid(option('timeout'), raw.timeout, 'use between 1ms and 1day');
+  return {
+    decide,
+    upstream: decide || raw.upstream === undefined ? undefined : parseUpstream(raw.upstream, option('upstream')),
+    listen: parseListenAddress(raw.listen ?? 8080, option('listen')),
+    store: raw.store === 'memory' ? undefined : raw.store,
+    admin: raw.admin === undefined ? undefined : parseAdmin(raw.admin, option('admin'), file.admin),
+    timeoutMs,
+  };
+}
+
+function parseUpstream(value: unknown, option: string): URL {
+  if (String(value).includes('@')) {
+    throw new ConfigError(`Invalid ${option}: a URL with a user or a password is not supported.`, { option });
+  }
+  if (typeof value !== 'string' || !/^https?:\/\/[^?#]+$/i.test(value.trim()) || !URL.canParse(value)) {
+    throw invalid(option, value, 'use an http or https URL without a query, such as "http://127.0.0.1:3000"');
+  }
+  return new URL(value);
+}
+
+/** A bare port means loopback: listening to the world is always spelt out. */
+function parseListenAddress(value: unknown, option: string): ListenAddress {
+  const text = typeof value === 'object' ? '' : String(value).trim();
+  const [, name, ipv6, port] = /^(?:(?:([\w.-]+)|\[([\da-f:.]+)\]):)?(\d{1,5})$/i.exec(text) ?? [];
+  if (port === undefined || Number(port) > 65_535 || (ipv6 && !isIPv6(ipv6))) {
+    throw invalid(
+      option,
+      value,
+      'use a port up to 65535, or an address such as 127.0.0.1:8080, 0.0.0.0:8080 or [::]:8080',
+    );
+  }
+  return { host: name ?? ipv6 ?? '127.0.0.1', port: Number(port) };
+}
+
+function parseAdmin(value: unknown, option: string, inFile: unknown): Settings['admin'] {
+  const isObject = typeof value === 'object';
+  if (isObject) checkKeys(value, ['listen', 'token'], option);
+  const listen = isObject
+    ? parseListenAddress((value as { listen?: unknown }).listen, `${option}.listen`)
+    : parseListenAddress(value, option);
+  const token = (inFile as { token?: unknown } | undefined)?.token ?? (process.env.RATEPACT_ADMIN_TOKEN || undefined);
+  if (token !== undefined && (typeof token !== 'string' || token.length < SHORTEST_TOKEN)) {
+    throw new ConfigError(`Invalid admin token: use text of at least ${SHORTEST_TOKEN} characters.`, { option });
+  }
+  if (token === undefined && !isLoopback(listen.host)) {
+    throw invalid(option, listen.host, 'listen on 127.0.0.1, or set a token in RATEPACT_ADMIN_TOKEN or admin.token');
+  }
+  return { listen, token };
+}
+
+export const isLoopback = (host: string): boolean => /^(localhost|127(\.\d{1,3}){3}|::1|\[::1\])$/i.test(host);
