@@ -1,5 +1,6 @@
 import type { Clock } from '../core/clock.js';
 import { digest } from '../core/digest.js';
+import { DAY } from '../core/duration.js';
 import type { Limit } from '../limits/limit.js';
 import { fingerprint, parseLimits } from '../limits/parse.js';
 import { isKeyed } from '../rules/key-source.js';
@@ -70,7 +71,9 @@ export class LiveRule {
 }
 
 function strikesOf({ after, forMs }: NonNullable<Rule['block']>): Limit {
-  return { ...parseLimits(`${after}/${forMs}ms`, 'block')[0]!, stateId: `strikes:${forMs}` };
+  // Strikes last no longer than the block, so a key comes out of it with none.
+  const windowMs = Math.min(forMs, DAY);
+  return { ...parseLimits(`${after}/${windowMs}ms`, 'block')[0]!, stateId: `strikes:${windowMs}` };
 }
 
 function widened(limit: Limit): Limit {

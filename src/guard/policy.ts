@@ -20,7 +20,7 @@ export interface RuleOptions<Request = unknown> {
   count?: 'all' | 'failures' | readonly number[];
   /** Lets up to `size` requests per key wait up to `maxWait` for their turn. */
   queue?: { size: number; maxWait: Duration };
-  /** Refuses a key `for` this long, once the rule has refused it `after` times within that long. */
+  /** Refuses a key `for` this long, once the rule has refused it `after` times within that long, or a day if that is less. */
   block?: { after: number; for: Duration };
   /** Counts and reports, and never refuses. */
   shadow?: boolean;

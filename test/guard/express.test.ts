@@ -1,0 +1,66 @@
+import cors from 'cors';
+import express5 from 'express';
+import express4 from 'express4';
+import { describe, expect, it } from 'vitest';
+import { rateLimit } from '../../src/entries/express.js';
+import { send, statusesOf } from '../support/guarded.js';
+import { serve } from '../support/serve.js';
+
+describe.each([
+  ['Express 4', express4],
+  ['Express 5', express5],
+])('%s', (_, express) => {
+  const ok = (_, response) => response.send('ok');
+  const showError = (error, _request, response, _next) => response.status(500).send(`${error}`);
+  const start = (build) => serve(build(express()).use(ok).use(showError));
+  const post = (type, body) => ({ method: 'POST', 'content-type': `application/${type}`, body });
+  const byEmail = () => rateLimit({ rules: [{ by: 'body:email', limit: '1/min' }] });
+
+  it.each(['/api/search', '/search'])('applies %s inside a router mounted at /api', async (match) => {
+    const router = express.Router().use(rateLimit({ rules: [{ match, limit: '1/min' }] }));
+    const url = await start((app) => app.use('/api', router));
+    expect(await statusesOf(url, ['/api/search', '/API/search/', '/api/other'])).toEqual([200, 429, 200]);
+  });
+
+  it('shares one limit between routes', async () => {
+    const limit = rateLimit('3/min');
+    const url = await start((app) => app.get('/a', limit, ok).get('/b', limit, ok));
+    expect(await statusesOf(url, ['/a', '/b', '/a', '/b', '/a'])).toEqual([200, 200, 200, 429, 429]);
+  });
+
+  it('shows the binding limit of two guards in a row', async () => {
+    const url = await start((app) => app.use(rateLimit('15/15min'), rateLimit('100/day')));
+    expect((await send(url)).headers).toMatchObject({
+      'ratelimit-remaining': '14',
+      'ratelimit-policy': '15;w=900, 100;w=86400',
+    });
+  });
+
+  it.each(['before', 'after'])('adds to the exposed headers of CORS middleware %s it', async (order) => {
+    const both = [cors({ exposedHeaders: ['ETag', 'retry-after'] }), rateLimit('1/min')];
+    const url = await start((app) => app.use(order === 'before' ? both : both.reverse()));
+    const get = () => send(url, '/', { origin: 'https://example.com' });
+    const exposed = 'ETag,retry-after, RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset, RateLimit-Policy';
+    const headers = { 'access-control-allow-origin': '*', 'access-control-expose-headers': exposed };
+    expect(await get()).toMatchObject({ status: 200, headers });
+    expect(await get()).toMatchObject({ status: 429, headers: order === 'before' ? headers : {} });
+  });
+
+  it('reads keys from parsed JSON and forms alike', async () => {
+    const url = await start((app) => app.use(express.json(), express.urlencoded({ extended: true }), byEmail()));
+    const form = (body) => post('x-www-form-urlencoded', body);
+    const requests = [post('json', '{"email":"A@x.org"}'), form('email=+a@X.org'), form('email=b&email=c'), form('email[a]=b')];
+    expect(await statusesOf(url, [...requests, post('json', '{}'), {}])).toEqual([200, 429, 400, 400, 200, 429]);
+  });
+
+  it('fails on a body that only a later parser would read', async () => {
+    const url = await start((app) => app.use(express.json(), byEmail(), express.urlencoded({ extended: false })));
+    const { status, body } = await send(url, '/', post('x-www-form-urlencoded', 'email=a'));
+    expect([status, body]).toEqual([500, expect.stringMatching(/^ConfigError: .*no parser has read/)]);
+  });
+
+  it.each([new Error('broken'), undefined, 'route'])('hands a thrown %s to the error handler', async (thrown) => {
+    const url = await start((app) => app.use(rateLimit('1/min', { plan: () => Promise.reject(thrown) })));
+    expect((await send(url)).status).toBe(500);
+  });
+});
