@@ -5,7 +5,7 @@ import type { Gauge } from './reading.js';
 
 const LARGEST_BODY = 64 * 1024;
 
-/** Node 20 cancels a response's body when a clone of it is collected, so each clone lives as long as that body. */
+/** Some Node releases cancel a response's body when its clone is collected, so each clone lives as long as that body. */
 const clones = new WeakMap<object, Response>();
 
 /** The body as JSON if all of it comes within the bounds, else undefined. The caller can still read the response. */

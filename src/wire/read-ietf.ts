@@ -20,26 +20,31 @@ export function readIetfField(field: string, policyField: string | undefined): G
     return {
       name,
       unit: unit === 'request' ? 'requests' : unit,
-      limit: readNumber(policy?.get('q')),
       remaining,
-      windowMs: windowOf(policy),
+      ...shapeOf(readNumber(policy?.get('q')), policy),
       cost: readNumber(state.get('c')),
       ...resetIn(readNumber(state.get('t') ?? state.get('w'))),
     };
   });
 }
 
-/** The window that a policy list of drafts 6 and 7, such as `20;w=1, 500;w=3600`, states for `limit`. */
-export function readIetfWindow(policyField: string | undefined, limit: number | undefined): number | undefined {
-  return windowOf(listOf(policyField).find(([count, parameters]) => count === limit && parameters.has('w'))?.[1]);
+/** What a policy list of drafts 6 and 7, such as `20;w=1, 500;w=3600`, states of the quota of size `limit`. */
+export function readIetfPolicy(policyField: string | undefined, limit: number | undefined): Partial<Gauge> | undefined {
+  return listOf(policyField)
+    .map(([count, policy]) => shapeOf(readNumber(count), policy))
+    .find((shape) => shape.limit === limit && shape.windowMs !== undefined);
 }
 
 function resetIn(seconds: number | undefined): Partial<Gauge> {
   return seconds === undefined ? {} : { resetMs: toMs(seconds, SECOND), slackMs: SECOND };
 }
 
-function windowOf(policy: Parameters | undefined): number | undefined {
-  return toMs(readNumber(policy?.get('w')) ?? 0, SECOND) || undefined;
+/** With a `burst`, the count and the window give a bucket's refill rate, and the burst is its size. */
+function shapeOf(count: number | undefined, policy: Parameters | undefined): Partial<Gauge> {
+  const [seconds = 0, burst] = [readNumber(policy?.get('w')), readNumber(policy?.get('burst'))];
+  if (count && seconds && burst)
+    return { limit: burst, windowMs: toMs((seconds * burst) / count, SECOND), refills: true };
+  return { limit: count, windowMs: toMs(seconds, SECOND) || undefined };
 }
 
 function nameOf(item: unknown): string {

@@ -1,5 +1,5 @@
 import { DAY, HOUR, MINUTE, SECOND } from '../core/duration.js';
-import { readIetfField, readIetfWindow } from './read-ietf.js';
+import { readIetfField, readIetfPolicy } from './read-ietf.js';
 import { readNumber, readReset } from './read-values.js';
 import type { Gauge } from './reading.js';
 
@@ -10,7 +10,7 @@ type Read = (value: string, serverNow: number) => Partial<Gauge> | undefined;
 
 const limit: Read = (value) => {
   const limit = leadingNumber(value);
-  return { limit, ...(value.includes('w=') && { windowMs: readIetfWindow(value, limit) }) };
+  return { limit, ...(value.includes('w=') && readIetfPolicy(value, limit)) };
 };
 const remaining: Read = (value) => ({ remaining: leadingNumber(value) });
 const delay: Read = (value, serverNow) => {
@@ -83,7 +83,8 @@ export function readQuotas(fields: Fields, serverNow: number): Gauge[] {
     if (twin < 0) gauges.push(gauge);
     else gauges[twin] = merge(gauges[twin]!, gauge);
   }
-  for (const gauge of gauges) gauge.windowMs ??= readIetfWindow(policy, gauge.limit);
+  for (const gauge of gauges)
+    if (gauge.windowMs === undefined) Object.assign(gauge, readIetfPolicy(policy, gauge.limit));
   return gauges;
 }
 

@@ -22,6 +22,8 @@ export interface PacerOptions {
   name?: string;
   store?: Store;
   clock: Clock;
+  /** The longest backoff that a call's retries reach. It bounds the waits that the pacer only guesses at. */
+  patienceMs?: number;
 }
 
 /** One attempt at a call. The pacer reads it only until the turn is granted. */

@@ -1,0 +1,213 @@
+import { HOUR, MINUTE, SECOND } from '../../core/duration.js';
+import type { Gauge } from '../../wire/reading.js';
+import { Forecast } from './forecast.js';
+import type { Link } from './link.js';
+
+/** One call's share of a meter, and what was known when it left. */
+export interface Hold {
+  readonly meter: Meter;
+  readonly cost: number;
+  readonly guessed: boolean;
+  readonly sentAt: number;
+  readonly number: number;
+  landedBefore: number;
+  /** How far the total sent could then go: by all that was known, and if the quota is a bucket. */
+  readonly promised: number;
+  readonly promisedByBucket: number;
+  readonly isLook: boolean;
+  previous: Sample | undefined;
+  landed: boolean;
+}
+
+interface Sample {
+  readonly remaining: number;
+  readonly sentAt: number;
+  readonly number: number;
+  /** The total sent when this answer came. */
+  readonly sent: number;
+}
+
+/** Beyond this, a second lost to a rounded reset does not matter. */
+const SHORT_RESET_MS = 30 * SECOND;
+
+/**
+ * One quota that a provider advertises. A header is old when it is read, so each is turned into a ceiling on the
+ * total sent, which stays true however the calls overtook each other. Past the ceiling, the forecast decides.
+ */
+export class Meter {
+  readonly unit: string;
+  readonly forecast: Forecast;
+  /** The cost of the calls that may not have arrived yet. */
+  inFlight = 0;
+  answeredAt = 0;
+  readonly #link: Link;
+  #sent = 0;
+  #calls = 0;
+  #ceiling = 0;
+  /** The least remaining among the answers since the last call left. One of them was the last to arrive. */
+  #tail = Infinity;
+  #reset = 0;
+  #resetIsAbsolute = false;
+  #latest: Sample | undefined;
+  #base: Sample | undefined;
+  /** What is left alone for somebody else who was seen to spend this quota, and until when. */
+  #margin = 0;
+  #sharedUntil = -Infinity;
+  #typicalCost = 1;
+  #costSamples = 0;
+  /** How many last calls are kept back, to see whether the quota returns before a coarsely rounded reset. */
+  #looks: number | undefined;
+
+  constructor(unit: string, link: Link) {
+    this.unit = unit;
+    this.#link = link;
+    this.forecast = new Forecast(link);
+  }
+
+  get resetAt(): number {
+    return this.#reset - (this.#resetIsAbsolute ? this.#link.skewMs : 0);
+  }
+
+  /** When a call may leave. `Infinity` means after an answer. `backlog` is how many calls wait, this one included. */
+  readyAt(now: number, stated: number | undefined, backlog: number, inFleet: boolean): number {
+    const { forecast, inFlight } = this;
+    const shared = now < this.#sharedUntil;
+    const cost = this.costOf(stated);
+    const need = Math.min(cost + (shared ? this.#margin : 0), forecast.limit || Infinity);
+    const left = this.#ceiling - this.#sent;
+    // After a silence one call goes ahead: the limit may have been lowered, or spent by others.
+    const isStale = now - this.answeredAt > 100 + 2 * this.#link.roundTripMs;
+    const hasPeers = inFleet && (shared || this.#calls < forecast.limit);
+    if (inFlight > 0 && ((isStale && (shared || left < need)) || (hasPeers && inFlight * 4 >= left))) return Infinity;
+    if (left >= need) {
+      if (backlog * cost <= left || !this.#isLook(now, cost)) return now;
+      return inFlight > 0 ? Infinity : Math.min(this.answeredAt + this.#lookGapMs(), this.resetAt);
+    }
+    const forecastAt = forecast.readyAt(now, need + inFlight);
+    return inFlight > 0 ? forecastAt : Math.min(forecastAt, this.resetAt);
+  }
+
+  hold(now: number, stated: number | undefined): Hold {
+    const cost = this.costOf(stated);
+    const landedBefore = this.#sent - this.inFlight;
+    const hold: Hold = {
+      meter: this,
+      cost,
+      guessed: stated === undefined,
+      sentAt: now,
+      number: ++this.#calls,
+      landedBefore,
+      promised: Math.max(this.#ceiling, landedBefore + Math.floor(this.forecast.available(now))),
+      promisedByBucket: landedBefore + Math.floor(this.forecast.inBucket(now)),
+      isLook: this.inFlight === 0 && now >= this.answeredAt + this.#lookGapMs() && this.#isLook(now, cost),
+      previous: this.#latest,
+      landed: false,
+    };
+    this.#sent += cost;
+    this.inFlight += cost;
+    this.#tail = Infinity;
+    return hold;
+  }
+
+  /** Marks a hold that was made after its call had left, when less was known than it says. */
+  adopt(hold: Hold): Hold {
+    hold.previous = undefined;
+    hold.landedBefore = this.forecast.landedBy(hold.sentAt - 1);
+    return hold;
+  }
+
+  /** The call has reached the provider, or never will. */
+  land(hold: Hold, now: number, counted: boolean): void {
+    if (hold.landed) return;
+    hold.landed = true;
+    this.inFlight -= hold.cost;
+    if (counted) this.forecast.land(now, hold.cost);
+    else this.#sent -= hold.cost;
+  }
+
+  /** Takes in the answer to a call that has landed. */
+  observe(hold: Hold, gauge: Gauge, refused: boolean, now: number): void {
+    const { forecast } = this;
+    const remaining = Math.floor(gauge.remaining!);
+    const cost = refused ? 0 : hold.cost;
+    const landed = this.#sent - this.inFlight;
+    const sample = { remaining, sentAt: hold.sentAt, number: hold.number, sent: this.#sent };
+    const shortfall = hold.previous ? hold.promised - this.#sent - remaining : 0;
+    if (shortfall > 0 || (refused && hold.previous)) this.#makeRoom(Math.max(1, shortfall), now);
+    else if (hold.promisedByBucket - this.#sent > remaining && now >= this.#sharedUntil) forecast.kind ??= 'window';
+    forecast.observe(gauge, cost, this.inFlight, hold.sentAt, now);
+    if (hold.guessed) this.#learnCost(hold, gauge, remaining);
+    else if (this.unit === 'requests' && cost === 1) this.#measureRefill(hold, sample, now);
+
+    // At worst, every call that had not landed when this one left arrived after it.
+    const proven = remaining + cost + hold.landedBefore;
+    const unsure = now < this.#sharedUntil || hold.guessed;
+    if (hold.isLook && proven <= this.#ceiling) this.#looks!--;
+    this.#ceiling = Math.max(proven, unsure ? Math.min(this.#ceiling, remaining + landed) : this.#ceiling);
+    this.#tail = Math.min(this.#tail, remaining);
+    if (this.inFlight === 0 && hold.number === this.#calls)
+      this.#ceiling = Math.max(this.#ceiling, landed + this.#tail);
+    forecast.bound(now, this.#ceiling - landed, remaining + (unsure ? 0 : 1 + forecast.rate * (now - hold.sentAt)));
+
+    this.answeredAt = now;
+    if (hold.number < (this.#latest?.number ?? 0) && now < this.resetAt) return;
+    this.#latest = sample;
+    this.#resetIsAbsolute = gauge.resetAt !== undefined;
+    this.#reset = gauge.resetAt ?? now + (gauge.resetMs ?? usualResetMs(gauge.windowMs));
+    if ((gauge.slackMs ?? 0) >= SECOND) this.#looks ??= this.#resetIsAbsolute ? 3 : 1;
+  }
+
+  costOf(stated: number | undefined): number {
+    return Math.min(stated ?? Math.ceil(this.#typicalCost), this.forecast.limit || Infinity);
+  }
+
+  #isLook(now: number, cost: number): boolean {
+    const { kind, statedMs, capacity, limit } = this.forecast;
+    const left = this.#ceiling - this.#sent;
+    if (kind === 'bucket' || (statedMs !== undefined && capacity >= limit)) return false;
+    const kept = Math.min(this.#looks ?? 0, Math.ceil(capacity / cost / 16), capacity / cost - 1);
+    return left >= cost && left <= kept * cost && this.resetAt - now < SHORT_RESET_MS && now >= this.#sharedUntil;
+  }
+
+  /** Long enough for a bucket to have gained something. */
+  #lookGapMs(): number {
+    const { windowMs, limit } = this.forecast;
+    return Math.max(this.#resetIsAbsolute ? 150 : 60, Math.min(400, (1.5 * windowMs) / (limit || 1)));
+  }
+
+  #makeRoom(shortfall: number, now: number): void {
+    const { forecast } = this;
+    const margin = now < this.#sharedUntil ? this.#margin : 0;
+    this.#margin = Math.min(
+      Math.max(margin, Math.min(shortfall, margin + 2 * this.#typicalCost)),
+      forecast.capacity / 8,
+    );
+    this.#sharedUntil = now + 4 * Math.max(SECOND, forecast.windowMs);
+    if (forecast.kind !== 'bucket') [forecast.kind, forecast.rate] = [undefined, 0];
+  }
+
+  /** What came back between two answers is a floor on a bucket's rate. */
+  #measureRefill(hold: Hold, sample: Sample, now: number): void {
+    const { forecast } = this;
+    const base = this.#base ?? sample;
+    const refilled = sample.remaining - base.remaining + hold.landedBefore - base.sent;
+    if (refilled > 0 && forecast.statedMs === undefined) {
+      forecast.rate = Math.max(forecast.rate, refilled / (now - base.sentAt + 1));
+    }
+    const isBetterBase = sample.remaining < base.remaining / 2 || sample.remaining + 1 >= forecast.capacity;
+    this.#base = isBetterBase ? sample : base;
+  }
+
+  /** Nobody said what calls cost in this unit, so the fall of the quota tells. */
+  #learnCost({ previous, sentAt, number }: Hold, gauge: Gauge, remaining: number): void {
+    const used = (gauge.limit ?? remaining + 1) - remaining;
+    const fall = previous && previous.remaining + this.forecast.rate * (sentAt - previous.sentAt) - remaining;
+    const cost = gauge.cost ?? (previous ? Math.min(used, fall! / (number - previous.number)) : used);
+    if (cost > 0) this.#typicalCost += (cost - this.#typicalCost) / Math.min(8, previous ? ++this.#costSamples : 1);
+  }
+}
+
+/** With no reset given, a short window is waited out. A long one may end at any moment, so it is asked again. */
+function usualResetMs(windowMs = SECOND): number {
+  return windowMs <= HOUR ? windowMs : MINUTE;
+}
