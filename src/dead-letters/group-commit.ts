@@ -22,7 +22,7 @@ export function groupCommit<Write, Result>(commit: (writes: Write[]) => Promise<
       if (open?.writes === writes) open = undefined;
       return commit(writes);
     });
-    last = results.then(ignore, ignore);
+    last = results.catch(() => {});
     return { writes, results };
   };
 
@@ -32,8 +32,8 @@ export function groupCommit<Write, Result>(commit: (writes: Write[]) => Promise<
       const index = open.writes.push(write) - 1;
       return open.results.then((results) => results[index]!);
     },
-    idle: () => last.then(ignore),
+    async idle() {
+      await last;
+    },
   };
 }
-
-function ignore(): void {}

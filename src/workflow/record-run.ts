@@ -66,12 +66,13 @@ export class RecordRun {
 
   /** Never rejects. */
   async run<Input, Value>(workflow: Workflow<Input, Value>, record: Input): Promise<RunOutcome<Value>> {
-    const scope = new Scope(this.#correlationId, this.#hooks.stopping);
+    const { stopping } = this.#hooks;
+    const scope = new Scope(this.#correlationId, stopping);
     let value: Value | undefined;
     let thrown: StepFailure | undefined;
     try {
       value = await recordContext.run(scope, () => workflow(record, this.#step as Step));
-      scope.throwIfWriteWasLost();
+      scope.throwIfUnfinished();
     } catch (error) {
       thrown = this.#failures.find((step) => step.error === error) ?? this.#ownFailure(scope, error);
     }
@@ -80,7 +81,7 @@ export class RecordRun {
     const handled = this.#failures.length;
     while (this.#running > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
     // Neither catching an interruption nor leaving a step behind makes a record done.
-    thrown ??= this.#failures.find(({ failure }, at) => at >= handled || failure.cause === 'interrupted');
+    thrown ??= this.#failures.find(({ failure }, at) => at >= handled || (stopping && failure.cause === 'interrupted'));
     if (!thrown) return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded };
 
     const failures = [thrown, ...this.#failures];
@@ -113,10 +114,10 @@ export class RecordRun {
       try {
         if (stopping?.aborted) throw new InterruptedError('The workflow stopped before this step.');
         value = await recordContext.run(scope, () => task(new Info(correlationId, name)));
-        scope.throwIfWriteWasLost();
+        scope.throwIfUnfinished();
       } catch (error) {
         const failure = scope.failureOf(error, `Step "${name}": `);
-        if (!options || !('fallback' in options) || failure.cause === 'interrupted') {
+        if (!options || !('fallback' in options) || (stopping && failure.cause === 'interrupted')) {
           this.#failures.push({ error, failure });
           this.#names.delete(name);
           throw error;

@@ -15,7 +15,7 @@ export class Scope implements RecordContext {
   parks: boolean;
   isDegraded = false;
   #failure: Failure | undefined;
-  #hasLostWrite = false;
+  #isUnfinished = false;
 
   /** `stopping` is given when there is a store to park in. */
   constructor(correlationId: string, stopping: AbortSignal | undefined) {
@@ -26,18 +26,18 @@ export class Scope implements RecordContext {
 
   gaveUp(failure: Failure, lostWrite: boolean): void {
     this.#failure = { ...failure, uncertain: failure.uncertain || (this.#failure?.uncertain ?? false) };
-    this.#hasLostWrite ||= lostWrite;
+    this.#isUnfinished ||= lostWrite || (this.parks && failure.cause === 'interrupted');
   }
 
   degraded(): void {
     this.isDegraded = true;
   }
 
-  /** `fetch` resolves with the last refusal, so code that does not look at it would drop the write unnoticed. */
-  throwIfWriteWasLost(): void {
-    if (!this.#hasLostWrite) return;
+  /** `fetch` resolves with the last refusal, so code that does not look at it would drop a write unnoticed. */
+  throwIfUnfinished(): void {
+    if (!this.#isUnfinished) return;
     const { reason, status, retryAfterMs } = this.#failure!;
-    throw Object.assign(new Error(`A write was given up on: ${reason}`), { status, retryAfterMs });
+    throw Object.assign(new Error(`A call was given up on: ${reason}`), { status, retryAfterMs });
   }
 
   /** What a client last reported, or else what the error says of itself. */
@@ -52,12 +52,13 @@ export class Scope implements RecordContext {
 function readError(error: unknown): Failure {
   const failure: Failure = { reason: describeError(error), attempts: 1, retryAfterMs: null, uncertain: false };
   try {
-    const { status, statusCode, response, retryAfterMs, uncertain } = Object(error);
+    const { status, statusCode, response, retryAfterMs, uncertain, limited } = Object(error);
     failure.status = [status, statusCode, response?.status].find(
       (code) => Number.isInteger(code) && code >= 100 && code < 600,
     );
     failure.uncertain = uncertain === true;
     if (typeof retryAfterMs === 'number' && retryAfterMs >= 0) failure.retryAfterMs = retryAfterMs;
+    if (limited === true && retryAfterMs === undefined) failure.cause = 'quota';
     if (error instanceof RateLimitError) failure.cause = 'rate-limit';
     if (error instanceof InterruptedError) Object.assign(failure, { cause: 'interrupted', attempts: 0 });
   } catch {

@@ -133,13 +133,13 @@ export function createBatcher<Item, Result>(options: BatcherOptions<Item, Result
     resends: number,
   ): Promise<Result> {
     const { retryAfterMs } = error;
-    if (typeof retryAfterMs !== 'number' || !(retryAfterMs <= maxWaitMs)) throw error;
+    if (typeof retryAfterMs !== 'number') throw error;
     const giveUp = (): never => {
       const failure = { reason: error.message, attempts: resends + 1, retryAfterMs, uncertain: false };
       record?.gaveUp({ ...failure, cause: 'rate-limit' }, false);
       throw error;
     };
-    if (resends >= retries) giveUp();
+    if (resends >= retries || retryAfterMs > maxWaitMs) giveUp();
     const delayMs = retryAfterMs > 0 ? retryAfterMs : Math.min(LONGEST_BACKOFF_MS, SECOND * 2 ** resends);
     await sleep(clock, delayMs, record?.stopping).catch(giveUp);
     return new Promise((settle) => enqueue(item, settle, record, resends + 1));

@@ -32,15 +32,18 @@ export class BatchError extends Error {
   override readonly name = 'BatchError';
   readonly status: number;
   readonly body: unknown;
+  /** A limit or a quota refused the call, whatever the status. */
+  readonly limited: boolean;
   /** Set if a limit refused the call and waiting can help: 0 if the provider does not say how long. */
   readonly retryAfterMs: number | undefined;
   /** A POST or PATCH that failed in a way that may have applied it. */
   readonly uncertain: boolean;
 
-  constructor(message: string, details: { status: number; body: unknown; retryAfterMs?: number; uncertain?: boolean }) {
+  constructor(message: string, details: Pick<BatchError, 'status' | 'body'> & Partial<BatchError>) {
     super(message);
     this.status = details.status;
     this.body = details.body;
+    this.limited = details.limited ?? false;
     this.retryAfterMs = details.retryAfterMs;
     this.uncertain = details.uncertain ?? false;
   }
@@ -137,6 +140,7 @@ async function toResult(call: Call, answer: Subresponse | undefined): Promise<Su
   return new BatchError(message, {
     status,
     body,
+    limited,
     retryAfterMs: limited && retryable ? (retryAfterMs ?? 0) : undefined,
     uncertain: status >= 500 && !limited && !isRepeatable(call),
   });

@@ -1,0 +1,46 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { aLetter } from '../../test/support/letters.js';
+import { decodeLetter, encodeLetter } from './format.js';
+
+const roundTrip = (record) => decodeLetter(encodeLetter(aLetter({ record }))).record;
+
+test('any plain data comes back exactly', () => {
+  const key = fc.oneof(fc.string(), fc.constantFrom('$', 'value', '__proto__', 'constructor', 'toJSON'));
+  const data = fc.anything({
+    key,
+    withBigInt: true,
+    withDate: true,
+    withMap: true,
+    withSet: true,
+    stringUnit: 'binary',
+  });
+  fc.assert(
+    fc.property(
+      fc.tuple(data, fc.uint8Array(), fc.double()),
+      (record) => void expect(roundTrip(record)).toEqual(record),
+    ),
+  );
+});
+
+test('a Buffer and a URL keep their class', () => {
+  const record = [Buffer.from([0, 255]), new URL('https://a.example/?b')];
+  expect(roundTrip(record)).toStrictEqual(record);
+});
+
+const cycle = { a: 1 };
+Object.assign(cycle, { b: cycle, c: cycle });
+
+test.for([
+  [{ at: new (class Money {})() }, 'record.at is an instance of Money'],
+  [[Symbol('s')], 'record.0 is a symbol'],
+  [new Map([[1, Promise.resolve()]]), 'instance of Promise'],
+  [cycle, 'is circular'],
+  ['x'.repeat(2 ** 26), 'larger than 64 MiB'],
+])('refuses what it would change: %#', ([record, message]) => {
+  expect(() => roundTrip(record)).toThrow(message);
+});
+
+test('refuses a later format', () => {
+  expect(() => decodeLetter('{"version":2}')).toThrow('upgrade ratepact');
+});

@@ -1,0 +1,268 @@
+import { setImmediate as tick } from 'node:timers/promises';
+import { expect, test } from 'vitest';
+import { sleep } from '../core/clock.js';
+import { manualClock } from '../testing/manual-clock.js';
+import { memoryDeadLetters } from '../testing/memory-dead-letters.js';
+import { replayWorkflow, runWorkflow } from './workflow.js';
+
+async function all(results) {
+  const list = [];
+  for await (const result of results) list.push(result);
+  return list;
+}
+
+const raise = (error) => {
+  throw error;
+};
+
+function setUp(more = {}) {
+  const clock = manualClock(0);
+  const deadLetters = memoryDeadLetters();
+  return { clock, deadLetters, options: { name: 'enrich', deadLetters, clock, logger: false, ...more } };
+}
+
+test('yields results as they finish', async () => {
+  const { clock, options } = setUp();
+  const results = await clock.run(all(runWorkflow([30, 10, 20], (ms) => sleep(clock, ms).then(() => -ms), options)));
+  expect(results.map(({ record, status, value }) => [record, status, value])).toEqual([
+    [10, 'done', -10],
+    [20, 'done', -20],
+    [30, 'done', -30],
+  ]);
+});
+
+test.for(['sync', 'async'])('reads an endless %s source no further ahead than its concurrency', async (kind) => {
+  let [read, seen, closed] = [0, 0, false];
+  function* numbers() {
+    try {
+      for (;;) yield read++;
+    } finally {
+      closed = true;
+    }
+  }
+  async function* later() {
+    yield* numbers();
+  }
+  for await (const _ of runWorkflow(kind === 'sync' ? numbers() : later(), (record) => record, { concurrency: 10 })) {
+    await tick();
+    expect(read - seen).toBeLessThanOrEqual(10);
+    if (++seen === 100) break;
+  }
+  await tick();
+  expect(closed).toBe(true);
+});
+
+test('yields while the source is silent, and stops on a signal without waiting for it', async () => {
+  const stop = new AbortController();
+  async function* silent() {
+    yield 1;
+    await new Promise(() => {});
+  }
+  const seen = [];
+  for await (const { value } of runWorkflow(silent(), (record) => record, { signal: stop.signal })) {
+    seen.push(value);
+    setImmediate(() => stop.abort());
+  }
+  expect(seen).toEqual([1]);
+});
+
+test('finishes and yields started records before it throws the error of its source', async () => {
+  function* broken() {
+    yield 1;
+    throw new Error('bad line');
+  }
+  const results = runWorkflow(broken(), (record, step) => tick().then(() => step('a', () => record)), setUp().options);
+  expect((await results.next()).value).toMatchObject({ status: 'done', value: 1 });
+  await expect(results.next()).rejects.toThrow('bad line');
+});
+
+test('a fallback degrades its record, which is not parked', async () => {
+  const events = [];
+  const { options, deadLetters } = setUp({ onEvent: (event) => events.push(event) });
+  const workflow = async (_, step) => [
+    await step('a', () => raise(new Error('down')), { fallback: undefined }),
+    await step('b', () => raise(new Error('gone')), { fallback: (error) => error.message }),
+  ];
+  const [{ correlationId, ...result }] = await all(runWorkflow([1], workflow, options));
+  expect(result).toEqual({ record: 1, status: 'degraded', value: [undefined, 'gone'] });
+  expect(events).toMatchObject([{ type: 'degraded', step: 'a', correlationId }, { step: 'b' }]);
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+test('never runs a finished step again, over any number of replays, and keeps its keys', async () => {
+  const { options, deadLetters, clock } = setUp();
+  const runs = [];
+  let broken = 'b';
+  const workflow = async (record, step) => {
+    const task = (name) => (info) => {
+      runs.push([name, info.idempotencyKey]);
+      return broken === name ? raise(Object.assign(new Error('no'), { status: 429, retryAfterMs: 500 })) : [record];
+    };
+    const list = await step('a', task('a'));
+    list.push('changed afterwards');
+    return [list, await step('b', task('b')), await step('c', task('c'))];
+  };
+  const [failed] = await all(runWorkflow([new Date(1)], workflow, options));
+  expect(await deadLetters.list()).toMatchObject([
+    { id: failed.deadLetterId, record: new Date(1), reason: 'Step "b": no', cause: 'rate-limit', dueAt: 500 },
+  ]);
+  expect(await all(replayWorkflow(workflow, options))).toEqual([]);
+  for (const [next, status] of [
+    ['c', 'failed'],
+    [undefined, 'done'],
+  ]) {
+    broken = next;
+    await clock.advance(500);
+    const [result] = await all(replayWorkflow(workflow, options));
+    expect(result).toMatchObject({ status, correlationId: failed.correlationId });
+    if (!next) expect(result.value[0]).toEqual([new Date(1), 'changed afterwards']);
+  }
+  expect(runs.map(([name]) => name).join('')).toBe('abbcc');
+  expect(new Set(runs.map(([, key]) => key)).size).toBe(3);
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+test('waits for parallel steps before it parks, and stores each step of a replay as it finishes', async () => {
+  const { options, deadLetters, clock } = setUp();
+  const stored = async () => (await deadLetters.list())[0].steps.map(({ name }) => name);
+  const first = (_, step) => Promise.all([step('slow', () => sleep(clock, 50)), step('bad', () => raise('no'))]);
+  await clock.run(all(runWorkflow([1], first, options)));
+  expect(await stored()).toEqual(['slow']);
+  const [{ value }] = await all(replayWorkflow((_, step) => step('bad', () => 1).then(stored), options));
+  expect(value).toEqual(['slow', 'bad']);
+});
+
+test.for(['signal', 'break'])('on %s, every started record finishes or is parked between steps', async (how) => {
+  const stop = new AbortController();
+  const { options, deadLetters, clock } = setUp({ concurrency: 3, signal: stop.signal });
+  const runs = [];
+  const workflow = async (ms, step) => {
+    await step('a', () => sleep(clock, ms).then(() => runs.push(`a${ms}`)));
+    await step('b', () => runs.push(`b${ms}`), { fallback: null }).catch(() => {});
+  };
+  const consume = async () => {
+    for await (const _ of runWorkflow([10, 20, 30, 40], workflow, options)) {
+      if (how === 'break') break;
+      stop.abort();
+    }
+  };
+  await clock.run(consume());
+  expect((await deadLetters.list({ cause: 'interrupted' })).map(({ record }) => record)).toEqual([20, 30]);
+  await all(replayWorkflow(workflow, { ...options, signal: undefined }));
+  expect(runs.sort()).toEqual(['a10', 'a20', 'a30', 'b10', 'b20', 'b30']);
+});
+
+test('without a store, started records finish when the consumer leaves', async () => {
+  const clock = manualClock(0);
+  const finished = [];
+  const results = runWorkflow([1, 50], (ms, step) => sleep(clock, ms).then(() => step('a', () => finished.push(ms))));
+  await clock.run(results.next().then(() => results.return()));
+  expect(finished).toEqual([1, 50]);
+});
+
+test('parks whatever was thrown, with a bounded description and no secret', async () => {
+  const { options, deadLetters } = setUp();
+  const cycle = new Error('loop');
+  cycle.cause = cycle;
+  const { proxy, revoke } = Proxy.revocable({}, {});
+  revoke();
+  const secrets = new Error('GET https://u:canary@a.example/?api_key=canary with Bearer canary-canary');
+  const thrown = [cycle, 10n, 'a\0b', 'x'.repeat(10e6), undefined, Object.create(null), Symbol('s'), proxy, secrets];
+  const results = await all(runWorkflow(thrown.keys(), (at, step) => step('a', () => raise(thrown[at])), options));
+  expect(results.filter(({ deadLetterId }) => deadLetterId)).toHaveLength(thrown.length);
+  for (const { reason } of await deadLetters.list()) expect(reason).toMatch(/^Step "a": ((?!canary)[^\0]){1,490}$/);
+});
+
+test('says so when a record cannot be parked, even to a consumer that has left', async () => {
+  const { options, clock } = setUp();
+  const workflow = ({ ms }) => sleep(clock, ms).then(() => raise(new Error('down')));
+  const records = [1, 2].map((ms) => ({ ms, callback() {} }));
+  const results = runWorkflow(records, workflow, options);
+  const { value } = await clock.run(results.next());
+  expect(value.deadLetterId).toBeUndefined();
+  expect(value.error).toMatchObject({
+    name: 'StoreError',
+    message: expect.stringMatching(/park.*record.callback.*down/),
+  });
+  await expect(clock.run(results.return())).rejects.toMatchObject({ name: 'StoreError', records: [records[1]] });
+});
+
+test('parks a record whose step value cannot be stored, and refuses any use of that value', async () => {
+  const { options } = setUp();
+  let sends = 0;
+  const workflow = (then) => async (_, step) => then(await step('send', () => new Response(`${++sends}`)));
+  const [failed] = await all(
+    runWorkflow(
+      [1],
+      workflow(() => raise('later')),
+      options,
+    ),
+  );
+  expect(failed.error.message).toMatch(/was parked.*"send".*instance of Response/);
+  const [used] = await all(
+    replayWorkflow(
+      workflow((response) => response.status),
+      options,
+    ),
+  );
+  expect(used.error.message).toMatch(/finished before this replay/);
+  expect(
+    await all(
+      replayWorkflow(
+        workflow(() => 'ignored'),
+        options,
+      ),
+    ),
+  ).toMatchObject([{ status: 'done' }]);
+  expect(sends).toBe(1);
+});
+
+test('a drainer backs off from a letter that keeps failing, then leaves it to a person', async () => {
+  const stop = new AbortController();
+  const { options, deadLetters, clock } = setUp();
+  const times = [];
+  const workflow = () => raise(new Error(`try ${times.push(clock.now())}`));
+  await all(runWorkflow([1], workflow, options));
+  const drained = all(replayWorkflow(workflow, { ...options, watch: true, signal: stop.signal }));
+  await clock.advance(7500);
+  expect(times).toEqual([0, 0, 1000, 3000, 7000]);
+  stop.abort();
+  expect(await drained).toHaveLength(4);
+
+  await clock.advance(8000);
+  for (let replays = 4; replays < 25; replays++) await all(replayWorkflow(workflow, options));
+  const [{ history, reason }] = await deadLetters.list();
+  expect([history.length, history[0].reason, history.at(-1).reason, reason]).toEqual([20, 'try 1', 'try 25', 'try 26']);
+  const again = new AbortController();
+  const unattended = all(replayWorkflow(workflow, { ...options, watch: true, signal: again.signal }));
+  await clock.advance(2000);
+  again.abort();
+  expect(await unattended).toEqual([]);
+});
+
+test('replays neither the records of another workflow nor uncertain ones, unless asked', async () => {
+  const { options } = setUp();
+  await all(runWorkflow([1], () => raise({ uncertain: true }), options));
+  expect(await all(replayWorkflow(() => 1, options))).toEqual([]);
+  expect(
+    await all(replayWorkflow(() => 1, { ...options, name: 'other', uncertain: true, filter: { name: 'enrich' } })),
+  ).toEqual([]);
+  expect(await all(replayWorkflow(() => 1, { ...options, uncertain: true }))).toHaveLength(1);
+});
+
+test('refuses a step name that is used twice', async () => {
+  const [{ error }] = await all(
+    runWorkflow([1], (_, step) => step('a', () => 1).then(() => step('a', () => 2)), { logger: false }),
+  );
+  expect(error.message).toContain('used it already');
+});
+
+test.for([
+  ['ab', {}, 'Invalid records'],
+  [[], { concurency: 2 }, 'did you mean "concurrency"'],
+  [[], { concurrency: 0 }, 'Invalid concurrency'],
+  [[], { name: 'a', deadLetters: 'letters.db' }, 'pass a store'],
+  [[], { deadLetters: memoryDeadLetters() }, 'Give the workflow a name'],
+])('refuses bad arguments at once: %#', ([records, options, message]) => {
+  expect(() => runWorkflow(records, () => 1, options)).toThrow(message);
+});
