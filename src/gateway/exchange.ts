@@ -80,6 +80,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (answer.isEventStream) this.#relay.endless.add(this.#response);
     // The head of a stream goes out without waiting for its first piece.
     if (answer.length === undefined) this.#response.write(NOTHING);
+    // These may state the length of a body that they do not have, which undici reports as an error.
+    else if (status === 304 || status === 204) this.#response.end();
     return true;
   }
 
@@ -116,6 +118,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   onError(error: NodeJS.ErrnoException): void {
     if (!this.#connection) return;
     this.#hangUp();
+    if (this.#response.writableEnded) return;
     if (this.#response.headersSent) {
       this.#relay.upstream.failed('cut-short', error.message);
       this.#response.destroy();

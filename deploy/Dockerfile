@@ -1,0 +1,20 @@
+# The gateway. From the root of the repository:
+#   docker build -f deploy/Dockerfile -t ratepact .
+#   docker run -p 8080:8080 -v "$PWD/config:/config:ro" ratepact /config/ratepact.yaml --upstream http://api:3000
+FROM node:22-slim AS build
+WORKDIR /app
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts
+COPY scripts/build.mjs scripts/
+COPY src src
+RUN node scripts/build.mjs && npm ci --ignore-scripts --omit=dev --omit=optional
+
+FROM node:22-slim
+WORKDIR /app
+COPY --from=build /app/package.json ./
+COPY --from=build /app/node_modules node_modules
+COPY --from=build /app/dist dist
+USER node
+EXPOSE 8080
+ENTRYPOINT ["node", "dist/cli.js", "serve", "--listen", "0.0.0.0:8080"]
+CMD ["/config/ratepact.yaml"]

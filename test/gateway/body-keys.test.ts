@@ -1,0 +1,74 @@
+import { gzipSync } from 'node:zlib';
+import { expect, test } from 'vitest';
+import { connect, echo, gatewayFor, jsonIn, statusOf } from './setup.js';
+
+const JSON_TYPE = { 'content-type': 'application/json' };
+const FORM_TYPE = { 'content-type': 'application/x-www-form-urlencoded' };
+const LARGE = JSON.stringify({ email: 'a', padding: 'x'.repeat(3 * 2 ** 20) });
+
+const login = (more = {}) => ({ rules: [{ match: 'POST /login', by: 'body:email', limit: '1/h', ...more }] });
+const post = (body, headers = {}) => ({ method: 'POST', body, headers });
+
+test('an account has one count however its body is written, and the body is forwarded unchanged', async () => {
+  const { url } = await gatewayFor(echo, login());
+  const written = '{ "email" :\t"Ann@example.com",\r\n "n": 1.0, "o": { "n": "}\\"", "email": 2 } }';
+  expect((await (await fetch(`${url}/login`, post(written, JSON_TYPE))).json()).body).toBe(written);
+  const multipart = new FormData();
+  multipart.set('email', 'ann@example.com');
+  for (const init of [
+    post('email=ann%40example.com', FORM_TYPE),
+    post(multipart),
+    post('{"email":" ANN@example.com"}'),
+    post('\uFEFF{"\\u0065mail":"ann@example.com"}', { 'content-type': 'Application/JSON; charset="UTF-8"' }),
+    post(gzipSync('{"email":"ann@example.com"}'), { ...JSON_TYPE, 'content-encoding': 'gzip' }),
+  ]) {
+    expect(await statusOf(`${url}/login`, init)).toBe(429);
+  }
+  expect(await statusOf(`${url}/login`, post('email=bob', FORM_TYPE))).toBe(200);
+});
+
+test('a body that could hide its key never reaches the API', async () => {
+  const { url } = await gatewayFor(echo, login());
+  for (const [status, init] of [
+    [400, post('{"email":"ann","email":"x"}', JSON_TYPE)],
+    [400, post('{"email":"ann","x":NaN}', JSON_TYPE)],
+    [400, post('email=ann&email=x', FORM_TYPE)],
+    [400, post('{"email":"x","y":"&email=ann&"}', FORM_TYPE)],
+    [413, post(LARGE, JSON_TYPE)],
+    [413, post(gzipSync(LARGE), { ...JSON_TYPE, 'content-encoding': 'gzip' })],
+    [415, post('{}', { 'content-type': 'application/json; charset=utf-16' })],
+    [415, post('{}', { ...JSON_TYPE, 'content-encoding': 'zstd' })],
+  ]) {
+    expect(await statusOf(`${url}/login`, init)).toBe(status);
+  }
+});
+
+test('other paths and shadow rules take a body of any size', async () => {
+  for (const [policy, path] of [
+    [login(), '/upload'],
+    [login({ shadow: true }), '/login'],
+  ]) {
+    const { url } = await gatewayFor(echo, policy);
+    expect((await (await fetch(url + path, post(LARGE, JSON_TYPE))).json()).body === LARGE).toBe(true);
+  }
+});
+
+test('a chunked body that waits for 100 Continue is read and forwarded', async () => {
+  const { url } = await gatewayFor(echo, login());
+  const { socket, until } = connect(
+    url,
+    'POST /login HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n',
+  );
+  await until(/Continue/);
+  socket.write('3\r\nema\r\n6\r\nil=ann\r\n0\r\n\r\n');
+  expect(jsonIn(await until(/}$/)).body).toBe('email=ann');
+  expect(await statusOf(`${url}/login`, post('email=ann', FORM_TYPE))).toBe(429);
+});
+
+test('parallel wrong guesses reach the API only as often as the limit allows, and a success is free', async () => {
+  const api = (request, response) => setTimeout(() => response.writeHead(request.headers.right ? 200 : 401).end(), 30);
+  const { url } = await gatewayFor(api, login({ limit: '5/h', count: 'failures' }));
+  expect(await statusOf(`${url}/login`, post('email=ann', { right: 'yes' }))).toBe(200);
+  const statuses = await Promise.all(Array.from({ length: 40 }, () => statusOf(`${url}/login`, post('email=ann'))));
+  expect(statuses.filter((status) => status === 401)).toHaveLength(5);
+});
