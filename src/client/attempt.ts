@@ -1,0 +1,91 @@
+import { cloneOf, discard } from '../core/bodies.js';
+import { SECOND } from '../core/duration.js';
+import { describeError } from '../dead-letters/letter.js';
+import { readResponse } from '../wire/read.js';
+import type { Reading } from '../wire/reading.js';
+import { type Call, spoken } from './call.js';
+import type { Addressed } from './credentials.js';
+import type { Turn } from './pacing/types.js';
+import { withoutQuery } from './secrets.js';
+import { lostConnection, type Setback, setbackOf } from './setback.js';
+import { transmit } from './transport.js';
+
+/** A longer pause is worth a person's attention. */
+const LONG_PAUSE_MS = 10 * SECOND;
+
+const discardBody = (response: Response): void => discard(response.body);
+
+/** Sends the request once. Returns the answer if it is final, and else leaves what went wrong in `call.setback`. */
+export async function attempt(call: Call, turn: Turn, to: Addressed): Promise<Response | undefined> {
+  const { context, request, leash } = call;
+  const { counters, clock } = context;
+  const mustAbort = leash.deadline < Infinity || (context.deadLetters !== undefined && call.deservesParking);
+  counters.attempts++;
+  if (call.attempts++ > 0) counters.retries++;
+  call.shelved = undefined;
+  let response: Response;
+  let reading: Reading;
+  try {
+    const signal = mustAbort ? leash.flightSignal() : undefined;
+    response = await leash.hold(transmit(context.send, request, to, signal), discardBody);
+    const read = readResponse(response, clock.now(), request.url.pathname, request.body);
+    reading = read instanceof Promise ? await leash.hold(read, () => discardBody(response)) : read;
+  } catch (error) {
+    return unanswered(call, turn, withoutQuery(error, to.url));
+  }
+
+  const pausedMs = turn.answered(response.status, reading);
+  const setback = setbackOf(response, reading, call.mayBeApplied && request.hasIdempotencyKey, clock.now());
+  call.setback = setback;
+  if (setback) noteSetback(call, setback);
+  else context.retry.succeeded(request.origin);
+  if (pausedMs > 0) {
+    const level = pausedMs > LONG_PAUSE_MS ? 'warn' : 'info';
+    call.report(level, 'paused', `calls are paused for ${spoken(pausedMs)}`, {
+      waitMs: pausedMs,
+      status: response.status,
+    });
+  }
+  if (setback) return undefined;
+  if (context.settle && response.ok) settle(call, turn, cloneOf(response));
+  return response;
+}
+
+function unanswered(call: Call, turn: Turn, error: unknown): undefined {
+  try {
+    call.request.toRequest();
+  } catch {
+    // The arguments are at fault, so nothing was sent and no retry can help.
+    turn.unused();
+    throw error;
+  }
+  turn.failed();
+  call.setback = lostConnection(error, call.context.clock.now());
+  if (call.request.signal?.aborted) {
+    call.mayBeApplied = true;
+    throw call.request.signal.reason;
+  }
+  noteSetback(call, call.setback);
+}
+
+function noteSetback(call: Call, { limited, mayBeApplied, text, retryAfterMs }: Setback): void {
+  call.mayBeApplied ||= mayBeApplied;
+  if (limited) {
+    call.context.counters.refused++;
+    call.report('info', 'refused', retryAfterMs ? `${text}, asked to wait ${spoken(retryAfterMs)}` : text);
+  } else {
+    call.context.retry.failed(call.request.origin);
+  }
+}
+
+async function settle(call: Call, turn: Turn, copy: Response): Promise<void> {
+  try {
+    const actual = await call.context.settle!(copy);
+    if (actual !== undefined) await turn.settle(actual);
+  } catch (error) {
+    const reason = describeError(error);
+    call.report('warn', 'settle-failed', `settle threw ${reason}`, { reason, status: copy.status });
+  } finally {
+    discard(copy.body);
+  }
+}

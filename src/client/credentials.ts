@@ -1,0 +1,85 @@
+import { type Awaitable, andThen } from '../core/awaitable.js';
+import { ConfigError, invalid } from '../core/errors.js';
+import type { Outgoing } from './request.js';
+import { identityOf, toHeaders } from './secrets.js';
+
+type Fresh<Value> = Value | ((call: { url: URL; key: string | undefined }) => Awaitable<Value>);
+
+export interface CredentialOptions {
+  /** Paths are appended to it. */
+  baseUrl?: string | URL;
+  /** Sent to the origin of `baseUrl` only, unless the call sets the same header. A function is asked at each attempt. */
+  headers?: Fresh<RequestInit['headers']>;
+  /** As `headers`, for an API that takes its key in the query. */
+  query?: Fresh<Record<string, string>>;
+}
+
+/** Where one attempt goes, and with which headers. */
+export interface Addressed {
+  readonly url: URL;
+  readonly headers: Headers | undefined;
+}
+
+/** The client's own headers and query, which are added at the last moment and so are never stored. */
+export class Credentials {
+  /** Without a slash at its end. */
+  readonly baseUrl: string | undefined;
+  /** The origin that gets them, if there are any. */
+  readonly origin: string | undefined;
+  /** What the provider counts calls by, if that is fixed. */
+  readonly identity: string;
+  readonly #headers: Fresh<RequestInit['headers']>;
+  readonly #query: Fresh<Record<string, string> | undefined>;
+
+  constructor({ baseUrl, headers, query }: CredentialOptions) {
+    const base = baseUrl === undefined ? undefined : parseBaseUrl(baseUrl);
+    const option = headers ? 'headers' : query ? 'query' : undefined;
+    if (option && !base) {
+      throw new ConfigError(`The option ${option} needs a baseUrl, so that only that origin gets them.`, { option });
+    }
+    this.baseUrl = base?.href.replace(/\/$/, '');
+    this.origin = option && base?.origin;
+    const fixedHeaders = typeof headers === 'function' ? undefined : toHeaders(headers);
+    const fixedQuery = new URLSearchParams(typeof query === 'function' ? {} : query);
+    this.#headers = fixedHeaders ?? headers;
+    this.#query = query;
+    this.identity = identityOf(fixedHeaders, base && new URL(`?${fixedQuery}`, base));
+  }
+
+  /** The request as it is sent now. `headers` is the request's own object if nothing was added. */
+  address(request: Outgoing, key: string | undefined): Awaitable<Addressed> {
+    if (request.origin !== this.origin) return request;
+    const ask = <Value>(fresh: Fresh<Value>): Awaitable<Value> =>
+      fresh instanceof Function ? Promise.resolve(fresh({ url: new URL(request.url), key })) : fresh;
+    return andThen(ask(this.#headers), (own) =>
+      andThen(ask(this.#query), (query) => {
+        const headers = toHeaders(own);
+        for (const [name, value] of request.headers ?? []) headers.set(name, value);
+        return { url: query ? withQuery(request.url, query) : request.url, headers };
+      }),
+    );
+  }
+}
+
+/** Appends as text, since `searchParams` would respell the rest of the query. */
+function withQuery(url: URL, query: Record<string, string>): URL {
+  const added = new URLSearchParams(Object.entries(query).filter(([name]) => !url.searchParams.has(name)));
+  const extended = new URL(url);
+  extended.search = [url.search.slice(1), `${added}`].filter(Boolean).join('&');
+  return extended;
+}
+
+function parseBaseUrl(baseUrl: string | URL): URL {
+  const url = URL.canParse(`${baseUrl}`) ? new URL(baseUrl) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol)) {
+    throw invalid(
+      'baseUrl',
+      `${baseUrl}`.replace(/^.*@|\?.*/gs, '…'),
+      'use a URL such as "https://api.example.com/v1"',
+    );
+  }
+  if (url.href !== url.origin + url.pathname) {
+    throw invalid('baseUrl', `${url.origin}${url.pathname}…`, 'move its credentials or query to headers or query');
+  }
+  return url;
+}

@@ -1,0 +1,64 @@
+import type { FailureCause } from '../core/record-context.js';
+import type { StoreEvent, StoreStats } from '../stores/store.js';
+import type { PacerStats } from './pacing/types.js';
+
+/** Something that happened to one call. It never holds a header, a query, a body or the call's `key`. */
+export interface CallEvent {
+  type:
+    | 'refused'
+    | 'paused'
+    | 'retry'
+    | 'retry-skipped'
+    | 'gave-up'
+    | 'parked'
+    | 'degraded'
+    | 'replayed'
+    | 'settle-failed';
+  correlationId: string;
+  /** Such as `GET https://api.example.com/users/:id`. */
+  endpoint: string;
+  /** Of the latest attempt, if it was answered. */
+  status: number | undefined;
+  /** How often the request has been sent. */
+  attempt: number;
+  /** The wait that the provider last asked for. */
+  retryAfterMs: number | null;
+  /** For `paused` and `retry`: how long the client will wait. */
+  waitMs?: number;
+  /** For `gave-up`. */
+  cause?: FailureCause;
+  reason?: string;
+  /** For `parked` and `replayed`. */
+  deadLetterId?: string;
+  /** For `degraded`. */
+  source?: 'stale' | 'fallback';
+}
+
+export type ClientEvent = CallEvent | StoreEvent;
+
+/** Totals since the client was made. */
+export interface ClientCounters {
+  calls: number;
+  /** Requests sent, retries included. */
+  attempts: number;
+  /** Attempts that a rate limit refused. */
+  refused: number;
+  retries: number;
+  /** Retries that were left out because their origin was down. */
+  retriesSkipped: number;
+  gaveUp: number;
+  parked: number;
+  /** Calls answered by a stale copy or a fallback. */
+  degraded: number;
+  /** Dead letters delivered. */
+  replayed: number;
+  /** The time that finished calls spent in line and between attempts. */
+  waitedMs: number;
+}
+
+export interface ClientStats extends ClientCounters, PacerStats {
+  /** Calls that wait between two attempts. */
+  backingOff: number;
+  /** Of the `store` option, if it was given. */
+  store: StoreStats | undefined;
+}

@@ -1,0 +1,104 @@
+import { onAbort } from '../core/abort.js';
+import { type Clock, sleep } from '../core/clock.js';
+
+/**
+ * Everything that can end a call early. The caller's signal, the deadline and `cut` end whatever it is doing.
+ * `stopping` and `stop` end only its waits, and let an attempt in flight finish.
+ */
+export class Leash {
+  /** By the clock, or `Infinity`. */
+  readonly deadline: number;
+  readonly #clock: Clock;
+  readonly #signal: AbortSignal | undefined;
+  readonly #stopping: AbortSignal | undefined;
+  #stopped = false;
+  #cut: Error | undefined;
+  #reject: ((reason: unknown) => void) | undefined;
+  #flight: AbortController | undefined;
+  #nap: AbortController | undefined;
+
+  constructor(clock: Clock, deadline: number, signal: AbortSignal | undefined, stopping: AbortSignal | undefined) {
+    this.deadline = deadline;
+    this.#clock = clock;
+    this.#signal = signal;
+    this.#stopping = stopping;
+  }
+
+  get isStopped(): boolean {
+    return this.#stopped || this.#stopping?.aborted === true;
+  }
+
+  get isCut(): boolean {
+    return this.#cut !== undefined;
+  }
+
+  /** Ends a wait in line. The pacer itself watches the deadline and the client's closing. */
+  lineSignal(): AbortSignal | undefined {
+    return this.#stopping ? this.#withCaller(this.#stopping) : this.#signal;
+  }
+
+  /** For the next attempt. A signal costs `fetch` a tenth of its time, so without one a cut abandons the attempt. */
+  flightSignal(): AbortSignal {
+    this.#flight = new AbortController();
+    return this.#withCaller(this.#flight.signal);
+  }
+
+  async sleep(delayMs: number): Promise<void> {
+    if (this.isStopped) return;
+    const nap = new AbortController();
+    const wake = (): void => nap.abort();
+    const listeners = [this.#signal, this.#stopping].map((signal) => signal && onAbort(signal, wake));
+    this.#nap = nap;
+    if (!this.#signal?.aborted) await sleep(this.#clock, delayMs, nap.signal).catch(() => {});
+    for (const stopListening of listeners) stopListening?.();
+    this.#signal?.throwIfAborted();
+  }
+
+  /** Settles as `work` does, unless the call is ended first. A result that comes after that goes to `abandon`. */
+  hold<Result>(work: Promise<Result>, abandon?: (late: Result) => void): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      const signal = this.#signal;
+      const stopListening = signal && onAbort(signal, () => fail(signal.reason));
+      const cancelTimer =
+        this.deadline === Infinity
+          ? undefined
+          : this.#clock.setTimer(
+              () => this.cut('The deadline of this call passed.'),
+              this.deadline - this.#clock.now(),
+            );
+      let over = false;
+      const end = (): void => {
+        over = true;
+        stopListening?.();
+        cancelTimer?.();
+      };
+      const fail = (reason: unknown): void => {
+        end();
+        reject(reason);
+      };
+      this.#reject = fail;
+      work.then((result) => {
+        if (over) return abandon?.(result);
+        end();
+        resolve(result);
+      }, fail);
+      if (signal?.aborted) fail(signal.reason);
+      else if (this.#cut) fail(this.#cut);
+    });
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#nap?.abort();
+  }
+
+  cut(message: string): void {
+    this.#cut ??= new DOMException(message, 'TimeoutError');
+    this.#reject?.(this.#cut);
+    this.#flight?.abort(this.#cut);
+  }
+
+  #withCaller(signal: AbortSignal): AbortSignal {
+    return this.#signal ? AbortSignal.any([this.#signal, signal]) : signal;
+  }
+}

@@ -1,0 +1,107 @@
+import type { Awaitable } from '../core/awaitable.js';
+import type { Clock } from '../core/clock.js';
+import { type Duration, parseDuration } from '../core/duration.js';
+import { invalid } from '../core/errors.js';
+import type { ReportOptions } from '../core/events.js';
+import { checkKeys, oneOf } from '../core/options.js';
+import type { Failure } from '../core/record-context.js';
+import type { DeadLetterStore } from '../dead-letters/store.js';
+import { type Cost, type Limits, PRIORITIES, type Priority } from '../limits/limit.js';
+import type { Store } from '../stores/store.js';
+import type { CredentialOptions } from './credentials.js';
+import type { ClientEvent } from './events.js';
+import type { ClientRule } from './pacing/types.js';
+import type { RetryOptions } from './retry.js';
+
+export interface ClientOptions extends CredentialOptions, ReportOptions<ClientEvent> {
+  /** The provider's limit, per origin and key. Without one, it is learned from the responses. */
+  limit?: Limits;
+  /** Limits on single endpoints. */
+  rules?: readonly ClientRule[];
+  /** Separates clients on one `store`, and owns their dead letters. */
+  name?: string;
+  /** With `redisStore`, processes share limits and pauses. The client never closes it. */
+  store?: Store;
+  clock?: Clock;
+  /** Sends each attempt. By default the global `fetch`. */
+  // biome-ignore lint/suspicious/noExplicitAny: other packages' fetch functions have types of their own
+  fetch?: (input: any, init: any) => Promise<unknown>;
+  /** What a call costs, unless it states that itself. The request is a copy, which may be read. */
+  cost?: (request: Request) => Awaitable<Cost | undefined>;
+  /** What a successful call really cost. The response is a copy, and the caller does not wait for this. */
+  settle?: (response: Response) => Awaitable<Cost | undefined>;
+  retry?: RetryOptions;
+  /** A provider that asks for a longer wait is given up on at once. Default `'1h'`. */
+  maxWait?: Duration;
+  /** Keeps the writes that are given up on, for `replay`. */
+  deadLetters?: DeadLetterStore;
+  /** How old an earlier answer may be and still stand in for a GET that is refused, paused or failing. */
+  stale?: Duration;
+}
+
+export const CLIENT_OPTIONS: readonly (keyof ClientOptions)[] = [
+  'limit',
+  'rules',
+  'name',
+  'store',
+  'clock',
+  'logger',
+  'onEvent',
+  'fetch',
+  'baseUrl',
+  'headers',
+  'query',
+  'cost',
+  'settle',
+  'retry',
+  'maxWait',
+  'deadLetters',
+  'stale',
+];
+
+/** A `Response`, a value to answer as JSON, or a function that gives either. */
+export type Fallback = ((failure: Failure) => unknown) | object | string | number | boolean | null;
+
+/** The `rateLimit` member of a call's options. */
+export interface CallOptions {
+  /** The tenant whose limits, pauses and credentials apply. It is stored in dead letters, so never use a secret. */
+  key?: string;
+  priority?: Priority;
+  cost?: Cost;
+  /** How long from now the call may take to get its answer: queueing, attempts and waits together. */
+  deadline?: Duration;
+  /** Whether the request is safe to repeat after a 5xx or a lost connection. By default its method and headers say. */
+  idempotent?: boolean;
+  /** Answers the call if it is given up on and there is no stale answer. */
+  fallback?: Fallback;
+  /** Names the call in events and dead letters. By default a UUID, or the id of the workflow's record. */
+  correlationId?: string;
+  /** Whether to park the call if it is given up on. By default writes are. Use `false` for a read sent by POST. */
+  park?: boolean;
+}
+
+const CALL_OPTIONS = ['key', 'priority', 'cost', 'deadline', 'idempotent', 'fallback', 'correlationId', 'park'];
+const TYPES = { key: 'string', correlationId: 'string', idempotent: 'boolean', park: 'boolean' } as const;
+/** About 30 years. A number above it is a point in time. */
+const LONGEST_DEADLINE_MS = 1e12;
+
+/** Checks `options` and lays them over `defaults`. The result's deadline is in milliseconds. */
+export function callOptions(defaults: CallOptions, options: CallOptions, option: string): CallOptions {
+  checkKeys(options, CALL_OPTIONS, option);
+  const merged: Record<string, unknown> = { ...defaults };
+  for (const name in options) {
+    const value = options[name as keyof CallOptions];
+    if (value === undefined) continue;
+    const type = TYPES[name as keyof typeof TYPES];
+    if (type && typeof value !== type) throw invalid(`${option}.${name}`, typeof value, `pass a ${type}`);
+    if (name === 'priority') oneOf(value, PRIORITIES, `${option}.priority`);
+    merged[name] = name === 'deadline' ? parseDeadline(value, `${option}.deadline`) : value;
+  }
+  return merged;
+}
+
+function parseDeadline(value: unknown, option: string): number {
+  const ms = parseDuration(value, option);
+  if (ms < LONGEST_DEADLINE_MS || ms === Infinity) return ms;
+  throw invalid(option, value, 'give the time from now, such as "10s", not a point in time');
+}

@@ -1,0 +1,75 @@
+import { StoreError } from '../core/errors.js';
+import type { Failure } from '../core/record-context.js';
+import { newLetter, type ParkedRequest } from '../dead-letters/letter.js';
+import { encodeBody, LARGEST_KEPT_BODY, Recording } from './body.js';
+import type { Call } from './call.js';
+import type { CallOptions } from './options.js';
+import { isCredential, mayBeCredential } from './secrets.js';
+
+/** A parked write, with what its replay needs. */
+export interface StoredRequest extends ParkedRequest {
+  rateLimit?: Pick<CallOptions, 'cost' | 'idempotent' | 'priority'>;
+  /** Names that were left out because they may be credentials, but may also be data. A replay must supply them. */
+  withheld?: { headers: string[]; query: string[] };
+}
+
+/** Makes the call a dead letter, and returns its id once it is durable. */
+export async function park(call: Call, failure: Failure): Promise<string> {
+  const { context, options, correlationId } = call;
+  const { name, deadLetters, clock, counters } = context;
+  const request = await storedRequest(call);
+  const letter = newLetter({ name, ...defined({ key: options.key }), correlationId, request }, failure, clock.now());
+  await deadLetters!.park(letter);
+  counters.parked++;
+  call.report('info', 'parked', `parked as dead letter ${letter.id}`, { deadLetterId: letter.id });
+  return letter.id;
+}
+
+async function storedRequest(call: Call): Promise<StoredRequest> {
+  const { url, method } = call.request;
+  const { idempotent, priority } = call.options;
+  const headers = new Headers(call.request.headers);
+  const body = await storedBody(call, headers);
+  // Filtered as text, since `searchParams` would respell the rest.
+  const query = url.search
+    .slice(1)
+    .split('&')
+    .filter((pair) => ![...new URLSearchParams(pair).keys()].some(mayBeCredential))
+    .join('&');
+  const doubtful = (names: Iterable<string>): string[] =>
+    [...new Set(names)].filter((name) => mayBeCredential(name) && !isCredential(name));
+  const withheld = { headers: doubtful(headers.keys()), query: doubtful(url.searchParams.keys()) };
+  const rateLimit = defined({ cost: call.cost, idempotent, priority });
+  return {
+    method,
+    url: `${url.origin}${url.pathname}${query && `?${query}`}`,
+    headers: Object.fromEntries([...headers].filter(([name]) => !mayBeCredential(name) && name !== 'referer')),
+    ...defined({ body }),
+    ...(Object.keys(rateLimit).length > 0 && { rateLimit }),
+    ...(withheld.headers.length + withheld.query.length > 0 && { withheld }),
+  };
+}
+
+async function storedBody(
+  { request: { body }, leash }: Call,
+  headers: Headers,
+): Promise<string | Uint8Array | undefined> {
+  if (body === undefined || typeof body === 'string') return body;
+  const recording = body instanceof Recording ? body : encodeBody(body, headers);
+  // A stream that is still open is waited for only as long as the call may take.
+  const isOpen = recording === body && !recording.readAhead && !recording.bytes;
+  await (isOpen ? leash.hold(recording.fill()) : recording.fill()).catch(() => {});
+  const { bytes } = recording;
+  if (!bytes) {
+    const fault = `its body is over ${LARGEST_KEPT_BODY / 2 ** 20} MiB or could not be read to its end`;
+    throw new StoreError(`Could not park a dead letter: ${fault}.`);
+  }
+  // Text is kept as text, for people to read. Without a type it is not, as `fetch` would add one.
+  if (!/json|text|xml|urlencoded/.test(headers.get('content-type') ?? '')) return bytes;
+  const text = new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes);
+  return text.includes('\uFFFD') ? bytes : text;
+}
+
+function defined<Fields extends object>(fields: Fields): Partial<Fields> {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Partial<Fields>;
+}

@@ -1,0 +1,93 @@
+import { cloneOf } from '../core/bodies.js';
+import { type Failure, type RecordContext, recordContext } from '../core/record-context.js';
+import { Call } from './call.js';
+import type { Context } from './context.js';
+import { Defeat, deliver } from './deliver.js';
+import { type CallOptions, callOptions, type Fallback } from './options.js';
+import { type Outcome, withOutcome } from './outcome.js';
+import { park } from './parking.js';
+import { type Input, Outgoing } from './request.js';
+import { forbidRetries } from './setback.js';
+
+/** The options of `fetch`, and those of the client. */
+export interface ClientInit extends RequestInit {
+  rateLimit?: CallOptions;
+}
+
+/** One `api.fetch`: delivers the call, or else degrades it, parks it and reports that. */
+export async function perform(
+  context: Context,
+  defaults: CallOptions,
+  input: Input,
+  clientInit: ClientInit | undefined,
+): Promise<Response> {
+  const { rateLimit, ...init } = clientInit ?? {};
+  const options = rateLimit === undefined ? defaults : callOptions(defaults, rateLimit, 'rateLimit');
+  const request = new Outgoing(input, init, context.credentials.baseUrl);
+  const record = recordContext.getStore();
+  const correlationId = options.correlationId ?? record?.correlationId ?? crypto.randomUUID();
+  const call = new Call(context, request, options, correlationId, record?.stopping);
+  context.counters.calls++;
+  context.running.add(call.leash);
+  let ending: Response | Defeat | undefined;
+  try {
+    ending = await deliver(call);
+    if (ending instanceof Defeat) return await concede(call, ending, record);
+    return withOutcome(ending, call.outcome('network'));
+  } catch (error) {
+    if (!ending && call.mayBeApplied && !call.isIdempotent) {
+      const reason = 'aborted before the answer came';
+      record?.gaveUp({ reason, attempts: call.attempts, retryAfterMs: null, uncertain: true }, false);
+    }
+    throw error;
+  } finally {
+    if (!ending || ending instanceof Defeat) request.recording?.cancel();
+    context.counters.waitedMs += call.waitedMs;
+    context.running.delete(call.leash);
+  }
+}
+
+async function concede(call: Call, defeat: Defeat, record: RecordContext | undefined): Promise<Response> {
+  const { context, options, attempts } = call;
+  const { failure, response } = defeat;
+  const degrade = (answer: Response, outcome: Outcome & { source: 'stale' | 'fallback' }): Response => {
+    const { source } = outcome;
+    context.counters.degraded++;
+    record?.degraded();
+    call.report('info', 'degraded', `gave a ${source} answer`, { source });
+    return withOutcome(answer, outcome);
+  };
+
+  const stale = call.staleKey === undefined ? undefined : context.stale!.recall(call.staleKey);
+  if (stale) {
+    defeat.discard();
+    return degrade(stale.response, { ...call.outcome('stale'), source: 'stale', ageMs: stale.ageMs });
+  }
+
+  const { reason, cause, retryAfterMs } = failure;
+  const hasFallback = options.fallback !== undefined;
+  context.counters.gaveUp++;
+  const message = `gave up after ${attempts} ${attempts === 1 ? 'attempt' : 'attempts'}: ${reason}`;
+  call.report('warn', 'gave-up', message, { reason, cause, retryAfterMs });
+  if (hasFallback) defeat.discard();
+  else record?.gaveUp(failure, record.parks && call.deservesParking);
+
+  const outcome = call.outcome('network');
+  if (context.deadLetters && call.deservesParking && (hasFallback || !record?.parks)) {
+    outcome.deadLetterId = await park(call, failure).catch((error) => {
+      defeat.discard();
+      throw withOutcome(error, outcome);
+    });
+  }
+  if (hasFallback) return degrade(await answerWith(options.fallback!, failure), { ...outcome, source: 'fallback' });
+  if (!response) throw withOutcome(defeat.error, outcome);
+  // An SDK knows best whether a write that we would not repeat may be, unless that write is now ours to replay.
+  if (!failure.uncertain || attempts > 1 || outcome.deadLetterId || record?.parks) forbidRetries(response);
+  return withOutcome(response, outcome);
+}
+
+async function answerWith(fallback: Fallback, failure: Failure): Promise<Response> {
+  if (fallback instanceof Response) return cloneOf(fallback);
+  const value: unknown = typeof fallback === 'function' ? await fallback(failure) : fallback;
+  return value instanceof Response ? value : Response.json(value ?? null);
+}

@@ -1,0 +1,56 @@
+import { systemClock } from './clock.js';
+
+/** Node 20 cancels a response's body when a clone of it is collected, so each clone lives as long as that body. */
+const clones = new WeakMap<object, Response>();
+
+export function cloneOf(response: Response): Response {
+  const clone = response.clone();
+  if (response.body) clones.set(response.body, clone);
+  return clone;
+}
+
+/** Frees the connection behind a body that nobody will read. */
+export function discard(body: { cancel(): Promise<void> } | null | undefined): void {
+  // Not awaited: the cancellation of a cloned body settles only with that of its twin.
+  body?.cancel?.().catch(() => {});
+}
+
+/** Reads a body until it ends, fails, outgrows `maxBytes` or takes `waitMs` of real time, then frees it. */
+export async function readUpTo(
+  body: ReadableStream<Uint8Array> | null,
+  maxBytes: number,
+  waitMs: number,
+): Promise<{ bytes: Uint8Array; whole: boolean }> {
+  const chunks: Uint8Array[] = [];
+  let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
+  let whole = true;
+  const stop = (): void => {
+    whole = false;
+    discard(reader);
+  };
+  const cancelTimer = systemClock.setTimer(stop, waitMs);
+  try {
+    reader = body?.getReader();
+    for (let size = 0; reader && whole; ) {
+      const { done, value } = await reader.read();
+      if (done) break;
+      chunks.push(value.subarray(0, maxBytes - size));
+      size += value.length;
+      if (size > maxBytes) stop();
+    }
+  } catch {
+    stop();
+  }
+  cancelTimer();
+  return { bytes: joinBytes(chunks), whole };
+}
+
+export function joinBytes(chunks: readonly Uint8Array[]): Uint8Array {
+  const joined = new Uint8Array(chunks.reduce((size, chunk) => size + chunk.length, 0));
+  let at = 0;
+  for (const chunk of chunks) {
+    joined.set(chunk, at);
+    at += chunk.length;
+  }
+  return joined;
+}

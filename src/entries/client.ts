@@ -1,0 +1,16 @@
+export { type Client, createClient } from '../client/client.js';
+export type { CallEvent, ClientEvent, ClientStats } from '../client/events.js';
+export type { CallOptions, ClientOptions, Fallback } from '../client/options.js';
+export { type Outcome, outcomeOf } from '../client/outcome.js';
+export type { ClientRule } from '../client/pacing/types.js';
+export type { ClientInit } from '../client/perform.js';
+export type { ClientReplayOptions } from '../client/replay.js';
+export type { RetryOptions } from '../client/retry.js';
+export { ConfigError, RateLimitError, StoreError } from '../core/errors.js';
+export type { Failure } from '../core/record-context.js';
+export type { LetterFilter } from '../dead-letters/filter.js';
+export type { DeadLetter } from '../dead-letters/letter.js';
+export type { ReplayCounts } from '../dead-letters/replay.js';
+export type { DeadLetterStore } from '../dead-letters/store.js';
+export { readRateLimit } from '../wire/read.js';
+export type { Quota, RateLimitInfo } from '../wire/reading.js';
