@@ -1,0 +1,29 @@
+import { onTestFinished } from 'vitest';
+import { createClient } from '../../src/entries/client.js';
+import { fakeApi, manualClock } from '../../src/entries/testing.js';
+
+export const API = 'https://api.example.com';
+
+/** A fake API until the current test ends. */
+export async function startFake(options = {}) {
+  const upstream = await fakeApi(options);
+  onTestFinished(upstream.close);
+  return upstream;
+}
+
+/** A client and a fake API on one manual clock, with no socket between them. */
+export async function simulate(fakeOptions = {}, clientOptions = {}) {
+  const clock = manualClock(0);
+  const upstream = await startFake({ clock, ...fakeOptions });
+  const events = [];
+  const onEvent = (event) => events.push(event);
+  const api = createClient({ clock, fetch: upstream.fetch, baseUrl: API, logger: false, onEvent, ...clientOptions });
+  const call = (input, init?) => clock.run(api.fetch(input, init));
+  const arrivals = () => upstream.requests.map(({ at }) => at);
+  return { clock, upstream, api, events, call, arrivals };
+}
+
+export const always = (status, retryAfter?) => ({ rate: 1, status, retryAfter });
+
+/** Real retries with hardly a wait. */
+export const QUICK = { logger: false, retry: { base: 1, cap: 5 } } as const;
