@@ -106,7 +106,10 @@ describe('options', () => {
 
 describe('what it reports', () => {
   test('events and counters follow a call', async () => {
-    const { call, events, api } = await simulate({ faults: always(429, '2s') }, { retry: { retries: 1, jitter: 'none' } });
+    const { call, events, api } = await simulate(
+      { faults: always(429, '2s') },
+      { retry: { retries: 1, jitter: 'none' } },
+    );
     const response = await call('/users/42?x=1', { rateLimit: { correlationId: 'c1' } });
     const common = { correlationId: 'c1', endpoint: `GET ${API}/users/:id`, status: 429, retryAfterMs: 2000 };
     expect(events).toMatchObject([

@@ -75,7 +75,9 @@ describe('parking', () => {
     const { upstream, deadLetters } = await parking({});
     await upstream.close();
     await expect(createClient({ deadLetters, logger: false }).fetch(upstream.url, post())).rejects.toThrow(TypeError);
-    expect(await deadLetters.list()).toMatchObject([{ uncertain: false, reason: expect.stringMatching('ECONNREFUSED') }]);
+    expect(await deadLetters.list()).toMatchObject([
+      { uncertain: false, reason: expect.stringMatching('ECONNREFUSED') },
+    ]);
   });
 
   test.each([

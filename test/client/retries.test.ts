@@ -127,7 +127,10 @@ describe('the retry budget', () => {
   });
 
   test('loses no call to a short outage', async () => {
-    const { api, clock, upstream } = await simulate({ faults: always(500), latency: 20 }, { retry: { jitter: 'equal' } });
+    const { api, clock, upstream } = await simulate(
+      { faults: always(500), latency: 20 },
+      { retry: { jitter: 'equal' } },
+    );
     clock.setTimer(() => upstream.update({ faults: [] }), 3000);
     const responses = await clock.run(many(api, 400));
     expect(responses.filter(({ ok }) => !ok)).toEqual([]);
