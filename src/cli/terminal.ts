@@ -28,7 +28,8 @@ export function table(header: readonly string[], rows: readonly (readonly Cell[]
   const lines = header.length > 0 ? [header.map(show), ...body] : body;
   const columns = (lines[0] ?? []).map((_, column) => ({
     width: lines.reduce((width, line) => Math.max(width, line[column]?.length ?? 0), 0),
-    figures: body.length > 0 && body.every((row) => /^([\d,.]+( ?[%a-zA-Z]{1,3})?|-)?$/.test(row[column] ?? '')),
+    figures:
+      body.length > 0 && body.every((row) => /^(\d[\d,]*(\.\d+)?( ?[%a-zA-Z]{1,4})?|-)?$/.test(row[column] ?? '')),
   }));
   const align = (line: string[]): string[] =>
     columns.map(({ width, figures }, column) => (line[column] ?? '')[figures ? 'padStart' : 'padEnd'](width));

@@ -79,6 +79,11 @@ export class MemoryStore implements Store {
     for (const claim of claims) if (!isLease(claim)) tableOf(claim).reset(claim.key);
   }
 
+  /** An estimate of the memory that the states take. It looks at every key. */
+  bytes(): number {
+    return [...this.#tables.values()].reduce((sum, table) => sum + table.bytes(), 0);
+  }
+
   stats(): StoreStats {
     const stats: StoreStats = { kind: 'memory', healthy: true, keys: 0, evictions: 0 };
     for (const table of this.#tables.values()) {

@@ -6,6 +6,9 @@ const PAGE_SIZE = 1 << PAGE_BITS;
 const IN_PAGE = PAGE_SIZE - 1;
 /** Up to here a `Map` is quickest, since strings remember their hash, and it grows in well under a millisecond. */
 const LARGEST_MAP = 16_384;
+/** The three numbers, the key's header and slot, and the entries in the index and the eviction order. */
+const BYTES_PER_ROW = 64;
+const BYTES_PER_LOG = 48;
 
 interface Page {
   readonly keys: string[];
@@ -47,6 +50,16 @@ export class Rows {
     page.numbers[offset + 2] = state.carry;
     if (state.log !== undefined) page.logs ??= new Array(PAGE_SIZE).fill(undefined);
     if (page.logs !== undefined) page.logs[row & IN_PAGE] = state.log;
+  }
+
+  /** An estimate, from a look at every row. */
+  bytes(): number {
+    let bytes = this.size * BYTES_PER_ROW;
+    for (let row = 0; row < this.size; row++) {
+      const log = this.#pages[row >> PAGE_BITS]!.logs?.[row & IN_PAGE];
+      bytes += this.keyAt(row).length + (log ? BYTES_PER_LOG + 8 * log.length : 0);
+    }
+    return bytes;
   }
 
   /** Appends a row for a new key, and returns it. */

@@ -36,6 +36,10 @@ export class Table implements Sweepable {
     return this.#rows.size;
   }
 
+  bytes(): number {
+    return this.#rows.bytes();
+  }
+
   decide(limit: Limit, key: string, now: number, cost: number, headroom: number, spend: boolean): Decision {
     const id = shortened(key);
     let row = this.#rows.find(id);

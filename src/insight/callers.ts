@@ -1,0 +1,88 @@
+import { digest } from '../core/digest.js';
+import type { ParsedPolicy } from '../guard/parse-policy.js';
+import { originOf } from '../guard/visit.js';
+import { formatAddress, parseAddress } from '../rules/address.js';
+import type { KeyPart } from '../rules/key-source.js';
+import { forwardedCaller } from '../rules/proxy-trust.js';
+import { Dictionary } from './logs/columns.js';
+import type { TextColumn, Traffic } from './logs/traffic.js';
+
+/** Who made each request, as a rule would tell callers apart. The texts may be secrets: show them with `labelOf`. */
+export type Callers = TextColumn;
+
+/** Neither can stand in a logged value. */
+const KEY_MARK = '\r';
+const PART_SEPARATOR = '\0\r';
+const HOST_NAME = /^(?:(?:[a-z\d_-]{1,63}\.)+[a-z][a-z\d]{1,15}\.?|localhost|unix:)$/i;
+
+/** The peer's address, and the forwarding header before it. */
+export function splitChain(chain: string): [peer: string, forwardedFor: string | undefined] {
+  const comma = chain.lastIndexOf(',');
+  return comma < 0 ? [chain, undefined] : [chain.slice(comma + 1), chain.slice(0, comma)];
+}
+
+/** Callers by address: through trusted proxies, and in the guard's spelling. */
+export function addressesOf({ chains }: Traffic, { trust, ipv6Prefix }: ParsedPolicy): Callers {
+  const spell = (chain: string): string => {
+    const [peer, forwardedFor] = splitChain(chain);
+    const forwarded = forwardedFor && trust?.(parseAddress(peer), 0) ? forwardedCaller(forwardedFor, trust) : undefined;
+    return forwarded === undefined ? originOf(peer, ipv6Prefix).key : formatAddress(forwarded, ipv6Prefix);
+  };
+  return respelt(chains, spell);
+}
+
+/** Callers by a rule's `by`. As in the guard, a request that lacks a key goes by its address. */
+export function callersBy(parts: readonly KeyPart[], traffic: Traffic, addresses: Callers): Callers {
+  const columns = parts.map(({ text, normalise }) => {
+    const keys = traffic.keys.get(text);
+    return keys ? merged(respelt(keys, normalise), addresses) : addresses;
+  });
+  if (columns.length === 1) return columns[0]!;
+  const dictionary = new Dictionary();
+  const textAt = (row: number): string => columns.map(({ ids, texts }) => texts[ids[row]!]).join(PART_SEPARATOR);
+  return { ids: addresses.ids.map((_, row) => dictionary.idOf(textAt(row))), texts: dictionary.texts };
+}
+
+/** Addresses and host names as they are; anything else as the hash that a policy's `clients` accepts. */
+export function labelOf({ texts }: Callers, id: number): string {
+  const label = (text: string): string => {
+    if (text.startsWith(KEY_MARK)) return `sha256:${digest(text.slice(KEY_MARK.length))}`;
+    const isAddress = parseAddress(text.replace(/\/\d+$/, '')) !== undefined;
+    return isAddress || HOST_NAME.test(text) ? text : `sha256:${digest(text)}`;
+  };
+  return texts[id]!.split(PART_SEPARATOR).map(label).join(' + ');
+}
+
+export function countCallers({ ids, texts }: Callers): number {
+  const seen = new Uint8Array(texts.length);
+  for (let row = 0; row < ids.length; row++) seen[ids[row]!] = 1;
+  return seen.reduce((count, one) => count + one, 0);
+}
+
+/** The `top` ids with the largest scores. Ties go by text, so that the order of lines does not matter. */
+export function ranked(
+  ids: number[],
+  top: number,
+  score: (id: number) => number,
+  text: (id: number) => string,
+): number[] {
+  const least = Float64Array.from(ids, score).sort().at(-Math.min(top, ids.length))!;
+  return ids
+    .filter((id) => score(id) >= least)
+    .sort((one, other) => score(other) - score(one) || (text(one) < text(other) ? -1 : 1))
+    .slice(0, top);
+}
+
+function respelt(column: TextColumn, spell: (text: string) => string): TextColumn {
+  if (column.texts.every((text) => spell(text) === text)) return column;
+  const dictionary = new Dictionary();
+  const newIds = column.texts.map((text) => dictionary.idOf(spell(text)));
+  return { ids: column.ids.map((id) => newIds[id]!), texts: dictionary.texts };
+}
+
+function merged(keys: TextColumn, addresses: Callers): Callers {
+  return {
+    ids: keys.ids.map((id, row) => id || keys.texts.length + addresses.ids[row]!),
+    texts: keys.texts.map((key) => KEY_MARK + key).concat(addresses.texts),
+  };
+}

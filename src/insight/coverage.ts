@@ -1,0 +1,44 @@
+import type { ParsedPolicy } from '../guard/parse-policy.js';
+import type { Rule } from '../guard/parse-rule.js';
+import type { Traffic } from './logs/traffic.js';
+import type { RouteClasses } from './route-classes.js';
+
+/** A rule that the logs cannot put to the test, or not all of. */
+export interface Gap {
+  rule: string;
+  reason: string;
+  /** Whether the rest of the rule was replayed. */
+  partly: boolean;
+}
+
+export function gapsIn({ rules, shed }: ParsedPolicy, traffic: Traffic, classes: RouteClasses): Gap[] {
+  const hasStatuses = traffic.statuses.some(Boolean);
+  const matched = new Set(classes.all.flatMap(({ rules }) => rules));
+
+  function whyNot(rule: Rule, position: number): string | undefined {
+    if (!classes.sawPath && !rule.routes.some(({ text }) => text === '/*' || text === '*'))
+      return 'the logs have no paths';
+    if (!matched.has(position)) return `no request matches ${rule.routes.map(({ text }) => text).join(' or ')}`;
+    for (const { source, text } of rule.by) {
+      if (source === 'ip' && traffic.chains.texts.length === 1) return 'the logs have no addresses';
+      if (traffic.keys.get(text)?.texts.length !== 1) continue;
+      return `the logs do not record ${text}; if a field holds it, add --field ${text}=NAME`;
+    }
+    if (rule.counts && !hasStatuses) return 'it counts by status, and the logs have none';
+    return rule.limits.every(isConcurrency) ? IN_FLIGHT : undefined;
+  }
+
+  const gaps = rules.flatMap((rule, position): Gap[] => {
+    const reason = whyNot(rule, position);
+    if (reason) return [{ rule: rule.name, reason, partly: false }];
+    const partly = [rule.limits, ...rule.plans.values()].flat().some(isConcurrency);
+    return partly ? [{ rule: rule.name, reason: IN_FLIGHT, partly }] : [];
+  });
+  return shed ? [...gaps, { rule: 'shed', reason: IN_FLIGHT, partly: false }] : gaps;
+}
+
+const IN_FLIGHT = 'concurrency needs to know how long each request ran, and a replayed request ends at once';
+
+function isConcurrency({ kind }: Rule['limits'][number]): boolean {
+  return kind === 'concurrency';
+}

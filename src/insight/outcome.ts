@@ -1,0 +1,109 @@
+import type { ParsedPolicy } from '../guard/parse-policy.js';
+import type { Policy } from '../guard/policy.js';
+import type { Verdict } from '../guard/types.js';
+import { type Callers, callersBy, labelOf, ranked } from './callers.js';
+import type { Traffic } from './logs/traffic.js';
+import { type RunOptions, runGuard } from './run.js';
+
+export interface RuleTally {
+  rule: string;
+  shadow: boolean;
+  /** Requests that it matched. Those neither allowed nor refused here were exempt, or refused by another rule. */
+  requests: number;
+  allowed: number;
+  /** For a shadow rule: would have refused. */
+  refused: number;
+}
+
+export interface ClientTally {
+  client: string;
+  allowed: number;
+  refused: number;
+  /** The part of `allowed` that only a shadow rule would have refused. */
+  shadowRefused: number;
+  rules: string[];
+}
+
+/** What a policy did to some traffic. */
+export interface Outcome {
+  refused: number;
+  /** Allowed after a wait in a queue or a leaky bucket. */
+  delayed: number;
+  byRule: RuleTally[];
+  /** For each row, 1 if it was refused. */
+  isRefused: Uint8Array;
+  /** For each row, the position plus 1 of the first rule that refused it, or else would have. */
+  blamed: Uint32Array;
+}
+
+function isRefusal(outcome: Verdict['results'][number]['outcome']): boolean {
+  return outcome !== undefined && outcome !== 'allowed' && outcome !== 'exempt';
+}
+
+export async function outcomeOf(policy: Policy, { rules }: ParsedPolicy, options: RunOptions): Promise<Outcome> {
+  const { times } = options.traffic;
+  const byRule = rules.map(({ name, shadow }) => ({ rule: name, shadow, requests: 0, allowed: 0, refused: 0 }));
+  const positions = new Map(rules.map(({ name }, position) => [name, position]));
+  const [isRefused, blamed] = [new Uint8Array(times.length), new Uint32Array(times.length)];
+  let [refused, delayed] = [0, 0];
+  await runGuard(policy, options, {
+    verdict(row, { refusal, results }, time) {
+      if (refusal) {
+        refused++;
+        isRefused[row] = 1;
+      } else if (time > times[row]!) delayed++;
+      for (const { rule, outcome } of results) {
+        const position = positions.get(rule.name)!;
+        const tally = byRule[position]!;
+        tally.requests++;
+        if (outcome === 'allowed') tally.allowed++;
+        if (!isRefusal(outcome)) continue;
+        tally.refused++;
+        if (!(refusal && rule.shadow)) blamed[row] ||= position + 1;
+      }
+    },
+  });
+  return { refused, delayed, byRule, isRefused, blamed };
+}
+
+/** The most refused clients. Each is a client as the rule that refused it sees them: an address, or a key. */
+export function refusedClients(
+  { isRefused, blamed }: Outcome,
+  { rules }: ParsedPolicy,
+  traffic: Traffic,
+  addresses: Callers,
+  top: number,
+): { count: number; most: ClientTally[] } {
+  const keyOf = rules.map(({ by }) => by.map(({ text }) => (text === 'global' ? 'ip' : text)).join());
+  const blamedKeys = new Set(keyOf.filter((_, position) => blamed.includes(position + 1)));
+  const most: ClientTally[] = [];
+  let count = 0;
+  for (const key of blamedKeys) {
+    const callers = callersBy(rules[keyOf.indexOf(key)]!.by, traffic, addresses);
+    const isOwn = [false, ...keyOf.map((other) => other === key)];
+    const [refused, shadowRefused, allowed] = [0, 1, 2].map(() => new Uint32Array(callers.texts.length)) as Counts;
+    const affected: number[] = [];
+    callers.ids.forEach((id, row) => {
+      if (!isRefused[row]) allowed[id]!++;
+      if (!isOwn[blamed[row]!]) return;
+      if (refused[id]! + shadowRefused[id]! === 0) affected.push(id);
+      (isRefused[row] ? refused : shadowRefused)[id]!++;
+    });
+    const score = (id: number): number => refused[id]! + shadowRefused[id]! / 2 ** 32;
+    const shown = new Map(
+      ranked(affected, top, score, (id) => callers.texts[id]!).map((id) => [id, new Set<string>()]),
+    );
+    blamed.forEach((rule, row) => {
+      if (isOwn[rule]) shown.get(callers.ids[row]!)?.add(rules[rule - 1]!.name);
+    });
+    for (const [id, names] of shown) {
+      const counts = { allowed: allowed[id]!, refused: refused[id]!, shadowRefused: shadowRefused[id]! };
+      most.push({ client: labelOf(callers, id), ...counts, rules: [...names].sort() });
+    }
+    count += affected.filter((id) => refused[id]).length;
+  }
+  most.sort((one, other) => other.refused - one.refused || other.shadowRefused - one.shadowRefused);
+  return { count, most: most.slice(0, top) };
+}
+
+type Counts = [Uint32Array, Uint32Array, Uint32Array];

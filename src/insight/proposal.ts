@@ -1,0 +1,72 @@
+import { DAY } from '../core/duration.js';
+import type { Traffic } from './logs/traffic.js';
+import { lacksSeconds } from './notes.js';
+import { roundUp, type Spread, WINDOWS, type WindowName } from './outliers.js';
+import { largest, type Peaks } from './peaks.js';
+import { figure } from './report/wording.js';
+import { spanOf } from './timeline.js';
+
+/** Clients whose peak is from `from` up to the next round number. */
+export interface Bin {
+  from: number;
+  ordinary: number;
+  outliers: number;
+}
+
+export interface WindowAdvice extends Spread {
+  window: WindowName;
+  /** Such as `200/min`, or null if none is proposed for this window. */
+  limit: string | null;
+  count: number | null;
+  reason: string;
+  histogram: Bin[];
+}
+
+/** A log that was rotated daily falls a little short of a day. */
+const ABOUT_A_DAY = 0.8 * DAY;
+
+/** The limit for one window: round, `headroom` times the heaviest ordinary client, and never tiny. */
+export function countAbove({ heaviestOrdinary }: Spread, window: number, headroom: number): number {
+  return roundUp(Math.max(WINDOWS[window]!.quiet, heaviestOrdinary * headroom));
+}
+
+export function proposeLimits(
+  traffic: Traffic,
+  peaks: Peaks,
+  { spreads, isOutlier }: { spreads: Spread[]; isOutlier: Uint8Array },
+  headroom: number,
+): WindowAdvice[] {
+  const advice: WindowAdvice[] = [];
+  for (const [index, { name, unit, ms }] of WINDOWS.entries()) {
+    const spread = spreads[index]!;
+    const count = countAbove(spread, index, headroom);
+    const tighter = advice.find((shorter, at) => shorter.count && (shorter.count * ms) / WINDOWS[at]!.ms <= count);
+    let whyNot: string | undefined;
+    if (name === 'second' && lacksSeconds(traffic)) whyNot = 'The logs have no seconds.';
+    else if (name === 'day' && spanOf(traffic) < ABOUT_A_DAY) whyNot = 'The logs cover less than a day.';
+    else if (tighter) whyNot = `${tighter.limit} already holds a client below ${figure(count)} a ${name}.`;
+    const times = Math.floor((count / spread.heaviestOrdinary) * 10) / 10;
+    const why = `${times} times the heaviest ordinary client's ${figure(spread.heaviestOrdinary)} in a ${name}; 99% of clients stay within ${figure(spread.p99)}.`;
+    advice.push({
+      window: name,
+      limit: whyNot ? null : `${count}/${unit}`,
+      count: whyNot ? null : count,
+      reason: whyNot ?? why,
+      ...spread,
+      histogram: histogramOf(peaks.byWindow[index]!, (position) => isOutlier[position]),
+    });
+  }
+  return advice;
+}
+
+export function histogramOf(peaks: number[], isOutlier: (index: number) => unknown): Bin[] {
+  const heaviest = largest(peaks);
+  const bins: Bin[] = [];
+  for (let from = 1; from <= heaviest; from = roundUp(from + 1)) bins.push({ from, ordinary: 0, outliers: 0 });
+  peaks.forEach((peak, index) => {
+    let bin = 0;
+    while (bin + 1 < bins.length && bins[bin + 1]!.from <= peak) bin++;
+    bins[bin]![isOutlier(index) ? 'outliers' : 'ordinary']++;
+  });
+  return bins.filter(({ ordinary, outliers }) => ordinary + outliers > 0);
+}

@@ -1,0 +1,94 @@
+import { HOUR } from '../core/duration.js';
+import { parsePolicy } from '../guard/parse-policy.js';
+import type { Policy, PolicyOptions } from '../guard/policy.js';
+import type { Limits } from '../limits/limit.js';
+import { addressesOf, countCallers } from './callers.js';
+import { type Comparison, compare } from './compare.js';
+import { type Gap, gapsIn } from './coverage.js';
+import { type LogOptions, type LogSummary, readLogs } from './logs/read.js';
+import { notesOnLogs } from './notes.js';
+import { type ClientTally, outcomeOf, type RuleTally, refusedClients } from './outcome.js';
+import { type RuleSpread, ruleSpreads } from './rate-peaks.js';
+import { RouteClasses } from './route-classes.js';
+import type { RunOptions } from './run.js';
+import { breakTies } from './ties.js';
+import { byPeriod, type Period, type Timeline, timelineOf } from './timeline.js';
+
+export interface ReplayOptions extends LogOptions, Pick<RunOptions, 'createClock'> {
+  /** How many clients to list. */
+  top: number;
+  compare?: boolean | undefined;
+}
+
+export interface Replay extends LogSummary {
+  allowed: number;
+  refused: number;
+  /** The part of `allowed` that had to wait. */
+  delayed: number;
+  /** Distinct addresses. */
+  clients: number;
+  refusedClients: number;
+  byRule: RuleTally[];
+  byClient: ClientTally[];
+  byHour: Period[];
+  notExercised: Gap[];
+  compare?: Comparison[];
+  notes: string[];
+  spreads: RuleSpread[];
+  timeline: Timeline;
+}
+
+/** A route that no logged request has. */
+const NOWHERE = 'TRACE /not-replayed';
+const LONGEST_NAME = 128;
+
+/** Runs a policy over logs, in their own time. */
+export async function replay(policy: Policy, options: ReplayOptions): Promise<Replay> {
+  const parsed = parsePolicy(policy);
+  const classes = new RouteClasses(parsed);
+  const parts = parsed.rules.flatMap(({ by }) => by).filter(({ source }) => source !== 'ip' && source !== 'global');
+  const keys = [...new Set(parts.map(({ text }) => text))];
+  const { traffic, summary } = await readLogs(options, { keys, forwarded: !!parsed.trust, routeOf: classes.routeOf });
+  breakTies(traffic, classes.all);
+
+  const notExercised = gapsIn(parsed, traffic, classes);
+  const leftOut = new Set(notExercised.filter(({ partly }) => !partly).map(({ rule }) => rule));
+  // Without its key a rule would limit by address, and refuse what it never would in earnest.
+  // It stays in the policy, since `clients` may name it or its plans. Names made from `match` are pinned.
+  const hasRules = typeof policy === 'object' && ('rules' in policy || 'shed' in policy);
+  const { shed, rules, ...rest }: PolicyOptions = hasRules ? policy : { rules: [{ limit: policy as Limits }] };
+  const replayed: PolicyOptions = {
+    ...rest,
+    headers: 'none',
+    rules: parsed.rules.map(({ name }, position) => ({
+      ...rules![position]!,
+      ...(name.length <= LONGEST_NAME && { name }),
+      ...(leftOut.has(name) && { match: NOWHERE }),
+    })),
+  };
+  const run = (text: string): RunOptions => ({
+    traffic,
+    classes: classes.all,
+    createClock: options.createClock,
+    onProgress: (share) => options.onProgress?.(text, share),
+  });
+  const outcome = await outcomeOf(replayed, parsed, run('Replaying'));
+  const addresses = addressesOf(traffic, parsed);
+  const clients = refusedClients(outcome, parsed, traffic, addresses, options.top);
+  return {
+    allowed: summary.requests - outcome.refused,
+    refused: outcome.refused,
+    delayed: outcome.delayed,
+    clients: countCallers(addresses),
+    refusedClients: clients.count,
+    ...summary,
+    byRule: outcome.byRule.filter(({ rule }) => !leftOut.has(rule)),
+    byClient: clients.most,
+    byHour: byPeriod(traffic, outcome.isRefused, HOUR),
+    notExercised,
+    ...(options.compare && { compare: await compare(replayed, parsed, addresses, run('Comparing algorithms')) }),
+    notes: notesOnLogs(traffic, addresses, 'set trustProxy in the policy'),
+    spreads: ruleSpreads(parsed.rules, leftOut, classes.all, traffic, addresses),
+    timeline: timelineOf(traffic, outcome.isRefused),
+  };
+}
