@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { RequestReader, Verdict } from '../guard/types.js';
+import { EXPOSE_HEADERS, mergeExposed } from '../wire/write-headers.js';
 
 /** A request after routers and body parsers have added to it. Only HTTP/2 has a `stream`. */
 type Routed = IncomingMessage & { originalUrl?: string; body?: unknown; stream?: { endAfterHeaders: boolean } };
@@ -87,4 +88,21 @@ export function followResponse({ answered, ended }: Verdict, response: ServerRes
     answered?.(response.headersSent ? response.statusCode : undefined);
     ended?.();
   });
+}
+
+/** Adds to the exposed headers, also if CORS middleware further on sets its own list. */
+export function expose(response: ServerResponse, names: string): void {
+  const { setHeader } = response;
+  response.setHeader = (name, value) => {
+    const isList = name.length === EXPOSE_HEADERS.length && name.toLowerCase() === EXPOSE_HEADERS.toLowerCase();
+    return setHeader.call(response, name, isList ? mergeExposed(value, names) : value);
+  };
+  response.setHeader(EXPOSE_HEADERS, response.getHeader(EXPOSE_HEADERS) ?? '');
+}
+
+/** `next()` with nothing, or with `'route'`, would serve the request. */
+export function asError(thrown: unknown): unknown {
+  return typeof thrown === 'object' && thrown !== null
+    ? thrown
+    : new Error(`A rate limit callback threw ${String(thrown)}`);
 }

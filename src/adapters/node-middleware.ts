@@ -1,19 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Guard } from '../guard/guard.js';
 import type { GuardOptions, Verdict } from '../guard/types.js';
-import { EXPOSE_HEADERS, mergeExposed } from '../wire/write-headers.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
-import { followResponse } from './node-http.js';
-
-/** Adds to the exposed headers, also if CORS middleware further on sets its own list. */
-function expose(response: ServerResponse, names: string): void {
-  const { setHeader } = response;
-  response.setHeader = (name, value) => {
-    const isList = name.length === EXPOSE_HEADERS.length && name.toLowerCase() === EXPOSE_HEADERS.toLowerCase();
-    return setHeader.call(response, name, isList ? mergeExposed(value, names) : value);
-  };
-  response.setHeader(EXPOSE_HEADERS, response.getHeader(EXPOSE_HEADERS) ?? '');
-}
+import { asError, expose, followResponse } from './node-http.js';
 
 type Next = (error?: unknown) => void;
 
@@ -57,11 +46,4 @@ export function middlewareOf<Request extends IncomingMessage>(
       (error) => next(asError(error)),
     );
   };
-}
-
-/** `next()` with nothing, or with `'route'`, would serve the request. */
-function asError(thrown: unknown): unknown {
-  return typeof thrown === 'object' && thrown !== null
-    ? thrown
-    : new Error(`A rate limit callback threw ${String(thrown)}`);
 }

@@ -1,6 +1,6 @@
 import { type Awaitable, andThen } from '../core/awaitable.js';
 import { type Decision, tightest } from '../limits/decision.js';
-import type { Claim } from '../stores/store.js';
+import type { Claim, Receipt } from '../stores/store.js';
 import type { Charge } from './charge.js';
 import type { Visit } from './visit.js';
 
@@ -24,6 +24,11 @@ export function findFirstUse({ origin, setting }: Visit, charge: Charge): Awaita
     const isInUse = decisions.some(({ remaining, limit }, index) => index >= penalty.length && remaining < limit);
     return isInUse ? undefined : { charge, penalty, decision: tightest(decisions.slice(0, penalty.length)) };
   });
+}
+
+/** On a shared store, several requests may all have found the key unused. Only one take left nothing but its own cost. */
+export function wasFirst({ first, limits }: Charge, { claims, decisions }: Receipt): boolean {
+  return limits.every(({ capacity }, at) => capacity - decisions[first + at]!.remaining <= claims[first + at]!.cost);
 }
 
 /** A caller that hangs up before the answer has proved nothing, and could otherwise invent keys for free. */

@@ -10,7 +10,7 @@ import type { Client, Clients } from './clients.js';
 import type { Ledger, Tier } from './ledger.js';
 import type { LiveRule } from './live-rule.js';
 import { checkRuleCost, type Rule } from './parse-rule.js';
-import { AMBIGUOUS, type KeyValue, readKeyPart } from './read-key.js';
+import { AMBIGUOUS, type KeyValue, readKeyPart, type UnreadableBody } from './read-key.js';
 import { RecentMap } from './recent-map.js';
 import type { Outcome, RuleResult } from './types.js';
 import type { Visit } from './visit.js';
@@ -37,6 +37,7 @@ export class Charge implements RuleResult {
   /** Where its claims start in the request's receipt. A pause follows them if the rule blocks. */
   first = 0;
   isSettled = false;
+  unreadable: UnreadableBody | undefined;
   #isHashed = false;
   #clients = NO_CLIENTS;
 
@@ -122,7 +123,9 @@ export class Charge implements RuleResult {
   #withKey(visit: Visit, values: readonly KeyValue[]): Awaitable<void> {
     const { clients } = visit.policy;
     const { clock, options } = visit.setting;
-    if (values.includes(AMBIGUOUS)) {
+    const flaw = values.find((value) => typeof value !== 'string');
+    if (flaw !== undefined) {
+      this.unreadable = flaw === AMBIGUOUS ? undefined : flaw;
       this.outcome = 'invalid';
       this.key = visit.origin?.key ?? '';
       return;

@@ -4,7 +4,7 @@ import { checkKeys, wholeNumber } from '../core/options.js';
 import { settle } from '../limiter/settle.js';
 import { amountOf, checkCost } from '../limits/cost.js';
 import type { Cost } from '../limits/limit.js';
-import { rejectsKey } from './bad-keys.js';
+import { rejectsKey, wasFirst } from './bad-keys.js';
 import type { Charge } from './charge.js';
 import type { Ruling } from './ruling.js';
 import type { Setting } from './visit.js';
@@ -17,7 +17,9 @@ export function awaitsStatus({ rule, isUnproven, isPreflight }: Charge): boolean
 
 export function onAnswer(setting: Setting, ruling: Ruling, status: number | undefined): void {
   if (rejectsKey(status)) {
-    for (const { penalty } of ruling.firstUses) unawaited(setting, setting.store.charge(penalty));
+    for (const { charge, penalty } of ruling.firstUses) {
+      if (wasFirst(charge, ruling.receipt!)) unawaited(setting, setting.store.charge(penalty));
+    }
   } else {
     for (const { isUnproven, live, key } of ruling.charges) if (isUnproven) live.state.goodKeys.set(key, true);
   }

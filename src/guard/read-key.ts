@@ -7,8 +7,19 @@ import type { Visit } from './visit.js';
 /** A key that the guard and the application might read differently. */
 export const AMBIGUOUS = Symbol('ambiguous');
 
+/** What a reader returns for a body that it cannot parse. The request is refused with this status. */
+export class UnreadableBody {
+  readonly status: 400 | 413 | 415;
+  readonly detail: string;
+
+  constructor(status: 400 | 413 | 415, detail: string) {
+    this.status = status;
+    this.detail = detail;
+  }
+}
+
 /** A part's value in its one spelling, or `''` if the request lacks it. */
-export type KeyValue = string | typeof AMBIGUOUS;
+export type KeyValue = string | typeof AMBIGUOUS | UnreadableBody;
 
 const LONGEST_FIELD = 16_384;
 
@@ -50,6 +61,7 @@ function returnedKey(value: unknown, rule: string): KeyValue {
 }
 
 function readField(body: unknown, part: KeyPart & { source: 'body' }, rule: string): KeyValue {
+  if (body instanceof UnreadableBody) return body;
   if (body === undefined || typeof body === 'string' || ArrayBuffer.isView(body)) {
     const message =
       `Rule "${rule}" is keyed by ${part.text}, but no parser has read this request's body. ` +

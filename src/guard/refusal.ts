@@ -2,23 +2,25 @@ import type { Decision } from '../limits/decision.js';
 import { isKeyed } from '../rules/key-source.js';
 import { secondsUntil } from '../wire/write-headers.js';
 import { PROBLEM_HEADERS, type ProblemStatus, writeProblem } from '../wire/write-problem.js';
-import type { Rule } from './parse-rule.js';
+import type { Charge } from './charge.js';
 import type { Outcome, Refusal } from './types.js';
+
+const STATUSES: Partial<Record<Outcome, ProblemStatus>> = { invalid: 400, 'too-large': 413, shed: 503 };
 
 /** What a refused caller is told. */
 export class Problem implements Refusal {
   readonly status: ProblemStatus;
   readonly decision: Decision;
   readonly #outcome: Outcome;
-  readonly #rule: Rule | undefined;
+  readonly #culprit: Charge | undefined;
   /** Undefined where waiting does not help. */
   readonly #retryAfter: number | undefined;
 
-  constructor(outcome: Outcome, decision: Decision, rule?: Rule) {
-    this.status = outcome === 'shed' ? 503 : outcome === 'too-large' ? 413 : outcome === 'invalid' ? 400 : 429;
+  constructor(outcome: Outcome, decision: Decision, culprit?: Charge) {
+    this.status = culprit?.unreadable?.status ?? STATUSES[outcome] ?? 429;
     this.decision = decision;
     this.#outcome = outcome;
-    this.#rule = rule;
+    this.#culprit = culprit;
     this.#retryAfter = this.status >= 429 ? secondsUntil(decision) : undefined;
   }
 
@@ -41,8 +43,9 @@ export class Problem implements Refusal {
       case 'too-large':
         return `This request costs more than the limit "${this.decision.name}" ever allows at once.`;
       case 'invalid': {
-        const sources = this.#rule!.by.filter((part) => isKeyed(part) && part.source !== 'function');
-        return `Send ${sources.map(({ text }) => text).join(' and ')} once, as one plain value.`;
+        const { rule, unreadable } = this.#culprit!;
+        const sources = rule.by.filter((part) => isKeyed(part) && part.source !== 'function');
+        return unreadable?.detail ?? `Send ${sources.map(({ text }) => text).join(' and ')} once, as one plain value.`;
       }
       case 'blocked':
         return 'You are blocked for exceeding the limit repeatedly.';

@@ -26,7 +26,7 @@ export interface RequestReader<Request, Rest = undefined> {
   addressArguments?(rest: Rest): readonly unknown[];
   /**
    * Asked only when a matching rule has a `body:` key. An object, `URLSearchParams` or `FormData`;
-   * `null` if the request has no such body; `undefined` if it has one that no parser has read.
+   * `null` if the request has no such body; `undefined` if it has one that no parser has read; or an `UnreadableBody`.
    */
   body(request: Request): Awaitable<unknown>;
   /** Aborts when the caller leaves. Asked only when the request has to wait. */
@@ -44,7 +44,7 @@ export type Outcome =
   | 'bad-keys'
   /** The cost can never fit: 413. */
   | 'too-large'
-  /** The key is repeated or not a plain value: 400. */
+  /** The key is repeated or not a plain value (400), or the body that holds it is unreadable. */
   | 'invalid'
   /** Too many requests are in flight: 503. */
   | 'shed'

@@ -81,7 +81,7 @@ export class Verdicts {
     const showsLimits = outcome !== 'invalid' && outcome !== 'abandoned';
     if (showsLimits) this.mostRefused.add(culprit);
     if (outcome !== 'abandoned') this.#tell(ruling, 'refused');
-    const problem = new Problem(outcome, ruling.binding, culprit.rule);
+    const problem = new Problem(outcome, ruling.binding, culprit);
     return this.#turnAway(visit, charges, problem, showsLimits ? this.#limitHeaders(visit, ruling) : []);
   }
 

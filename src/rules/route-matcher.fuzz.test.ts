@@ -3,10 +3,32 @@ import { expect, it } from 'vitest';
 import { parseRoutes } from './route.js';
 import { RouteMatcher } from './route-matcher.js';
 
-const matcherOf = (...patterns) => new RouteMatcher(patterns.map((text) => ({ text, routes: parseRoutes(text, 'match') })));
+const matcherOf = (...patterns) =>
+  new RouteMatcher(patterns.map((text) => ({ text, routes: parseRoutes(text, 'match') })));
 const pathOf = (...segments) =>
   fc.array(fc.constantFrom(...segments), { maxLength: 4 }).map((parts) => `/${parts.join('/')}`);
-const odd = ['/', '/', '.', '..', '%2e', '%2F', '%5c', '\\', ';', '%', '%61', '%c3', '?', '#', 'a', 'A', 'b', ':', '@', '\t'];
+const odd = [
+  '/',
+  '/',
+  '.',
+  '..',
+  '%2e',
+  '%2F',
+  '%5c',
+  '\\',
+  ';',
+  '%',
+  '%61',
+  '%c3',
+  '?',
+  '#',
+  'a',
+  'A',
+  'b',
+  ':',
+  '@',
+  '\t',
+];
 const target = fc.array(fc.constantFrom(...odd), { maxLength: 8 }).map((parts) => `/${parts.join('')}`);
 
 it('agrees with one regular expression per pattern', () => {
@@ -16,7 +38,10 @@ it('agrees with one regular expression per pattern', () => {
       const matcher = matcherOf(...texts);
       const closed = (path) => path.replace(/\/?$/, '/');
       const expression = (text) =>
-        new RegExp(`^${(text.endsWith('*') ? text : closed(text)).replaceAll('*', '.*').replaceAll(':id', '[^/]*')}$`, 'i');
+        new RegExp(
+          `^${(text.endsWith('*') ? text : closed(text)).replaceAll('*', '.*').replaceAll(':id', '[^/]*')}$`,
+          'i',
+        );
       for (const path of paths) {
         const expected = texts.filter((text) => expression(text).test(closed(path)));
         expect(matcher.match('GET', path).map(({ text }) => text)).toEqual(expected);
@@ -32,7 +57,11 @@ it('matches whatever the URL standard reads as the path', () => {
     fc.property(fc.array(target, { minLength: 50 }), (targets) => {
       for (const sent of targets.filter((sent) => URL.canParse(sent, 'http://host'))) {
         const { pathname } = new URL(sent, 'http://host');
-        if (paths.includes(pathname)) expect(matcher.match('GET', sent).map(({ text }) => text), sent).toContain(pathname);
+        if (paths.includes(pathname))
+          expect(
+            matcher.match('GET', sent).map(({ text }) => text),
+            sent,
+          ).toContain(pathname);
       }
     }),
   );

@@ -49,7 +49,12 @@ describe.each([
   it('reads keys from parsed JSON and forms alike', async () => {
     const url = await start((app) => app.use(express.json(), express.urlencoded({ extended: true }), byEmail()));
     const form = (body) => post('x-www-form-urlencoded', body);
-    const requests = [post('json', '{"email":"A@x.org"}'), form('email=+a@X.org'), form('email=b&email=c'), form('email[a]=b')];
+    const requests = [
+      post('json', '{"email":"A@x.org"}'),
+      form('email=+a@X.org'),
+      form('email=b&email=c'),
+      form('email[a]=b'),
+    ];
     expect(await statusesOf(url, [...requests, post('json', '{}'), {}])).toEqual([200, 429, 400, 400, 200, 429]);
   });
 

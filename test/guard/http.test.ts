@@ -18,7 +18,11 @@ describe('responses', () => {
     const first = await api.send();
     await api.clock.advance(8999);
     const [second, third] = [await api.send(), await api.send()];
-    expect(first.headers).toMatchObject({ 'ratelimit-limit': '2', 'ratelimit-remaining': '1', 'ratelimit-reset': '10' });
+    expect(first.headers).toMatchObject({
+      'ratelimit-limit': '2',
+      'ratelimit-remaining': '1',
+      'ratelimit-reset': '10',
+    });
     expect(second.headers).toMatchObject({ 'ratelimit-remaining': '0', 'ratelimit-policy': '2;w=10' });
     expect(third.status).toBe(429);
     expect(third.headers).toMatchObject({
@@ -88,7 +92,8 @@ describe('responses', () => {
   });
 
   it('may come from onRefusal', async () => {
-    const onRefusal = async (request, { retryAfterMs }, response) => request.url === '/own' && response.end(`${retryAfterMs}`);
+    const onRefusal = async (request, { retryAfterMs }, response) =>
+      request.url === '/own' && response.end(`${retryAfterMs}`);
     const api = await guarded('1/min', { onRefusal });
     await api.send();
     expect(await api.send('/own')).toMatchObject({ status: 429, body: '60000', headers: { 'retry-after': '60' } });
@@ -174,7 +179,9 @@ describe('requests', () => {
     const api = await guarded('1/min');
     const preflight = { method: 'OPTIONS', origin: 'https://example.com', 'access-control-request-method': 'GET' };
     expect(await api.statuses(preflight, '/', preflight, '/')).toEqual([200, 200, 200, 429]);
-    expect(await api.statuses({ method: 'OPTIONS' }, { ...preflight, 'content-length': 1, body: 'x' })).toEqual([429, 429]);
+    expect(await api.statuses({ method: 'OPTIONS' }, { ...preflight, 'content-length': 1, body: 'x' })).toEqual([
+      429, 429,
+    ]);
     expect(await api.statuses(times(110, { ...preflight, status: 204 }))).toEqual(times(110, 204));
     expect(await api.statuses(times(99, preflight))).toEqual([...times(98, 200), 429]);
   });
@@ -206,7 +213,10 @@ describe('requests', () => {
     const guard = rateLimit('1/h');
     const handle = guard.wrap(() => {});
     const references = times(2, () => {
-      const request = Object.assign(new http.IncomingMessage({ remoteAddress: '192.0.2.1' }), { method: 'GET', url: '/' });
+      const request = Object.assign(new http.IncomingMessage({ remoteAddress: '192.0.2.1' }), {
+        method: 'GET',
+        url: '/',
+      });
       context.run(request, () => handle(request, new http.ServerResponse(request)));
       return new WeakRef(request);
     });

@@ -1,8 +1,16 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { afterAll, describe, expect, it } from 'vitest';
 import { memoryStore } from '../../src/entries/index.js';
+import { redisStore } from '../../src/entries/redis.js';
 import { guarded, times, until } from '../support/guarded.js';
-//REDIS
+import { startRedis } from '../support/redis.mjs';
+
+const redis = await startRedis();
+const store = redisStore({ url: redis.url, timeout: '10s' });
+afterAll(async () => {
+  await store.close();
+  await redis.stop();
+});
 
 const sha256 = (text) => `sha256:${createHash('sha256').update(text).digest('hex')}`;
 const byKey = { name: 'api', by: 'header:key', limit: '1/h' };
@@ -10,7 +18,7 @@ const keys = (...list) => list.map((key) => ({ key }));
 const login = (email, status = 401) => ({ status, json: JSON.stringify({ email }).replace(/[^ -~]/g, escaped) });
 const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
 
-describe.each(['memory'])('on %s', (kind) => {
+describe.each(['memory', 'Redis'])('on %s', (kind) => {
   /** Guards of one test share a name, like the processes of a fleet. */
   function fleet() {
     const shared = { name: randomUUID(), store: kind === 'memory' ? memoryStore() : store };
@@ -50,14 +58,24 @@ describe.each(['memory'])('on %s', (kind) => {
       const query = await start({ rules: [{ ...byKey, by: 'query:k' }] });
       expect(await query.statuses('/?k=a', '/?x=1&%6B=%61', '/?k=b&k=c')).toEqual([200, 429, 400]);
       const header = await start({ rules: [{ ...byKey, by: 'Header:Authorization' }] });
-      const sent = ['Bearer a', 'bearer   a', 'Token a', ['Bearer b', 'Bearer a']].map((authorization) => ({ authorization }));
+      const sent = ['Bearer a', 'bearer   a', 'Token a', ['Bearer b', 'Bearer a']].map((authorization) => ({
+        authorization,
+      }));
       expect(await header.statuses(sent)).toEqual([200, 429, 429, 400]);
       expect(await remaining(header, 'Bearer a')).toEqual([0]);
     });
 
     it('may have several parts, or be shared by all', async () => {
-      const api = await start({ rules: [{ ...byKey, by: ['header:key', 'ip'] }, { by: 'global', limit: '3/h' }] });
-      const sent = ['192.0.2.1', '192.0.2.1', '192.0.2.2', '192.0.2.3', '192.0.2.4'].map((peer) => ({ peer, key: 'a' }));
+      const api = await start({
+        rules: [
+          { ...byKey, by: ['header:key', 'ip'] },
+          { by: 'global', limit: '3/h' },
+        ],
+      });
+      const sent = ['192.0.2.1', '192.0.2.1', '192.0.2.2', '192.0.2.3', '192.0.2.4'].map((peer) => ({
+        peer,
+        key: 'a',
+      }));
       expect(await api.statuses(sent)).toEqual([200, 429, 200, 200, 429]);
       await api.guard.reset(['a', '192.0.2.1']);
       expect(await remaining(api, ['a', '192.0.2.1'])).toEqual([1, 0]);
@@ -75,17 +93,31 @@ describe.each(['memory'])('on %s', (kind) => {
   });
 
   describe('invented keys', () => {
-    const policy = { rules: [{ ...byKey, limit: '9/h', badKeys: '2/h' }], clients: [{ key: 'listed', plan: 'default' }] };
+    const policy = {
+      rules: [{ ...byKey, limit: '9/h', badKeys: '2/h' }],
+      clients: [{ key: 'listed', plan: 'default' }],
+    };
     const bad = (...list) => list.map((key) => ({ key, status: 401 }));
 
     it('bar new keys from their address alone, in every process', async () => {
       const join = fleet();
       const [api, other] = [await join(policy), await join(policy)];
-      expect(await api.statuses(keys('a', 'b', 'c'), bad('a', 'x', 'x', 'x', 'y'))).toEqual([...times(3, 200), ...times(5, 401)]);
-      expect(await other.statuses(keys('z', 'z', 'a', 'listed'), { key: 'z', peer: '192.0.2.1' })).toEqual([429, 429, 200, 200, 200]);
+      expect(await api.statuses(keys('a', 'b', 'c'), bad('a', 'x', 'x', 'x', 'y'))).toEqual([
+        ...times(3, 200),
+        ...times(5, 401),
+      ]);
+      expect(await other.statuses(keys('z', 'z', 'a', 'listed'), { key: 'z', peer: '192.0.2.1' })).toEqual([
+        429, 429, 200, 200, 200,
+      ]);
       expect(other.events[0]).toMatchObject({ type: 'bad-keys', key: '127.0.0.1' });
       await api.guard.reset({ address: '127.0.0.1' });
       expect(await other.statuses(keys('new'))).toEqual([200]);
+    });
+
+    it('count once when one bad key comes many times at once', async () => {
+      const api = await start(policy);
+      await Promise.all(times(9, () => api.send('/', { key: 'x', status: 401 })));
+      expect(await api.statuses(keys('new'))).toEqual([200]);
     });
 
     it('are counted by default, unless that is turned off', async () => {
@@ -125,7 +157,10 @@ describe.each(['memory'])('on %s', (kind) => {
       const sent = [{ plan: 'free' }, {}, { plan: 'pro' }, { own: '2/h' }, { own: '4/h' }, { plan: 'pro' }];
       expect(await api.statuses(sent.map((init) => ({ key: 'a', ...init })))).toEqual([200, 429, 200, 429, 200, 429]);
       expect(await remaining(api, 'a', { plan: { limit: '9/h' } })).toEqual([6]);
-      expect(api.guard.stats().rules[0].plans).toMatchObject({ pro: { allowed: 1, refused: 1 }, custom: { allowed: 1 } });
+      expect(api.guard.stats().rules[0].plans).toMatchObject({
+        pro: { allowed: 1, refused: 1 },
+        custom: { allowed: 1 },
+      });
     });
   });
 
@@ -145,7 +180,9 @@ describe.each(['memory'])('on %s', (kind) => {
       const bodies = [{ email: ['a'] }, { email: { $ne: 1 } }, { email: 'a', EMAIL: 'b' }, { 'email[]': 'a' }];
       expect(await api.statuses(bodies.map((body) => ({ json: JSON.stringify(body) })))).toEqual(times(4, 400));
       const nested = await start({ rules: [{ by: 'body:user.email', limit: '1/h' }] });
-      expect(await nested.statuses({ json: '{"user":{"email":"a"}}' }, { json: '{"user[email]":"a"}' })).toEqual([200, 429]);
+      expect(await nested.statuses({ json: '{"user":{"email":"a"}}' }, { json: '{"user[email]":"a"}' })).toEqual([
+        200, 429,
+      ]);
     });
 
     it('let no more parallel guesses through than failures are allowed, even if they hang up', async () => {
@@ -170,7 +207,10 @@ describe.each(['memory'])('on %s', (kind) => {
     const api = await start({ rules: [{ ...byKey, limit: '1/min', block: { after: 3, for: '1000000000s' } }] });
     await api.statuses(keys('a', 'a', 'b'));
     expect(Number((await api.send('/', { key: 'a' })).headers['retry-after'])).toBeLessThanOrEqual(60);
-    expect((await api.send('/', { key: 'a' })).headers).toMatchObject({ 'retry-after': '1000000000', 'ratelimit-limit': '1' });
+    expect((await api.send('/', { key: 'a' })).headers).toMatchObject({
+      'retry-after': '1000000000',
+      'ratelimit-limit': '1',
+    });
     expect(await api.statuses(keys('a', 'c'))).toEqual([429, 200]);
     expect(api.events.map(({ type }) => type)).toEqual(['refused', 'refused', 'block-started', 'refused', 'blocked']);
     expect((await api.guard.usage('a'))[0].retryAfterMs).toBeGreaterThan(1e11);
@@ -190,6 +230,16 @@ describe.each(['memory'])('on %s', (kind) => {
     await first;
     await until(() => api.held[0].closed, true);
     expect(await api.statuses('/', '/')).toEqual([200, 200]);
+  });
+
+  it('serves a queue when a slot is freed', async () => {
+    const api = await start({ rules: [{ limit: { concurrency: 1 }, queue: { size: 1, maxWait: '1min' } }] });
+    const first = api.send('/', { hold: 1 });
+    await until(() => api.held.length, 1);
+    const others = [api.send(), api.send()];
+    expect((await Promise.race(others)).status).toBe(429);
+    api.held[0].end();
+    expect((await Promise.all([first, ...others])).map(({ status }) => status).sort()).toEqual([200, 200, 429]);
   });
 
   it('lets a shadow rule report, and never refuse, fail or show', async () => {
@@ -215,7 +265,7 @@ describe.each(['memory'])('on %s', (kind) => {
   });
 
   it('keeps usage and counts through an update, and the old policy after a bad one', async () => {
-    const api = await start('2/h', { name: undefined, address: () => `198.51.100.${kind.length}` });
+    const api = await start('2/h', { name: undefined });
     await api.statuses('/', '/');
     api.guard.update('2/h');
     expect(() => api.guard.update('4/hh')).toThrow('hh');
@@ -228,7 +278,10 @@ describe.each(['memory'])('on %s', (kind) => {
   it('keeps different unnamed limits on one store apart', async () => {
     const join = fleet();
     const [one, other] = [await join('1/day', { name: undefined }), await join('2/day', { name: undefined })];
-    expect([await one.statuses('/', '/'), await other.statuses('/', '/')]).toEqual([[200, 429], [200, 200]]);
+    expect([await one.statuses('/', '/'), await other.statuses('/', '/')]).toEqual([
+      [200, 429],
+      [200, 200],
+    ]);
   });
 
   it('names what is wrong with a call to usage', async () => {
@@ -237,4 +290,11 @@ describe.each(['memory'])('on %s', (kind) => {
     await expect(guard.usage('k_secret')).rejects.toThrow('Invalid key: it fits no rule. Give a value for ip.');
     await expect(guard.reset(undefined)).rejects.toThrow('Invalid key');
   });
+});
+
+it('writes no key to Redis in the clear', async () => {
+  const api = await guarded({ rules: [{ ...byKey, block: { after: 1, for: '1h' } }] }, { store, name: 'hashing' });
+  await api.statuses(keys('canary', 'canary'));
+  expect(await redis.command('KEYS', '*hashing*')).not.toEqual([]);
+  expect(await redis.command('KEYS', '*canary*')).toEqual([]);
 });

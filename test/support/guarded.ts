@@ -39,7 +39,12 @@ export async function guarded(policy, options = {}) {
   const events = [];
   const held = [];
   const served = [];
-  const usual = { clock, logger: false, onEvent: (event) => events.push(event), address: ({ headers }) => headers.peer };
+  const usual = {
+    clock,
+    logger: false,
+    onEvent: (event) => events.push(event),
+    address: ({ headers }) => headers.peer,
+  };
   const guard = rateLimit(policy, { ...usual, ...options });
   const handle = guard.wrap((request, response) => {
     served.push(request);
