@@ -84,7 +84,7 @@ function collect(holder: unknown, path: readonly string[], depth: number, values
   const isForm = typeof (holder as URLSearchParams).getAll === 'function';
   for (const [field, value] of isForm ? (holder as URLSearchParams) : Object.entries(holder)) {
     if (field.length === name.length) {
-      if (field.toUpperCase() === name) collect(value, path, depth + 1, values);
+      if (field.toLowerCase().toUpperCase() === name) collect(value, path, depth + 1, values);
     } else if (field.endsWith(']') && field.replace(/\[\d*\]$/, '').toUpperCase() === name) values.push([value]);
   }
 }
