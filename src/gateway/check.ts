@@ -2,6 +2,7 @@ import { parseClients } from '../guard/parse-clients.js';
 import { parsePolicy } from '../guard/parse-policy.js';
 import { type RuleSummary, summariseRule } from './limits-summary.js';
 import { type Flags, withSetup } from './setup.js';
+import { createStore } from './store.js';
 
 export interface PolicyCheck {
   ok: true;
@@ -14,7 +15,8 @@ export interface PolicyCheck {
 
 /** Checks a file as `serve` would, without listening or connecting. Throws a `ConfigError` for the first fault. */
 export function checkPolicyFile(file: string, flags: Flags): Promise<PolicyCheck> {
-  return withSetup(file, flags, (_, policy) => {
+  return withSetup(file, flags, async (settings, policy) => {
+    await createStore(settings.store);
     const { rules } = parsePolicy(policy);
     const clients = parseClients(policy.clients ?? [], rules);
     const ended = clients.flatMap(({ endsAt }, index) => (endsAt <= Date.now() ? `clients[${index}]` : []));

@@ -1,5 +1,4 @@
 import { readFile, stat } from 'node:fs/promises';
-import { parseDuration } from '../core/duration.js';
 import { ConfigError } from '../core/errors.js';
 import { checkKeys } from '../core/options.js';
 import { POLICY_KEYS } from '../guard/parse-policy.js';
@@ -55,24 +54,5 @@ function split(document: unknown): Config {
   checkKeys(document, [...policyKeys, ...SETTING_KEYS], 'policy');
   const part = (keys: readonly string[]): object =>
     resolveReferences(Object.fromEntries(Object.entries(document!).filter(([key]) => keys.includes(key)))) as object;
-  const policy = part(policyKeys);
-  refuseBareDurations(policy);
-  return { policy, settings: () => part(SETTING_KEYS) };
-}
-
-/** In code a number is milliseconds. In a file, `for: 60` more likely means seconds. */
-function refuseBareDurations({
-  rules,
-}: {
-  rules?: { queue?: { maxWait?: unknown }; block?: { for?: unknown } }[];
-}): void {
-  if (!Array.isArray(rules)) return;
-  for (const [index, rule] of rules.entries()) {
-    for (const [option, value] of Object.entries({
-      'queue.maxWait': rule?.queue?.maxWait,
-      'block.for': rule?.block?.for,
-    })) {
-      if (typeof value === 'number') parseDuration(String(value), `rules[${index}].${option}`);
-    }
-  }
+  return { policy: part(policyKeys), settings: () => part(SETTING_KEYS) };
 }

@@ -12,6 +12,7 @@ import { ReverseProxy } from './proxy.js';
 import type { Settings } from './settings.js';
 import { type Flags, withSetup } from './setup.js';
 import type { Status } from './status.js';
+import { createStore, type GatewayStore } from './store.js';
 import { Upstream } from './upstream.js';
 
 /** How long event streams and WebSockets may go on after a shutdown has begun. */
@@ -22,6 +23,7 @@ export class Gateway {
   readonly #file: string | undefined;
   readonly #flags: Flags;
   readonly #settings: Settings;
+  readonly #store: GatewayStore;
   readonly #guard: GatewayGuard;
   readonly #proxy: ReverseProxy | undefined;
   readonly #reloads: Status['reloads'] = { applied: 0, failed: 0, error: undefined };
@@ -32,7 +34,11 @@ export class Gateway {
 
   /** Starts a gateway from a policy file, flags or both. It takes requests only once all of it is known to work. */
   static async start(file: string | undefined, flags: Flags): Promise<Gateway> {
-    const gateway = await withSetup(file, flags, (settings, policy) => new Gateway(file, flags, settings, policy));
+    const gateway = await withSetup(
+      file,
+      flags,
+      async (settings, policy) => new Gateway(file, flags, settings, policy, await createStore(settings.store)),
+    );
     try {
       await gateway.#open();
       return gateway;
@@ -42,20 +48,28 @@ export class Gateway {
     }
   }
 
-  private constructor(file: string | undefined, flags: Flags, settings: Settings, policy: PolicyOptions) {
+  private constructor(
+    file: string | undefined,
+    flags: Flags,
+    settings: Settings,
+    policy: PolicyOptions,
+    store: GatewayStore,
+  ) {
     if (!settings.upstream && !settings.decide) {
       throw new ConfigError('Name the API to protect with --upstream URL, or use --decide behind a proxy.');
     }
     this.#file = file;
     this.#flags = flags;
     this.#settings = settings;
-    this.#guard = new Guard(gatewayReader, policy);
+    this.#store = store;
+    this.#guard = new Guard(gatewayReader, policy, { store });
     const upstream = settings.upstream && new Upstream(settings.upstream, createReport({}, systemClock));
     this.#proxy = upstream && new ReverseProxy(this.#guard, upstream);
   }
 
   async #open(): Promise<void> {
     const { admin, listen: address, timeoutMs } = this.#settings;
+    await this.#store.ready?.();
     const adminPages = admin && (await import('./admin/admin.js'));
     this.#listener = await listen(address, timeoutMs, this.#proxy?.handle ?? decider(this.#guard));
     this.#admin = await adminPages?.startAdmin(admin!, () => this.status());
@@ -105,6 +119,6 @@ export class Gateway {
     }, ENDLESS_GRACE_MS);
     await this.#listener?.close();
     clearInterval(cutOff);
-    await Promise.all([this.#admin?.close(), this.#proxy?.upstream.close()]);
+    await Promise.all([this.#admin?.close(), this.#proxy?.upstream.close(), this.#store.close?.()]);
   }
 }

@@ -37,7 +37,7 @@ export async function publish(file: string): Promise<Publication> {
   };
 }
 
-const escaped = (text: string): string => text.replace(/[\\`*_[\]<>|&#~!]/g, '\\$&');
+const escaped = (text: string): string => text.replace(/[\\`*_[\]<>|&#~!]/g, '\\$&').replace(/\s+/g, ' ');
 
 function code(text: string): string {
   return text.includes('`') ? escaped(text) : `\`${text}\``;

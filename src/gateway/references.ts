@@ -8,6 +8,9 @@ const MASKED = /(\$?)\uE000(\w+)(?::-([^\uE000\uE001]*))?\uE001/g;
 /** Where a variable that holds `123` or `true` still means text. */
 const TEXT_OPTION = /\.(key|token|name|plan|rule|reason)$/;
 
+/** In code a number is milliseconds. In a file `for: 60` may well mean seconds, so it is read as text without a unit. */
+const DURATION_OPTION = /\.(queue\.maxWait|block\.for|store\.timeout|store\.lease)$/;
+
 // Aliases can make a few lines stand for an endless document.
 const MOST_VALUES = 5_000_000;
 const DEEPEST = 20;
@@ -22,8 +25,10 @@ export function resolveReferences(document: unknown): unknown {
       const message = `The policy holds over ${MOST_VALUES} values, or is nested over ${DEEPEST} deep.`;
       throw new ConfigError(message, { option });
     }
-    if (typeof value === 'string') return value.includes('\uE000') ? substitute(value, option) : value;
-    if (typeof value !== 'object' || value === null) return value;
+    if (typeof value !== 'object' || value === null) {
+      const scalar = typeof value === 'string' && value.includes('\uE000') ? substitute(value, option) : value;
+      return typeof scalar === 'number' && DURATION_OPTION.test(option) ? `${scalar}` : scalar;
+    }
     if (Array.isArray(value)) return value.map((item, index) => resolve(item, `${option}[${index}]`, depth + 1));
     const copy: Record<string, unknown> = { ...value };
     for (const key in copy) copy[key] = resolve(copy[key], `${option}.${key}`, depth + 1);

@@ -13,8 +13,8 @@ export interface Settings {
   /** Undefined when the gateway only decides. */
   upstream: URL | undefined;
   listen: ListenAddress;
-  /** Undefined for memory; else what `redisStore` takes. */
-  store: unknown;
+  /** The options of `memoryStore` or `redisStore`, and where they were given. */
+  store: { options: object; option: string };
   admin: { listen: ListenAddress; token: string | undefined } | undefined;
   /** How long an upstream or a caller may stay silent within a request. */
   timeoutMs: number;
@@ -22,6 +22,7 @@ export interface Settings {
 }
 
 const SHORTEST_TOKEN = 16;
+export const STORE_KEYS = ['url', 'cluster', 'tls', 'prefix', 'timeout', 'onFailure', 'lease', 'maxKeys'];
 
 /** Checks the settings of a file, with the flags taking precedence. Errors name whichever gave the value. */
 export function parseSettings(file: RawSettings, flags: RawSettings = {}): Settings {
@@ -40,7 +41,7 @@ export function parseSettings(file: RawSettings, flags: RawSettings = {}): Setti
     decide,
     upstream: decide || raw.upstream === undefined ? undefined : parseUpstream(raw.upstream, option('upstream')),
     listen: parseListenAddress(raw.listen ?? 8080, option('listen')),
-    store: raw.store === 'memory' ? undefined : raw.store,
+    store: { options: parseStore(raw.store, option('store')), option: option('store') },
     admin: raw.admin === undefined ? undefined : parseAdmin(raw.admin, option('admin'), file.admin),
     timeoutMs,
   };
@@ -68,6 +69,13 @@ function parseListenAddress(value: unknown, option: string): ListenAddress {
     );
   }
   return { host: name ?? ipv6 ?? '127.0.0.1', port: Number(port) };
+}
+
+function parseStore(value: unknown, option: string): object {
+  if (value === undefined || value === 'memory') return {};
+  if (typeof value !== 'object' || Array.isArray(value)) return { [Array.isArray(value) ? 'cluster' : 'url']: value };
+  checkKeys(value, STORE_KEYS, option);
+  return value!;
 }
 
 function parseAdmin(value: unknown, option: string, inFile: unknown): Settings['admin'] {
