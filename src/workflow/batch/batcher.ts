@@ -1,35 +1,11 @@
 import { detached } from '../../core/async-context.js';
-import { type Clock, sleep, systemClock } from '../../core/clock.js';
-import { type Duration, parseDuration, SECOND } from '../../core/duration.js';
-import { ConfigError, invalid } from '../../core/errors.js';
-import { checkKeys, wholeNumber } from '../../core/options.js';
+import { sleep } from '../../core/clock.js';
+import { SECOND } from '../../core/duration.js';
+import { invalid } from '../../core/errors.js';
 import { type RecordContext, recordContext } from '../../core/record-context.js';
 import { batchContext } from './context.js';
-import { type BatchResults, matchResults } from './results.js';
-
-/** Sends one batch. A ready sender also carries its provider's bounds, which become the batcher's defaults. */
-export interface Send<Item, Result> {
-  (items: Item[]): BatchResults<Result> | Promise<BatchResults<Result>>;
-  bounds?: { size: number; maxSize: number; weight?: (item: Item) => number; maxWeight?: number };
-}
-
-export interface BatcherOptions<Item, Result> {
-  send: Send<Item, Result>;
-  /** The most items in a batch. Default 50. */
-  size?: number;
-  /** How long a batch waits to fill, from its first item. Default `'10ms'`. */
-  wait?: Duration;
-  /** An item's bytes, tokens or the like. A batch holds at most `maxWeight`. */
-  weight?: (item: Item) => number;
-  maxWeight?: number;
-  /** Matches results to items, in place of their position. It is applied to both. */
-  key?: (itemOrResult: NoInfer<Item & Result>) => unknown;
-  /** How often a throttled item is resent. Default 5. */
-  retries?: number;
-  /** An item that is told to wait longer fails at once. Default `'1h'`. */
-  maxWait?: Duration;
-  clock?: Clock;
-}
+import { type BatcherOptions, readOptions } from './options.js';
+import { matchResults } from './results.js';
 
 export interface Batcher<Item, Result> {
   /** Resolves with the item's own result. */
@@ -41,89 +17,149 @@ export interface Batcher<Item, Result> {
 type Settle<Result> = (result: Result | Promise<Result>) => void;
 
 interface Batch<Item, Result> {
+  /** Of items. The arrays are made with room to spare, which is quicker than growing them. */
+  count: number;
   items: Item[];
   settlers: Settle<Result>[];
   keys: Set<unknown> | undefined;
-  /** By position, for the few items that have one: the record that it belongs to, and how often it was resent. */
-  records: (RecordContext | undefined)[];
-  resends: (number | undefined)[];
+  /** By position, for items that belong to a record or were resent. */
+  origins: { record: RecordContext | undefined; resends: number }[] | undefined;
   weight: number;
+  dueAt: number;
 }
 
-const OPTIONS = ['send', 'size', 'wait', 'weight', 'maxWeight', 'key', 'retries', 'maxWait', 'clock'];
+interface Lane<Item, Result> {
+  open: Batch<Item, Result> | undefined;
+  /** One timer serves a run of batches that fill at once, since a timer costs more than a small batch. */
+  cancelTimer: (() => void) | undefined;
+}
+
+/** The batches that were sent between two flushes. */
+interface Wave {
+  sending: number;
+  onDone?: () => void;
+}
+
 const LONGEST_BACKOFF_MS = 30 * SECOND;
 
 /** Turns many calls into few. */
 export function createBatcher<Item, Result>(options: BatcherOptions<Item, Result>): Batcher<Item, Result> {
   const { send, key, weight, size, waitMs, maxWeight, retries, maxWaitMs, clock } = readOptions(options);
   // When a batch fails, a workflow parks the records and a client parks the request. So that nothing is parked twice,
-  // the two kinds of items never share a batch: slot 1 is for those whose record would be parked.
-  const open: (Batch<Item, Result> | undefined)[] = [undefined, undefined];
-  const sending = new Set<Promise<unknown>>();
-  const cancelTimers: ((() => void) | undefined)[] = [undefined, undefined];
+  // the two kinds of items never share a batch.
+  const recordLane: Lane<Item, Result> = { open: undefined, cancelTimer: undefined };
+  const requestLane: Lane<Item, Result> = { open: undefined, cancelTimer: undefined };
+  let wave: Wave = { sending: 0 };
+  let flushed = Promise.resolve();
 
-  function enqueue(item: Item, settle: Settle<Result>, record: RecordContext | undefined, resends: number): void {
-    const slot = record?.parks ? 1 : 0;
-    const itemWeight = weight ? weightOf(item) : 0;
-    const itemKey = key?.(item as Item & Result);
-    let batch = open[slot];
-    // Two items with one key could get each other's results.
-    if (batch && (batch.weight + itemWeight > maxWeight || batch.keys?.has(itemKey))) batch = void dispatch(slot);
-    if (!batch) {
-      batch = open[slot] = { items: [], settlers: [], keys: key && new Set(), records: [], resends: [], weight: 0 };
-      cancelTimers[slot] = clock.setTimer(() => dispatch(slot), waitMs);
+  function enqueue(item: Item, record: RecordContext | undefined, resends: number): Promise<Result> {
+    const lane = record?.parks ? recordLane : requestLane;
+    let batch: Batch<Item, Result>;
+    try {
+      batch = weight || key ? makeRoom(lane, item) : (lane.open ?? openBatch(lane));
+    } catch (error) {
+      return Promise.reject(error);
     }
-    const at = batch.items.push(item) - 1;
-    batch.settlers.push(settle);
-    batch.keys?.add(itemKey);
+    const at = batch.count++;
+    batch.items[at] = item;
+    const result = new Promise<Result>(keepSettler);
+    batch.settlers[at] = lastSettler as Settle<Result>;
+    lastSettler = undefined;
+    if (record || resends) {
+      batch.origins ??= [];
+      batch.origins[at] = { record, resends };
+    }
+    if (at + 1 === size) dispatch(lane);
+    return result;
+  }
+
+  function makeRoom(lane: Lane<Item, Result>, item: Item): Batch<Item, Result> {
+    const itemWeight = weight ? weight(item) : 0;
+    if (typeof itemWeight !== 'number' || !(itemWeight >= 0 && itemWeight <= maxWeight)) {
+      throw invalid('weight', itemWeight, `an item must weigh from 0 to maxWeight, which is ${maxWeight}`);
+    }
+    const itemKey = key?.(item as Item & Result);
+    // Two items with one key could get each other's results.
+    while (lane.open && (lane.open.weight + itemWeight > maxWeight || lane.open.keys?.has(itemKey))) dispatch(lane);
+    const batch = lane.open ?? openBatch(lane);
     batch.weight += itemWeight;
-    if (record) batch.records[at] = record;
-    if (resends) batch.resends[at] = resends;
-    if (at + 1 === size) dispatch(slot);
+    batch.keys?.add(itemKey);
+    return batch;
   }
 
-  function weightOf(item: Item): number {
-    const itemWeight = weight!(item);
-    if (typeof itemWeight === 'number' && itemWeight >= 0 && itemWeight <= maxWeight) return itemWeight;
-    throw invalid('weight', itemWeight, `an item must weigh from 0 to maxWeight, which is ${maxWeight}`);
+  function openBatch(lane: Lane<Item, Result>): Batch<Item, Result> {
+    const dueAt = clock.now() + waitMs;
+    const room = Math.min(size, 256);
+    lane.open = {
+      count: 0,
+      items: new Array(room),
+      settlers: new Array(room),
+      keys: key && new Set(),
+      origins: undefined,
+      weight: 0,
+      dueAt,
+    };
+    if (!lane.cancelTimer) startTimer(lane, lane.open, waitMs);
+    return lane.open;
   }
 
-  function dispatch(slot: number): void {
-    const batch = open[slot];
+  function startTimer(lane: Lane<Item, Result>, batch: Batch<Item, Result>, delayMs: number): void {
+    lane.cancelTimer = clock.setTimer(() => {
+      lane.cancelTimer = undefined;
+      const { open } = lane;
+      if (open === batch) dispatch(lane);
+      else if (open) startTimer(lane, open, Math.min(waitMs, open.dueAt - clock.now()));
+    }, delayMs);
+  }
+
+  function dispatch(lane: Lane<Item, Result>): void {
+    const batch = lane.open;
     if (!batch) return;
-    open[slot] = undefined;
-    cancelTimers[slot]?.();
-    const records = batch.records.filter((record) => record !== undefined);
+    lane.open = undefined;
+    const records = batch.origins?.flatMap(({ record }) => record ?? []);
+    const start = (): Promise<void> => deliver(batch, lane, wave);
     // Detached, so that a batch never runs as the one caller who happened to fill it.
-    const sent = detached(() =>
-      records.length > 0 ? recordContext.run(batchContext(records), () => deliver(batch)) : deliver(batch),
-    );
-    sending.add(sent);
-    sent.then(() => sending.delete(sent));
+    detached(records?.length ? () => recordContext.run(batchContext(records), start) : start);
   }
 
-  async function deliver(batch: Batch<Item, Result>): Promise<void> {
-    const { items, settlers, keys } = batch;
-    let results: readonly (Result | Error)[];
+  async function deliver(batch: Batch<Item, Result>, lane: Lane<Item, Result>, ownWave: Wave): Promise<void> {
+    const { count, items, settlers, keys } = batch;
+    ownWave.sending++;
     try {
       // A copy, which `send` may sort or empty.
-      results = matchResults(await send(items.slice()), items.length, keys && [...keys], key!);
+      const resent = settleAll(batch, matchResults(await send(items.slice(0, count)), count, keys && [...keys], key!));
+      if (resent) await Promise.allSettled(resent);
     } catch (error) {
-      for (const settle of settlers) settle(Promise.reject(error));
-      return;
+      for (const settle of settlers.slice(0, count)) settle(Promise.reject(error));
     }
-    const resent: Promise<unknown>[] = [];
-    for (let at = 0; at < items.length; at++) {
+    if (!lane.open) {
+      lane.cancelTimer?.();
+      lane.cancelTimer = undefined;
+    }
+    if (--ownWave.sending === 0) ownWave.onDone?.();
+  }
+
+  /** Returns what is still to come of the items that failed. */
+  function settleAll(batch: Batch<Item, Result>, results: readonly (Result | Error)[]): Promise<Result>[] | undefined {
+    const { count, items, settlers, origins } = batch;
+    let pending: Promise<Result>[] | undefined;
+    for (let at = 0; at < count; at++) {
       const result = results[at] as Result | Error;
-      if (!(result instanceof Error)) {
+      if (result instanceof Error) {
+        const outcome = resendIfThrottled(
+          items[at] as Item,
+          result,
+          origins?.[at]?.record,
+          origins?.[at]?.resends ?? 0,
+        );
+        settlers[at]!(outcome);
+        pending ??= [];
+        pending.push(outcome);
+      } else {
         settlers[at]!(result);
-        continue;
       }
-      const outcome = resendIfThrottled(items[at] as Item, result, batch.records[at], batch.resends[at] ?? 0);
-      settlers[at]!(outcome);
-      resent.push(outcome);
     }
-    if (resent.length > 0) await Promise.allSettled(resent);
+    return pending;
   }
 
   async function resendIfThrottled(
@@ -142,45 +178,26 @@ export function createBatcher<Item, Result>(options: BatcherOptions<Item, Result
     if (resends >= retries || retryAfterMs > maxWaitMs) giveUp();
     const delayMs = retryAfterMs > 0 ? retryAfterMs : Math.min(LONGEST_BACKOFF_MS, SECOND * 2 ** resends);
     await sleep(clock, delayMs, record?.stopping).catch(giveUp);
-    return new Promise((settle) => enqueue(item, settle, record, resends + 1));
+    return enqueue(item, record, resends + 1);
   }
 
   return {
-    add: (item) => new Promise((settle) => enqueue(item, settle, recordContext.getStore(), 0)),
-    async flush() {
-      dispatch(0);
-      dispatch(1);
-      await Promise.all(sending);
+    add: (item) => enqueue(item, recordContext.getStore(), 0),
+    flush() {
+      dispatch(recordLane);
+      dispatch(requestLane);
+      const ended = wave;
+      wave = { sending: 0 };
+      flushed = flushed.then(async () => {
+        if (ended.sending > 0) await new Promise<void>((resolve) => (ended.onDone = resolve));
+      });
+      return flushed;
     },
   };
 }
 
-type Settings<Item, Result> = Pick<BatcherOptions<Item, Result>, 'send' | 'key' | 'weight'> &
-  Record<'size' | 'waitMs' | 'maxWeight' | 'retries' | 'maxWaitMs', number> & { clock: Clock };
-
-function readOptions<Item, Result>(options: BatcherOptions<Item, Result>): Settings<Item, Result> {
-  checkKeys(options, OPTIONS, 'the options of createBatcher');
-  const { send, key, clock = systemClock } = options;
-  if (typeof send !== 'function') throw invalid('send', send, 'pass a function from items to their results');
-  const { bounds } = send;
-  const { weight = bounds?.weight, maxWeight = bounds?.maxWeight } = options;
-  const size = wholeNumber(options.size ?? bounds?.size ?? 50, 1, 'size');
-  if (bounds && size > bounds.maxSize) throw invalid('size', size, `this provider takes at most ${bounds.maxSize}`);
-  for (const [option, value] of Object.entries({ key, weight })) {
-    if (value !== undefined && typeof value !== 'function') throw invalid(option, value, 'pass a function of an item');
-  }
-  if ((weight === undefined) !== (maxWeight === undefined)) {
-    throw new ConfigError('Set weight and maxWeight together.', { option: weight ? 'maxWeight' : 'weight' });
-  }
-  return {
-    send,
-    key,
-    weight,
-    size,
-    clock,
-    maxWeight: maxWeight === undefined ? Infinity : wholeNumber(maxWeight, 1, 'maxWeight'),
-    waitMs: parseDuration(options.wait ?? '10ms', 'wait'),
-    retries: wholeNumber(options.retries ?? 5, 0, 'retries'),
-    maxWaitMs: parseDuration(options.maxWait ?? '1h', 'maxWait'),
-  };
+// One executor for all promises, which saves a closure for each item.
+let lastSettler: unknown;
+function keepSettler(settle: unknown): void {
+  lastSettler = settle;
 }

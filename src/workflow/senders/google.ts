@@ -1,5 +1,5 @@
 import { invalid } from '../../core/errors.js';
-import type { Send } from '../batch/batcher.js';
+import type { Send } from '../batch/options.js';
 import { readMultipart } from './multipart.js';
 import {
   type BatchFormat,
