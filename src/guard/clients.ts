@@ -7,9 +7,9 @@ import type { Rule } from './parse-rule.js';
 
 /** A checked entry of `clients`. It has one of `key`, `hash` and `range`. */
 export interface Client {
-  readonly key?: string;
-  readonly hash?: string;
-  readonly range?: AddressRange;
+  readonly key: string | undefined;
+  readonly hash: string | undefined;
+  readonly range: AddressRange | undefined;
   readonly rule: string | undefined;
   readonly plan: string | undefined;
   readonly limits: readonly Limit[] | undefined;

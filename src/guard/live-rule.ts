@@ -19,7 +19,7 @@ export class RuleState {
   readonly preflights: Ledger;
   readonly badKeys: Ledger;
   /** Keys that the application has accepted. */
-  readonly goodKeys = new RecentMap<true>(5_000_000);
+  readonly goodKeys = new RecentMap<true>(12_000_000);
   readonly tally = new RuleTally();
 
   constructor(rule: Rule, store: Store, clock: Clock, guardName: string | undefined) {

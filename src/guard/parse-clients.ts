@@ -44,8 +44,11 @@ export function parseClients(specs: readonly ClientOptions[], rules: readonly Ru
       const remedy = plans.size > 0 ? suggest(`${plan}`, [...plans.keys()]) : "add it to a rule's plans";
       throw invalid(`${option}.plan`, plan, remedy);
     }
+    const hash = key === undefined ? undefined : hashIn(key, `${option}.key`);
     return {
-      ...(key === undefined ? { range: parseRange(address, `${option}.address`) } : parseKey(key, `${option}.key`)),
+      key: hash ? undefined : key?.trim(),
+      hash,
+      range: key === undefined ? parseRange(address, `${option}.address`) : undefined,
       rule,
       plan,
       limits: spec.limit === undefined ? undefined : limitsOf(spec, `${option}.limit`),
@@ -68,15 +71,16 @@ function checkShape(spec: ClientOptions, option: string): void {
   if (typeof (spec.reason ?? '') !== 'string') throw invalid(`${option}.reason`, spec.reason, 'use text');
 }
 
-function parseKey(key: unknown, option: string): { key: string } | { hash: string } {
+/** Checks a key, and returns its hash if it is written as one. */
+function hashIn(key: unknown, option: string): string | undefined {
   if (typeof key !== 'string' || key.trim() === '') {
     throw new ConfigError(`Invalid ${option}: use text, with quotes around a key that looks like a number.`, {
       option,
     });
   }
-  if (!/^sha256:/i.test(key)) return { key: key.trim() };
+  if (!/^sha256:/i.test(key)) return undefined;
   const hash = key.slice('sha256:'.length).trim().toLowerCase();
-  if (/^[\da-f]{64}$/.test(hash)) return { hash };
+  if (/^[\da-f]{64}$/.test(hash)) return hash;
   throw new ConfigError(`Invalid ${option}: "sha256:" must be followed by 64 hex digits.`, { option });
 }
 

@@ -120,6 +120,17 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
       expect(await api.statuses(keys('new'))).toEqual([200]);
     });
 
+    it('count when their caller hangs up before the answer', async () => {
+      const api = await start(policy);
+      const leaving = new AbortController();
+      const sent = ['x', 'y'].map((key) => api.send('/', { key, hold: 1, signal: leaving.signal }));
+      await until(() => api.held.length, 2);
+      leaving.abort();
+      await Promise.allSettled(sent);
+      await until(() => api.held.every(({ closed }) => closed), true);
+      expect(await api.statuses(keys('new'))).toEqual([429]);
+    });
+
     it('are counted by default, unless that is turned off', async () => {
       const invented = bad(...times(101, (index) => `k${index}`));
       expect((await (await start({ rules: [byKey] })).statuses(invented)).slice(99)).toEqual([401, 429]);

@@ -1,0 +1,45 @@
+import { expect, it } from 'vitest';
+import { manualClock } from '../testing/manual-clock.js';
+import { Guard } from './guard.js';
+import { RecentMap } from './recent-map.js';
+
+const reader = {
+  method: () => 'GET',
+  target: ({ path = '/' }) => path,
+  header: (request, name) => request[name],
+  peer: () => '192.0.2.1',
+};
+const byKey = { by: 'header:key', limit: '1/s' };
+
+it('answers without a promise on memory, whatever the policy uses', () => {
+  const rules = [
+    { ...byKey, name: 'api', plans: { pro: ['1/s', { concurrency: 1 }] }, block: { after: 1, for: '1h' } },
+    { name: 'trial', limit: '1/s', shadow: true, count: 'failures' },
+  ];
+  const guard = new Guard(reader, { rules, shed: { concurrency: 9 } }, { plan: () => 'pro', skip: () => false });
+  const outcomesOf = (key) => guard.check({ key }).results.map(({ outcome }) => outcome);
+  expect(['a', 'b', 'a', 'a'].map(outcomesOf)).toEqual([
+    ['allowed', 'allowed'],
+    ['allowed', 'shadow-refused'],
+    ['refused', undefined],
+    ['blocked', undefined],
+  ]);
+});
+
+it('finds the caller refused most in a flood of others, whose state then runs out', async () => {
+  const clock = manualClock(0);
+  const guard = new Guard(reader, { rules: [byKey] }, { clock });
+  for (let index = 0; index < 10_000; index++)
+    for (const key of [`k${index}`, `k${index}`, 'heavy']) guard.check({ key });
+  const { mostRefused, store } = guard.controls.stats();
+  expect([mostRefused.length, mostRefused[0].count, store.keys]).toEqual([20, 9999, 10_001]);
+  await clock.advance('5min');
+  expect(guard.controls.stats().store.keys).toBe(0);
+});
+
+it('remembers keys in use, and forgets the others', () => {
+  const recent = new RecentMap(1000);
+  recent.set('used', 1);
+  for (let index = 0; index < 100; index++) recent.set(`k${index}`, recent.get('used'));
+  expect(['used', 'k0', 'k99'].map((key) => recent.get(key))).toEqual([1, undefined, 1]);
+});
