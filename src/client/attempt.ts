@@ -70,6 +70,7 @@ function unanswered(call: Call, turn: Turn, error: unknown): undefined {
 
 function noteSetback(call: Call, { limited, mayBeApplied, text, retryAfterMs }: Setback): void {
   call.mayBeApplied ||= mayBeApplied;
+  call.request.recording?.hold();
   if (limited) {
     call.context.counters.refused++;
     call.report('info', 'refused', retryAfterMs ? `${text}, asked to wait ${spoken(retryAfterMs)}` : text);

@@ -4,7 +4,6 @@ import { invalid } from '../core/errors.js';
 import { createReport, type Report } from '../core/events.js';
 import { checkKeys } from '../core/options.js';
 import { checkDeadLetters } from '../dead-letters/store.js';
-import { checkStore } from '../stores/store.js';
 import { Credentials } from './credentials.js';
 import type { ClientCounters, ClientEvent } from './events.js';
 import { CLIENT_OPTIONS, type ClientOptions } from './options.js';
@@ -39,14 +38,15 @@ export function createContext(options: ClientOptions): Context {
   }
   if (name !== undefined && (typeof name !== 'string' || name === '')) throw invalid('name', name, 'use some text');
   if (deadLetters !== undefined) checkDeadLetters(deadLetters);
+  const retry = new RetryPolicy(options.retry);
   return {
     name: name ?? 'default',
     clock,
     // Looked up at each attempt, so that a test's or a tracer's replacement is seen.
     send: (options.fetch as Send | undefined) ?? ((input, init) => fetch(input, init)),
     credentials: new Credentials(options),
-    pacer: createPacer({ limit, rules, name, store: store === undefined ? store : checkStore(store), clock }),
-    retry: new RetryPolicy(options.retry),
+    pacer: createPacer({ limit, rules, name, store, clock, patienceMs: retry.patienceMs }),
+    retry,
     maxWaitMs: parseDuration(options.maxWait ?? '1h', 'maxWait'),
     cost,
     settle,

@@ -3,7 +3,8 @@ import { ConfigError, invalid } from '../core/errors.js';
 import type { Outgoing } from './request.js';
 import { identityOf, toHeaders } from './secrets.js';
 
-type Fresh<Value> = Value | ((call: { url: URL; key: string | undefined }) => Awaitable<Value>);
+type Ask<Value> = (call: { url: URL; key: string | undefined }) => Awaitable<Value>;
+type Fresh<Value> = Value | Ask<Value>;
 
 export interface CredentialOptions {
   /** Paths are appended to it. */
@@ -50,7 +51,7 @@ export class Credentials {
   address(request: Outgoing, key: string | undefined): Awaitable<Addressed> {
     if (request.origin !== this.origin) return request;
     const ask = <Value>(fresh: Fresh<Value>): Awaitable<Value> =>
-      fresh instanceof Function ? Promise.resolve(fresh({ url: new URL(request.url), key })) : fresh;
+      fresh instanceof Function ? askFor(fresh, new URL(request.url), key) : fresh;
     return andThen(ask(this.#headers), (own) =>
       andThen(ask(this.#query), (query) => {
         const headers = toHeaders(own);
@@ -58,6 +59,17 @@ export class Credentials {
         return { url: query ? withQuery(request.url, query) : request.url, headers };
       }),
     );
+  }
+}
+
+/** Wraps what a `headers` or `query` function threw, which may quote a secret. */
+export class NoCredentials extends Error {}
+
+async function askFor<Value>(ask: Ask<Value>, url: URL, key: string | undefined): Promise<Value> {
+  try {
+    return await ask({ url, key });
+  } catch (cause) {
+    throw new NoCredentials('the headers or query function threw', { cause });
   }
 }
 

@@ -1,10 +1,16 @@
+import { readUpTo } from '../core/bodies.js';
+import { SECOND } from '../core/duration.js';
 import { StoreError } from '../core/errors.js';
 import type { Failure } from '../core/record-context.js';
 import { newLetter, type ParkedRequest } from '../dead-letters/letter.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from './body.js';
 import type { Call } from './call.js';
 import type { CallOptions } from './options.js';
+import type { Outgoing } from './request.js';
 import { isCredential, mayBeCredential } from './secrets.js';
+
+/** How long the rest of a stream is waited for. */
+const LONGEST_READ_MS = 10 * SECOND;
 
 /** A parked write, with what its replay needs. */
 export interface StoredRequest extends ParkedRequest {
@@ -29,7 +35,7 @@ async function storedRequest(call: Call): Promise<StoredRequest> {
   const { url, method } = call.request;
   const { idempotent, priority } = call.options;
   const headers = new Headers(call.request.headers);
-  const body = await storedBody(call, headers);
+  const body = await storedBody(call.request, headers);
   // Filtered as text, since `searchParams` would respell the rest.
   const query = url.search
     .slice(1)
@@ -50,17 +56,13 @@ async function storedRequest(call: Call): Promise<StoredRequest> {
   };
 }
 
-async function storedBody(
-  { request: { body }, leash }: Call,
-  headers: Headers,
-): Promise<string | Uint8Array | undefined> {
+async function storedBody({ body }: Outgoing, headers: Headers): Promise<string | Uint8Array | undefined> {
   if (body === undefined || typeof body === 'string') return body;
   const recording = body instanceof Recording ? body : encodeBody(body, headers);
-  // A stream that is still open is waited for only as long as the call may take.
-  const isOpen = recording === body && !recording.readAhead && !recording.bytes;
-  await (isOpen ? leash.hold(recording.fill()) : recording.fill()).catch(() => {});
-  const { bytes } = recording;
-  if (!bytes) {
+  const read = recording.repeatable && new Response(recording.open()).body;
+  const { bytes, whole } = await readUpTo(read || null, LARGEST_KEPT_BODY, LONGEST_READ_MS);
+  if (!read || !whole) {
+    recording.cancel();
     const fault = `its body is over ${LARGEST_KEPT_BODY / 2 ** 20} MiB or could not be read to its end`;
     throw new StoreError(`Could not park a dead letter: ${fault}.`);
   }

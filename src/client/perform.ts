@@ -1,8 +1,9 @@
-import { cloneOf } from '../core/bodies.js';
+import { discard } from '../core/bodies.js';
 import { type Failure, type RecordContext, recordContext } from '../core/record-context.js';
 import { Call } from './call.js';
 import type { Context } from './context.js';
-import { Defeat, deliver } from './deliver.js';
+import { Defeat, failureOf } from './defeat.js';
+import { deliver } from './deliver.js';
 import { type CallOptions, callOptions, type Fallback } from './options.js';
 import { type Outcome, withOutcome } from './outcome.js';
 import { park } from './parking.js';
@@ -21,7 +22,7 @@ export async function perform(
   input: Input,
   clientInit: ClientInit | undefined,
 ): Promise<Response> {
-  const { rateLimit, ...init } = clientInit ?? {};
+  const { rateLimit, ...init } = clientInit instanceof Request ? initOf(clientInit) : (clientInit ?? {});
   const options = rateLimit === undefined ? defaults : callOptions(defaults, rateLimit, 'rateLimit');
   const request = new Outgoing(input, init, context.credentials.baseUrl);
   const record = recordContext.getStore();
@@ -36,8 +37,7 @@ export async function perform(
     return withOutcome(ending, call.outcome('network'));
   } catch (error) {
     if (!ending && call.mayBeApplied && !call.isIdempotent) {
-      const reason = 'aborted before the answer came';
-      record?.gaveUp({ reason, attempts: call.attempts, retryAfterMs: null, uncertain: true }, false);
+      record?.gaveUp({ ...failureOf(call), reason: 'aborted before the answer came' }, false);
     }
     throw error;
   } finally {
@@ -45,6 +45,11 @@ export async function perform(
     context.counters.waitedMs += call.waitedMs;
     context.running.delete(call.leash);
   }
+}
+
+/** `fetch(url, request)` works, but a `Request` has no members of its own to copy. */
+function initOf({ method, headers, body, signal, redirect }: Request): ClientInit {
+  return { method, headers, body, signal, redirect };
 }
 
 async function concede(call: Call, defeat: Defeat, record: RecordContext | undefined): Promise<Response> {
@@ -60,7 +65,7 @@ async function concede(call: Call, defeat: Defeat, record: RecordContext | undef
 
   const stale = call.staleKey === undefined ? undefined : context.stale!.recall(call.staleKey);
   if (stale) {
-    defeat.discard();
+    discard(response?.body);
     return degrade(stale.response, { ...call.outcome('stale'), source: 'stale', ageMs: stale.ageMs });
   }
 
@@ -69,13 +74,13 @@ async function concede(call: Call, defeat: Defeat, record: RecordContext | undef
   context.counters.gaveUp++;
   const message = `gave up after ${attempts} ${attempts === 1 ? 'attempt' : 'attempts'}: ${reason}`;
   call.report('warn', 'gave-up', message, { reason, cause, retryAfterMs });
-  if (hasFallback) defeat.discard();
+  if (hasFallback) discard(response?.body);
   else record?.gaveUp(failure, record.parks && call.deservesParking);
 
   const outcome = call.outcome('network');
-  if (context.deadLetters && call.deservesParking && (hasFallback || !record?.parks)) {
+  if (context.deadLetters && call.deservesParking && !record?.parks) {
     outcome.deadLetterId = await park(call, failure).catch((error) => {
-      defeat.discard();
+      discard(response?.body);
       throw withOutcome(error, outcome);
     });
   }
@@ -86,8 +91,14 @@ async function concede(call: Call, defeat: Defeat, record: RecordContext | undef
   return withOutcome(response, outcome);
 }
 
+/** Read once, since each clone of a response makes the next one slower. */
+const fallbackBodies = new WeakMap<Response, Promise<Blob>>();
+
 async function answerWith(fallback: Fallback, failure: Failure): Promise<Response> {
-  if (fallback instanceof Response) return cloneOf(fallback);
+  if (fallback instanceof Response) {
+    if (fallback.body && !fallbackBodies.has(fallback)) fallbackBodies.set(fallback, fallback.blob());
+    return new Response(await fallbackBodies.get(fallback), fallback);
+  }
   const value: unknown = typeof fallback === 'function' ? await fallback(failure) : fallback;
   return value instanceof Response ? value : Response.json(value ?? null);
 }

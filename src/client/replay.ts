@@ -8,7 +8,9 @@ import { REPLAY_OPTIONS, type ReplayCounts, type ReplayOptions, replayAndCount }
 import { checkDeadLetters, type DeadLetterStore } from '../dead-letters/store.js';
 import { Call } from './call.js';
 import type { Context } from './context.js';
-import { Defeat, deliver } from './deliver.js';
+import { NoCredentials } from './credentials.js';
+import { Defeat, failureOf } from './defeat.js';
+import { deliver } from './deliver.js';
 import { withOutcome } from './outcome.js';
 import type { StoredRequest } from './parking.js';
 import { Outgoing } from './request.js';
@@ -59,7 +61,9 @@ async function resend(
     ending = await deliver(call);
   } catch (error) {
     // One letter that can no longer be sent must not block the others.
-    return { reason: describeError(error), cause: 'error', attempts: 0, retryAfterMs: null, uncertain: false };
+    return error instanceof NoCredentials
+      ? { ...failureOf(call, 'auth'), reason: error.message }
+      : { ...failureOf(call, 'error'), reason: describeError(error) };
   } finally {
     context.counters.waitedMs += call.waitedMs;
     context.running.delete(call.leash);
@@ -73,9 +77,7 @@ async function resend(
   }
   if (ending instanceof Defeat) return ending.failure;
   const { status } = ending;
-  if (!ending.ok) {
-    return { reason: `answered ${status}`, status, attempts: call.attempts, retryAfterMs: null, uncertain: false };
-  }
+  if (!ending.ok) return { ...failureOf(call), status, reason: `answered ${status}` };
   context.counters.replayed++;
   call.report('info', 'replayed', `delivered dead letter ${letter.id}`, { deadLetterId: letter.id, status });
   return undefined;

@@ -43,6 +43,11 @@ export class RetryPolicy {
     this.#random = random;
   }
 
+  /** The most that a call backs off in all, up to the cap. */
+  get patienceMs(): number {
+    return Math.min(this.#capMs, this.#baseMs * (2 ** Math.min(this.retries, 60) - 1));
+  }
+
   /** The wait before retry number `index`, from 0. The provider's wait is a floor, so jitter only adds to it. */
   waitMs(index: number, retryAfterMs: number | null): number {
     if (retryAfterMs) {

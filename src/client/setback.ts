@@ -13,6 +13,8 @@ export interface Setback {
   readonly limited: boolean;
   /** Whether another try can help. */
   readonly retryable: boolean;
+  /** Whether the provider turned it away or asks for another try, so that any method may be repeated. */
+  readonly invitesRetry: boolean;
   readonly mayBeApplied: boolean;
   readonly retryAfterMs: number | null;
   /** When it happened, which `retryAfterMs` counts from. */
@@ -32,7 +34,8 @@ export function setbackOf(
   if (!limited && !retryable && (status < 500 || status > 599)) return undefined;
   const cause = !limited ? 'outage' : retryable ? 'rate-limit' : 'quota';
   const text = limited ? `refused with ${status}` : `answered ${status}`;
-  return { response, text, cause, limited, retryable, mayBeApplied: !limited && !shouldRetry, retryAfterMs, at };
+  const invitesRetry = limited || shouldRetry === true;
+  return { response, text, cause, limited, retryable, invitesRetry, mayBeApplied: !invitesRetry, retryAfterMs, at };
 }
 
 const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$/;
@@ -49,6 +52,7 @@ export function lostConnection(error: unknown, at: number): Setback {
     cause: 'outage',
     limited: false,
     retryable: !UNTRUSTED.test(code) && (code !== '' || !INCURABLE.test(root.message)),
+    invitesRetry: false,
     mayBeApplied: !NEVER_CONNECTED.test(code) && !UNTRUSTED.test(code),
     retryAfterMs: null,
     at,

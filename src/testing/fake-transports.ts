@@ -58,7 +58,12 @@ export function fetchFrom(answer: Answer, baseUrl: string): typeof fetch {
       signal?.throwIfAborted();
       const target = typeof input === 'string' ? new URL(input, baseUrl) : input;
       const request = new Request(target, { ...init, signal: null });
-      const stopListening = signal && onAbort(signal, () => reject(signal.reason));
+      const stopListening: (() => void) | undefined =
+        signal &&
+        onAbort(signal, () => {
+          stopListening?.();
+          reject(signal.reason);
+        });
       exchange(request).then(resolve, reject).finally(stopListening);
     });
 }

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { inspect } from 'node:util';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ConfigError, createClient, outcomeOf } from '../../src/entries/client.js';
@@ -59,7 +60,6 @@ describe('options', () => {
   });
 
   test("runs a queued call's headers function and fetch in its caller's async context", async () => {
-    const { AsyncLocalStorage } = await import('node:async_hooks');
     const user = new AsyncLocalStorage();
     const { api, clock, upstream } = await simulate({}, { limit: '1/s', headers: () => ({ user: user.getStore() }) });
     await clock.run(Promise.all(['a', 'b', 'c'].map((name) => user.run(name, () => api.fetch(`/${name}`)))));

@@ -188,7 +188,7 @@ describe('deadlines and aborts', () => {
 
   test('covers a headers function that hangs', async () => {
     const { call, api } = await simulate({}, { headers: () => new Promise(() => {}) });
-    await expect(call('/a', { rateLimit: { deadline: 200 } })).rejects.toHaveProperty('name', 'TimeoutError');
+    await expect(call('/a', { rateLimit: { deadline: 200 } })).rejects.toThrow(RateLimitError);
     expect(api.stats()).toMatchObject({ attempts: 0, inFlight: 0 });
   });
 

@@ -125,7 +125,7 @@ describe('responses', () => {
   });
 
   test('a stream is handed over at once, outlives the deadline and a collection, and still obeys the signal', async () => {
-    let outgoing;
+    let outgoing = null;
     const url = await serve((_, response) => {
       outgoing = response;
       response.write('a');
@@ -145,7 +145,7 @@ describe('responses', () => {
   });
 
   test('a deadline hangs up', async () => {
-    let closed;
+    let closed = null;
     const url = await serve((_, response) => {
       closed = once(response, 'close');
     });

@@ -4,10 +4,10 @@ import { fakeApi, manualClock } from '../../src/entries/testing.js';
 
 export const API = 'https://api.example.com';
 
-/** A fake API until the current test ends. */
-export async function startFake(options = {}) {
+/** A fake API until the test ends. A concurrent test passes its context. */
+export async function startFake(options = {}, test = { onTestFinished }) {
   const upstream = await fakeApi(options);
-  onTestFinished(upstream.close);
+  test.onTestFinished(upstream.close);
   return upstream;
 }
 
