@@ -6,9 +6,10 @@ import { largest, type Peaks } from './peaks.js';
 import { figure } from './report/wording.js';
 import { spanOf } from './timeline.js';
 
-/** Clients whose peak is from `from` up to the next round number. */
+/** Clients whose peak is between two round numbers. */
 export interface Bin {
   from: number;
+  to: number;
   ordinary: number;
   outliers: number;
 }
@@ -62,10 +63,11 @@ export function proposeLimits(
 export function histogramOf(peaks: number[], isOutlier: (index: number) => unknown): Bin[] {
   const heaviest = largest(peaks);
   const bins: Bin[] = [];
-  for (let from = 1; from <= heaviest; from = roundUp(from + 1)) bins.push({ from, ordinary: 0, outliers: 0 });
+  for (let from = 1; from <= heaviest; from = roundUp(from) + 1)
+    bins.push({ from, to: roundUp(from), ordinary: 0, outliers: 0 });
   peaks.forEach((peak, index) => {
     let bin = 0;
-    while (bin + 1 < bins.length && bins[bin + 1]!.from <= peak) bin++;
+    while (bins[bin]!.to < peak) bin++;
     bins[bin]![isOutlier(index) ? 'outliers' : 'ordinary']++;
   });
   return bins.filter(({ ordinary, outliers }) => ordinary + outliers > 0);

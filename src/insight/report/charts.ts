@@ -22,7 +22,8 @@ svg text { fill: var(--muted) }
 :root { --amber: #eda233 }
 `;
 
-const [LEFT, TOP, BOTTOM] = [44, 20, 22];
+const [LEFT, TOP, BOTTOM] = [44, 26, 22];
+const CAPTION = 16;
 const compact = new Intl.NumberFormat('en-US', { notation: 'compact' }).format;
 const round = (value: number): number => Math.round(value * 10) / 10;
 
@@ -62,26 +63,29 @@ export function timelineChart({ stepMs, periods }: Timeline): Markup {
 /** How many clients peak how high, on two logarithmic axes, with each limit drawn in. */
 export function spreadChart(bins: readonly Bin[], limit: { count: number; name: string } | undefined): Markup {
   const [width, height] = [320, 180];
-  const widest = Math.max(10, bins.at(-1)!.from * 1.5, (limit?.count ?? 0) * 1.5);
+  const widest = Math.max(10, bins.at(-1)!.to, (limit?.count ?? 0) * 1.5);
   const tallest = Math.max(1, Math.ceil(Math.log10(Math.max(...bins.map((bin) => bin.ordinary + bin.outliers)))));
-  const x = (peak: number): number => round(LEFT + (Math.log(peak) / Math.log(widest)) * (width - LEFT));
+  const x = (peak: number): number =>
+    round(LEFT + (peak && Math.log(peak * 1.6) / Math.log(widest * 1.6)) * (width - LEFT));
   // One client stands a little above the axis, so that it shows.
   const y = (clients: number): number =>
     round(height - BOTTOM - (clients && (Math.log10(clients) + 0.3) / (tallest + 0.3)) * (height - BOTTOM - TOP));
-  const bars = bins.map(({ from, ordinary, outliers }) => {
-    const to = roundUp(from + 1);
-    const barWidth = round(Math.max(1, Math.min(x(to), width) - x(from) - 1.5));
-    return html`<g><title>${figure(ordinary + outliers)} with a peak of ${from}${to > from + 1 && ` to ${to - 1}`}</title>
-      ${ordinary > 0 && bar('first', x(from), barWidth, y(0), y(ordinary))}
-      ${outliers > 0 && bar('outlier', x(from), barWidth, y(ordinary), y(ordinary + outliers))}</g>`;
+  const bars = bins.map(({ from, to, ordinary, outliers }) => {
+    const left = x(from - 1);
+    const barWidth = round(Math.max(1, x(to) - left - 1));
+    return html`<g><title>${figure(ordinary + outliers)} with a peak of ${from}${to > from && ` to ${to}`}</title>
+      ${ordinary > 0 && bar('first', left, barWidth, y(0), y(ordinary))}
+      ${outliers > 0 && bar('outlier', left, barWidth, y(ordinary), y(ordinary + outliers))}</g>`;
   });
   const line =
     limit &&
     html`<g class="limit"><line x1="${x(limit.count)}" x2="${x(limit.count)}" y1="${TOP - 4}" y2="${y(0)}"/>
       <text x="${Math.min(x(limit.count), width - 30)}" y="${TOP - 9}" text-anchor="middle">${limit.name}</text></g>`;
-  return html`<svg viewBox="0 0 ${width} ${height}" role="img" aria-label="The number of clients at each peak">
+  return html`<svg viewBox="0 0 ${width} ${height + CAPTION}" role="img" aria-label="The number of clients at each peak">
     ${powersOfTen(10 ** tallest).map((clients) => gridLine(clients, y(clients), width))}
     <line class="grid" x1="${LEFT}" x2="${width}" y1="${y(0)}" y2="${y(0)}"/>${bars}${line}
+    <text x="${(LEFT + width) / 2}" y="${height + CAPTION - 3}" text-anchor="middle">peak requests</text>
+    <text transform="translate(4 ${height / 2}) rotate(-90)" text-anchor="middle">clients</text>
     ${powersOfTen(widest).map((peak) => html`<text x="${x(peak)}" y="${height - 4}" text-anchor="middle">${compact(peak)}</text>`)}</svg>`;
 }
 

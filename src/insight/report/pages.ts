@@ -14,8 +14,9 @@ header p, .lead { margin: 4px 0 0 }
 .lead { margin: -6px 0 12px }
 .heading { display: flex; flex-wrap: wrap; gap: 0 24px; align-items: baseline; justify-content: space-between }
 .heading h2 { margin-top: 24px }
-.windows { display: grid; grid-template-columns: repeat(auto-fit, minmax(280px, 1fr)); gap: 12px }
+.windows { display: grid; grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)); gap: 12px }
 .windows p { margin: 8px 0 0; font-size: 13px }
+.tiles small { font-size: 14px; font-weight: 400 }
 .note { margin: 12px 0 0; border-left: 3px solid var(--warn) }
 .rows { padding-block: 8px }
 td { unicode-bidi: isolate }
@@ -28,11 +29,11 @@ export function advicePage(advice: Advice): string {
   const { limits, refused, refusedClients, clients, outliers, requests, by } = advice;
   const tiles = [
     ...limits.map((limit) => tile('Proposed limit', limit)),
-    tile('Would be refused', share(refused, requests), refused > 0),
+    tile('Refused', share(refused, requests), refused > 0),
     tile('Clients affected', html`${figure(refusedClients)} <small class="muted">of ${figure(clients)}</small>`),
     tile('Outliers', figure(outliers)),
   ];
-  return page(`Limits for this traffic, by ${by}`, advice, tiles, [
+  return page(`Limits for this traffic, by ${by === 'ip' ? 'address' : by}`, advice, tiles, [
     spreads(advice.windows, "Each client's peak, and the proposed limit"),
     affected(advice, advice.mostRefused),
     [sections.heaviestSection, sections.endpointsSection, sections.spreadSection].map((of) => section(of(advice))),
@@ -70,7 +71,9 @@ function tile(name: string, value: Content, isBad = false): Markup {
 }
 
 function traffic(timeline: Timeline): Markup {
-  const step = formatDuration(timeline.stepMs).replace(/^1(?=\D)/, '');
+  const step = formatDuration(timeline.stepMs)
+    .replace(/^1(?=\D)/, '')
+    .replace(/\d+/, '$& ');
   return html`<div class="heading"><h2>Requests per ${step}</h2>${legend({ first: 'Allowed', second: 'Refused' })}</div>
     <div class="card">${timelineChart(timeline)}</div>`;
 }
