@@ -7,6 +7,7 @@ import { addressesOf, callersBy } from './callers.js';
 import { type ClientPeaks, heaviestClients } from './client-peaks.js';
 import { adviseEndpoints, type EndpointAdvice } from './endpoint-advice.js';
 import { Endpoints } from './endpoints.js';
+import { rowsWhere } from './logs/columns.js';
 import { type LogOptions, type LogSummary, readLogs } from './logs/read.js';
 import { notesOnLogs } from './notes.js';
 import { type ClientTally, outcomeOf, refusedClients } from './outcome.js';
@@ -91,7 +92,7 @@ export async function advise(options: AdviseOptions): Promise<Advice> {
   // A client that never comes within half of a limit needs no replay, unless bad keys count against its address.
   const atRisk = above(0.5);
   const hasBadKeys = by !== 'ip' && (traffic.statuses.includes(401) || traffic.statuses.includes(403));
-  const rows = hasBadKeys ? traffic.rows : traffic.rows.filter((row) => atRisk[callers.ids[row]!]);
+  const rows = hasBadKeys ? traffic.rows : rowsWhere(traffic.rows, (row) => atRisk[callers.ids[row]!]);
   const replayed = { ...traffic, rows, routes: new Uint32Array(traffic.routes.length) };
   breakTies(replayed, ANY_REQUEST);
   const policy = policyOf(limits);

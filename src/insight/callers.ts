@@ -8,7 +8,7 @@ import { Dictionary } from './logs/columns.js';
 import type { TextColumn, Traffic } from './logs/traffic.js';
 
 /** Who made each request, as a rule would tell callers apart. The texts may be secrets: show them with `labelOf`. */
-export type Callers = TextColumn;
+export type Callers = Pick<TextColumn, 'ids' | 'texts'>;
 
 /** Neither can stand in a logged value. */
 const KEY_MARK = '\r';
@@ -59,28 +59,33 @@ export function countCallers({ ids, texts }: Callers): number {
   return seen.reduce((count, one) => count + one, 0);
 }
 
-/** The `top` ids with the largest scores. Ties go by text, so that the order of lines does not matter. */
-export function ranked(
-  ids: number[],
-  top: number,
-  score: (id: number) => number,
-  text: (id: number) => string,
-): number[] {
-  const least = Float64Array.from(ids, score).sort().at(-Math.min(top, ids.length))!;
-  return ids
-    .filter((id) => score(id) >= least)
-    .sort((one, other) => score(other) - score(one) || (text(one) < text(other) ? -1 : 1))
-    .slice(0, top);
+/** The positions of the `top` largest scores above 0. Ties go by text, so that the order of lines does not matter. */
+export function ranked(scores: Float64Array, top: number, textAt: (position: number) => string): number[] {
+  const before = (one: number, other: number): number =>
+    scores[other]! - scores[one]! || (textAt(one) < textAt(other) ? -1 : 1);
+  let best: number[] = [];
+  let last: number | undefined;
+  for (let position = 0; position < scores.length; position++) {
+    if (scores[position] === 0 || (last !== undefined && before(last, position) < 0)) continue;
+    if (best.push(position) < 2 * top) continue;
+    best = best.sort(before).slice(0, top);
+    last = best.at(-1);
+  }
+  return best.sort(before).slice(0, top);
 }
 
-function respelt(column: TextColumn, spell: (text: string) => string): TextColumn {
-  if (column.texts.every((text) => spell(text) === text)) return column;
-  const dictionary = new Dictionary();
-  const newIds = column.texts.map((text) => dictionary.idOf(spell(text)));
-  return { ids: column.ids.map((id) => newIds[id]!), texts: dictionary.texts };
+function respelt({ ids, texts, idOf }: TextColumn, spell: (text: string) => string): Callers {
+  const newIds = texts.map((text, id) => {
+    const spelt = spell(text);
+    return spelt === text ? id : idOf(spelt);
+  });
+  if (newIds.every((newId, id) => newId === id)) return { ids, texts };
+  const respeltIds = new Uint32Array(ids.length);
+  for (let row = 0; row < ids.length; row++) respeltIds[row] = newIds[ids[row]!]!;
+  return { ids: respeltIds, texts };
 }
 
-function merged(keys: TextColumn, addresses: Callers): Callers {
+function merged(keys: Callers, addresses: Callers): Callers {
   return {
     ids: keys.ids.map((id, row) => id || keys.texts.length + addresses.ids[row]!),
     texts: keys.texts.map((key) => KEY_MARK + key).concat(addresses.texts),

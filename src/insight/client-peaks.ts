@@ -1,5 +1,5 @@
 import { type Callers, labelOf, ranked } from './callers.js';
-import { WINDOWS, type WindowName } from './outliers.js';
+import { PER_MINUTE, WINDOWS, type WindowName } from './outliers.js';
 import type { Peaks } from './peaks.js';
 
 export type PerWindow = Record<WindowName, number>;
@@ -18,10 +18,10 @@ export function perWindow(peakIn: (window: number) => number): PerWindow {
 
 /** The `top` clients: outliers first, then by their peak per minute, then by their requests. */
 export function heaviestClients(peaks: Peaks, isOutlier: Uint8Array, callers: Callers, top: number): ClientPeaks[] {
-  const positions = peaks.callers.map((_, index) => index);
-  const score = (index: number): number =>
-    isOutlier[index]! * 2 ** 30 + peaks.byWindow[1]![index]! + 1 - 1 / (1 + peaks.requests[index]!);
-  return ranked(positions, top, score, (index) => callers.texts[peaks.callers[index]!]!).map((index) => ({
+  const scores = new Float64Array(peaks.requests).map(
+    (requests, index) => isOutlier[index]! * 2 ** 24 + peaks.byWindow[PER_MINUTE]![index]! + 1 - 1 / requests,
+  );
+  return ranked(scores, top, (index) => callers.texts[peaks.callers[index]!]!).map((index) => ({
     client: labelOf(callers, peaks.callers[index]!),
     requests: peaks.requests[index]!,
     peak: perWindow((window) => peaks.byWindow[window]![index]!),

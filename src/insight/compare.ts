@@ -67,7 +67,7 @@ async function tryAlgorithm(
   });
 
   const worstBursts = rules.flatMap((rule) =>
-    ratePeaks(rule, Uint32Array.from(admitted.get(rule.name)!), { ...traffic, times: startTimes }, addresses).map(
+    ratePeaks(rule, new Uint32Array(admitted.get(rule.name)!), { ...traffic, times: startTimes }, addresses).map(
       ({ limit, peaks }) => ({ rule: rule.name, limit: limit.name, admitted: largest(peaks) }),
     ),
   );

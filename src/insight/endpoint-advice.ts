@@ -4,7 +4,7 @@ import { type ClientPeaks, heaviestClients, type PerWindow, perWindow } from './
 import type { Endpoints } from './endpoints.js';
 import { sortRows } from './logs/columns.js';
 import type { Traffic } from './logs/traffic.js';
-import { separate, WINDOWS } from './outliers.js';
+import { PER_MINUTE, separate, WINDOWS } from './outliers.js';
 import { peaksOf } from './peaks.js';
 import { countAbove } from './proposal.js';
 
@@ -24,7 +24,6 @@ export interface EndpointAdvice {
 }
 
 const MOST_ENDPOINTS = 10;
-const PER_MINUTE = 1;
 
 interface Overall {
   traffic: Traffic;

@@ -33,7 +33,7 @@ export interface Outcome {
   /** For each row, 1 if it was refused. */
   isRefused: Uint8Array;
   /** For each row, the position plus 1 of the first rule that refused it, or else would have. */
-  blamed: Uint32Array;
+  blamed: Uint16Array;
 }
 
 function isRefusal(outcome: Verdict['results'][number]['outcome']): boolean {
@@ -44,7 +44,7 @@ export async function outcomeOf(policy: Policy, { rules }: ParsedPolicy, options
   const { times } = options.traffic;
   const byRule = rules.map(({ name, shadow }) => ({ rule: name, shadow, requests: 0, allowed: 0, refused: 0 }));
   const positions = new Map(rules.map(({ name }, position) => [name, position]));
-  const [isRefused, blamed] = [new Uint8Array(times.length), new Uint32Array(times.length)];
+  const [isRefused, blamed] = [new Uint8Array(times.length), new Uint16Array(times.length)];
   let [refused, delayed] = [0, 0];
   await runGuard(policy, options, {
     verdict(row, { refusal, results }, time) {
@@ -81,29 +81,24 @@ export function refusedClients(
   for (const key of blamedKeys) {
     const callers = callersBy(rules[keyOf.indexOf(key)]!.by, traffic, addresses);
     const isOwn = [false, ...keyOf.map((other) => other === key)];
-    const [refused, shadowRefused, allowed] = [0, 1, 2].map(() => new Uint32Array(callers.texts.length)) as Counts;
-    const affected: number[] = [];
-    callers.ids.forEach((id, row) => {
-      if (!isRefused[row]) allowed[id]!++;
-      if (!isOwn[blamed[row]!]) return;
-      if (refused[id]! + shadowRefused[id]! === 0) affected.push(id);
-      (isRefused[row] ? refused : shadowRefused)[id]!++;
-    });
-    const score = (id: number): number => refused[id]! + shadowRefused[id]! / 2 ** 32;
-    const shown = new Map(
-      ranked(affected, top, score, (id) => callers.texts[id]!).map((id) => [id, new Set<string>()]),
-    );
+    const { ids, texts } = callers;
+    const counts = (): Uint32Array => new Uint32Array(texts.length);
+    const [allowed, refused, shadowRefused] = [counts(), counts(), counts()];
+    for (let row = 0; row < ids.length; row++) {
+      if (!isRefused[row]) allowed[ids[row]!]!++;
+      if (isOwn[blamed[row]!]) (isRefused[row] ? refused : shadowRefused)[ids[row]!]!++;
+    }
+    const scores = new Float64Array(refused).map((count, id) => count + shadowRefused[id]! / 2 ** 24);
+    const shown = new Map(ranked(scores, top, (id) => texts[id]!).map((id) => [id, new Set<string>()]));
     blamed.forEach((rule, row) => {
       if (isOwn[rule]) shown.get(callers.ids[row]!)?.add(rules[rule - 1]!.name);
     });
     for (const [id, names] of shown) {
-      const counts = { allowed: allowed[id]!, refused: refused[id]!, shadowRefused: shadowRefused[id]! };
-      most.push({ client: labelOf(callers, id), ...counts, rules: [...names].sort() });
+      const tally = { allowed: allowed[id]!, refused: refused[id]!, shadowRefused: shadowRefused[id]! };
+      most.push({ client: labelOf(callers, id), ...tally, rules: [...names].sort() });
     }
-    count += affected.filter((id) => refused[id]).length;
+    count += refused.filter(Boolean).length;
   }
   most.sort((one, other) => other.refused - one.refused || other.shadowRefused - one.shadowRefused);
   return { count, most: most.slice(0, top) };
 }
-
-type Counts = [Uint32Array, Uint32Array, Uint32Array];

@@ -8,6 +8,8 @@ export const WINDOWS = [
   { name: 'day', unit: 'day', ms: DAY, quiet: 100 },
 ] as const;
 
+export const PER_MINUTE = 1;
+
 export type WindowName = (typeof WINDOWS)[number]['name'];
 
 /** An outlier is this many times heavier than the client before it, */
@@ -28,7 +30,7 @@ export interface Spread {
 /** Marks the positions of clients that stand far apart in any window, and sums up each window. */
 export function separate(peaks: Peaks): { isOutlier: Uint8Array; spreads: Spread[] } {
   const isOutlier = new Uint8Array(peaks.callers.length);
-  const sorted = peaks.byWindow.map((values) => Uint32Array.from(values).sort());
+  const sorted = peaks.byWindow.map((values) => values.toSorted());
   peaks.byWindow.forEach((values, window) => {
     const most = mostOrdinary(sorted[window]!, WINDOWS[window]!.quiet);
     for (let index = 0; index < values.length; index++) if (values[index]! > most) isOutlier[index] = 1;

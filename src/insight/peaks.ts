@@ -3,10 +3,10 @@ import { sortRows } from './logs/columns.js';
 
 /** One position for each caller that made any of the requests. */
 export interface Peaks {
-  callers: number[];
-  requests: number[];
+  callers: Uint32Array;
+  requests: Uint32Array;
   /** For each window, each caller's most requests in any span of that length. */
-  byWindow: number[][];
+  byWindow: Uint32Array[];
 }
 
 /** Puts each caller's rows together, and keeps their order. */
@@ -15,27 +15,29 @@ export function groupByCaller(rows: Uint32Array, { ids, texts }: Callers): Uint3
 }
 
 /** `rows` are grouped by caller, and by time within each. A span holds its end and not its start, as a limit's does. */
-export function peaksOf(rows: Uint32Array, { ids }: Callers, times: Float64Array, windowsMs: readonly number[]): Peaks {
-  const peaks: Peaks = { callers: [], requests: [], byWindow: windowsMs.map(() => []) };
-  let own = new Float64Array(1024);
-  for (let next = 0; next < rows.length; ) {
+export function peaksOf(
+  rows: Uint32Array,
+  { ids, texts }: Callers,
+  times: Float64Array,
+  windowsMs: readonly number[],
+): Peaks {
+  const column = (): Uint32Array => new Uint32Array(Math.min(rows.length, texts.length));
+  const [callers, requests, byWindow] = [column(), column(), windowsMs.map(column)];
+  // Only as much of it as the heaviest caller needs is ever touched.
+  const ownTimes = new Float64Array(rows.length);
+  let found = 0;
+  for (let next = 0; next < rows.length; found++) {
     const caller = ids[rows[next]!]!;
     let count = 0;
-    for (; next < rows.length && ids[rows[next]!] === caller; next++) {
-      if (count === own.length) {
-        const grown = new Float64Array(count * 2);
-        grown.set(own);
-        own = grown;
-      }
-      own[count++] = times[rows[next]!]!;
-    }
-    peaks.callers.push(caller);
-    peaks.requests.push(count);
+    for (; next < rows.length && ids[rows[next]!] === caller; next++) ownTimes[count++] = times[rows[next]!]!;
+    callers[found] = caller;
+    requests[found] = count;
     for (let window = 0; window < windowsMs.length; window++) {
-      peaks.byWindow[window]!.push(peakOf(own, count, windowsMs[window]!));
+      byWindow[window]![found] = peakOf(ownTimes, count, windowsMs[window]!);
     }
   }
-  return peaks;
+  const filled = (values: Uint32Array): Uint32Array => values.subarray(0, found);
+  return { callers: filled(callers), requests: filled(requests), byWindow: byWindow.map(filled) };
 }
 
 function peakOf(times: Float64Array, count: number, windowMs: number): number {
@@ -45,6 +47,6 @@ function peakOf(times: Float64Array, count: number, windowMs: number): number {
   return count - start;
 }
 
-export function largest(values: readonly number[]): number {
+export function largest(values: Uint32Array): number {
   return values.reduce((most, value) => Math.max(most, value), 0);
 }

@@ -60,7 +60,7 @@ export function proposeLimits(
   return advice;
 }
 
-export function histogramOf(peaks: number[], isOutlier: (index: number) => unknown): Bin[] {
+export function histogramOf(peaks: Uint32Array, isOutlier: (index: number) => unknown): Bin[] {
   const heaviest = largest(peaks);
   const bins: Bin[] = [];
   for (let from = 1; from <= heaviest; from = roundUp(from) + 1)

@@ -1,6 +1,7 @@
 import type { Rule } from '../guard/parse-rule.js';
 import type { Limit } from '../limits/limit.js';
 import { type Callers, callersBy } from './callers.js';
+import { rowsWhere } from './logs/columns.js';
 import type { Traffic } from './logs/traffic.js';
 import { groupByCaller, largest, peaksOf } from './peaks.js';
 import { type Bin, histogramOf } from './proposal.js';
@@ -25,7 +26,7 @@ export function ratePeaks(
   rows: Uint32Array,
   traffic: Traffic,
   addresses: Callers,
-): { limit: Limit; peaks: number[] }[] {
+): { limit: Limit; peaks: Uint32Array }[] {
   const rates = limits.filter(({ kind }) => kind !== 'quota' && kind !== 'concurrency');
   if (rates.length === 0 || rows.length === 0) return [];
   const callers =
@@ -54,7 +55,7 @@ export function ruleSpreads(
     const cost = rule.cost ?? 1;
     if (spreads.length >= MOST_PLOTS || leftOut.has(rule.name) || typeof cost !== 'number' || cost === 0) continue;
     const matches = classes.map(({ rules }) => rules.includes(position));
-    const rows = traffic.rows.filter((row) => matches[traffic.routes[row]!]);
+    const rows = rowsWhere(traffic.rows, (row) => matches[traffic.routes[row]!]);
     for (const { limit, peaks } of ratePeaks(rule, rows, traffic, addresses)) {
       const count = Math.max(1, Math.floor(limit.count / cost));
       const over = peaks.filter((peak) => peak > count).length;

@@ -7,7 +7,7 @@ import type { RouteClass } from './route-classes.js';
  */
 export function breakTies({ rows, times, chains, routes, statuses, keys }: Traffic, classes: RouteClass[]): void {
   const columns = [{ ids: routes, texts: classes.map(({ signature }) => signature) }, chains, ...keys.values()];
-  const hashed = columns.map(({ ids, texts }) => ({ ids, hashes: Uint32Array.from(texts, hashOf) }));
+  const hashed = columns.map(({ ids, texts }) => ({ ids, hashes: new Uint32Array(texts.map(hashOf)) }));
   // Each pair of a row and its hash sorts as one number.
   let pairs = new BigUint64Array(0);
   let halves = new Uint32Array(0);

@@ -1,4 +1,4 @@
-import { ConfigError } from '../../core/errors.js';
+import { LargeIndex } from '../../stores/memory/large-index.js';
 
 type Numbers = Float64Array | Uint32Array | Uint16Array;
 
@@ -33,22 +33,22 @@ export class Column<Values extends Numbers> {
   }
 }
 
-/** A `Map` holds little more. */
-const MOST_TEXTS = 16_000_000;
-
 /** Numbers each distinct text. The empty text is 0. */
 export class Dictionary {
   readonly texts: string[] = [''];
-  readonly #ids = new Map([['', 0]]);
+  readonly #index = new LargeIndex(this);
 
   idOf(text: string): number {
-    return this.#ids.get(text) ?? this.#add(ownCopy(text));
+    return text === '' ? 0 : (this.#index.get(text) ?? this.#add(ownCopy(text)));
+  }
+
+  keyAt(id: number): string {
+    return this.texts[id]!;
   }
 
   #add(text: string): number {
     const id = this.texts.push(text) - 1;
-    if (id > MOST_TEXTS) throw new ConfigError('The logs hold over 16,000,000 clients: read fewer files at a time.');
-    this.#ids.set(text, id);
+    this.#index.set(text, id);
     return id;
   }
 }
@@ -66,4 +66,12 @@ export function sortRows(rows: Uint32Array, buckets: number, bucketOf: (row: num
   const sorted = new Uint32Array(rows.length);
   for (let index = 0; index < rows.length; index++) sorted[starts[bucketOf(rows[index]!)]!++] = rows[index]!;
   return sorted;
+}
+
+/** `filter` for rows. The built-in one collects its result in a list on the heap first. */
+export function rowsWhere(rows: Uint32Array, isWanted: (row: number) => unknown): Uint32Array {
+  const wanted = new Uint32Array(rows.length);
+  let count = 0;
+  for (let index = 0; index < rows.length; index++) if (isWanted(rows[index]!)) wanted[count++] = rows[index]!;
+  return wanted.subarray(0, count);
 }

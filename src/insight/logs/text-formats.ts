@@ -14,6 +14,7 @@ const WORD = /(?:([\w.-]{1,64})=)?(?:"([^"\\]*(?:\\.[^"\\]*)*)"?|([^\s"]+))/g;
 
 /** The fields after the status, and what each position is called. Further ones are `extra1`, `extra2` and so on. */
 const COMBINED_TAIL = ['bytes', 'referer', 'user-agent'];
+const PLAIN_TAIL = /^ [\d-]+ "([^"]*)" "([^"]*)"(?: "-")?$/;
 const ENVOY_QUOTED = ['x-forwarded-for', 'user-agent', 'x-request-id', 'authority', 'upstream'];
 const LOAD_BALANCER_FIELDS = `time elb client target - - - status - - - request user-agent - - - - - - -
   request_creation_time`.split(/\s+/);
@@ -43,7 +44,12 @@ export function textFormats(
     fields.entry[CLIENT] = client === '-' ? '' : client;
     if (!wantsTail) return 'Apache or NGINX';
     offer('user', user);
-    const words = wordsOf(tail);
+    const plain = PLAIN_TAIL.exec(tail);
+    if (plain) {
+      offer('referer', plain[1]!);
+      offer('user-agent', plain[2]!);
+    }
+    const words = plain ? [] : wordsOf(tail);
     const names = words[1]?.quoted && words[2]?.quoted ? COMBINED_TAIL : COMBINED_TAIL.slice(0, 1);
     words.forEach(({ name, value, quoted }, index) => {
       const position = names[index] ?? `extra${index - names.length + 1}`;

@@ -1,11 +1,12 @@
 import { DAY, MINUTE, SECOND } from '../../core/duration.js';
+import { ownCopy } from './columns.js';
 
 /** A time as a log spells it. */
 export interface LoggedTime {
   /** Milliseconds since the epoch, or NaN. For a date such as 01/02/2027, with the day first. */
   time: number;
   /** Only for such a date: the time with the month first, or NaN if it cannot be read that way. */
-  monthFirst?: number;
+  monthFirst?: number | undefined;
 }
 
 const UNREADABLE: LoggedTime = { time: Number.NaN };
@@ -37,9 +38,39 @@ const DATE_AND_CLOCK = new RegExp(`^\\[?${WEEKDAY}${DATE}(?:[t:_-]|,? (?:at |@ )
 const CTIME = /^([a-z]{3} [a-z]{3} \d\d?) (\d\d:[\d:.]+)( [a-z]+)? (\d{4})$/;
 const COMPACT = /^(\d{4})(\d\d)(\d\d)t?(\d\d)(\d\d)(\d\d)(?!\d)/;
 
+const SECONDS = /^(.*\d:\d\d:)([0-5]\d)(?:[.,](\d{1,3})\d*)?(?![\d:])(.*)$/;
+const MOST_MINUTES = 100_000;
+
 /** Reads the usual spellings of a date with a time of day. One without a zone is taken as UTC. */
-export function parseTime(text: string): LoggedTime {
-  if (text.length > LONGEST_TIME) return UNREADABLE;
+export function createTimeReader(): (text: string) => LoggedTime {
+  // Lines share their minute with many others, so each is worked out once.
+  const minutes = new Map<string, LoggedTime>();
+  let [lastText, last] = ['', UNREADABLE];
+
+  function read(text: string): LoggedTime {
+    if (text.length > LONGEST_TIME) return UNREADABLE;
+    const parts = SECONDS.exec(text);
+    if (!parts) return parseTime(text);
+    const minuteText = `${parts[1]}00${parts[4]}`;
+    let minute = minutes.get(minuteText);
+    if (!minute) {
+      if (minutes.size === MOST_MINUTES) minutes.clear();
+      minute = parseTime(minuteText);
+      minutes.set(ownCopy(minuteText), minute);
+    }
+    const ms = Number(parts[2]) * SECOND + (parts[3] ? Number(parts[3].padEnd(3, '0')) : 0);
+    const { time, monthFirst } = minute;
+    return { time: time + ms, monthFirst: monthFirst === undefined ? undefined : monthFirst + ms };
+  }
+
+  return (text) => {
+    if (text !== lastText) last = read(text);
+    lastText = text;
+    return last;
+  };
+}
+
+function parseTime(text: string): LoggedTime {
   if (/^\d+([.,]\d+)?(e\+?\d+)?$/i.test(text) && !COMPACT.test(text)) {
     return { time: fromNumber(Number(text.replace(',', '.'))) };
   }
@@ -58,7 +89,7 @@ export function parseTime(text: string): LoggedTime {
 }
 
 /** Each unit puts the years 1973 to 2286 in a range of its own, so the size of a number tells its unit. */
-export function fromNumber(value: number): number {
+function fromNumber(value: number): number {
   const spreadsheetDays = value - 25_569;
   if (spreadsheetDays > 1200 && spreadsheetDays < 100_000) return Math.round(spreadsheetDays * DAY);
   for (let unitMs = SECOND; unitMs > 1e-7; unitMs /= 1000) {

@@ -1,13 +1,14 @@
 import { ConfigError } from '../../core/errors.js';
 import { Column, Dictionary, sortRows } from './columns.js';
 import { CLIENT, DATE, type Entry, FIRST_KEY, FORWARDED, METHOD, PATH, QUERY, STATUS, TIME } from './fields.js';
-import { masked } from './mask.js';
-import { type LoggedTime, parseTime } from './time.js';
+import { createTimeReader } from './time.js';
 
 /** For each request the number of a text, and the texts. Number 0 means that the log has none. */
 export interface TextColumn {
   ids: Uint32Array;
   texts: readonly string[];
+  /** Numbers one more text. */
+  idOf(text: string): number;
 }
 
 /** The requests of all logs, as one column for each part. A row is a position in the columns. */
@@ -49,7 +50,7 @@ export class TrafficBuilder {
   readonly #routes = new Column(Uint32Array);
   readonly #statuses = new Column(Uint16Array);
   readonly #keys;
-  #lastTime = { text: '', parsed: parseTime('') };
+  readonly #readTime = createTimeReader();
 
   constructor(options: TrafficOptions) {
     this.#options = options;
@@ -68,15 +69,15 @@ export class TrafficBuilder {
 
   /** Adds the entry if it is a request. Otherwise says what it lacks. */
   add(entry: Entry): string | undefined {
-    const logged = this.#timeOf(entry);
+    const logged = this.#readTime(timeIn(entry));
     if (Number.isNaN(logged.time) && !logged.monthFirst) return 'no readable date and time';
-    if (entry[METHOD] === '' || entry[PATH]!.startsWith(entry[METHOD]!)) splitRequestLine(entry);
+    if (entry[PATH]![0] !== '/') splitRequestLine(entry);
     for (const { slot, parameter } of this.#keys)
       if (parameter) entry[slot] = fromQuery(entry, parameter) ?? entry[slot]!;
     const chain = chainOf(entry, this.#options.forwarded);
     if (chain === '' && this.#keys.every(({ slot }) => entry[slot] === '')) return 'no client';
 
-    if (logged.monthFirst !== undefined && logged.monthFirst !== logged.time) this.#keepBothReadings();
+    if (logged.monthFirst !== undefined && logged.monthFirst !== logged.time) this.#keepBothReadings(timeIn(entry));
     this.#monthFirstTimes?.push(logged.monthFirst ?? logged.time);
     this.#times.push(logged.time);
     this.#chains.ids.push(this.#chains.dictionary.idOf(chain));
@@ -91,6 +92,7 @@ export class TrafficBuilder {
     const column = ({ ids, dictionary }: { ids: Column<Uint32Array>; dictionary: Dictionary }): TextColumn => ({
       ids: ids.values(),
       texts: dictionary.texts,
+      idOf: (text) => dictionary.idOf(text),
     });
     return {
       rows: rowsByTime(times),
@@ -102,20 +104,9 @@ export class TrafficBuilder {
     };
   }
 
-  #timeOf(entry: Entry): LoggedTime {
-    const time = entry[TIME]!;
-    const date = entry[DATE]!;
-    let text = time;
-    if (date !== '' && /^\d\d?:/.test(time)) text = `${date} ${time}`;
-    // Beside a date, a small number called `time` is a duration.
-    else if (date !== '' && time.length < 9) text = date;
-    if (text !== this.#lastTime.text) this.#lastTime = { text, parsed: parseTime(text) };
-    return this.#lastTime.parsed;
-  }
-
-  #keepBothReadings(): void {
+  #keepBothReadings(example: string): void {
     if (this.#monthFirstTimes) return;
-    this.#twoWayExample = masked(this.#lastTime.text);
+    this.#twoWayExample = example;
     this.#monthFirstTimes = new Column(Float64Array);
     for (const time of this.#times.values()) this.#monthFirstTimes.push(time);
   }
@@ -134,6 +125,16 @@ export class TrafficBuilder {
         : `Some dates such as "${this.#twoWayExample}" cannot be read ${dateOrder ?? 'in the same order as the others'}.`,
     );
   }
+}
+
+function timeIn(entry: Entry): string {
+  const time = entry[TIME]!;
+  const date = entry[DATE]!;
+  if (date === '') return time;
+  // A spreadsheet gives a bare date the time 00:00.
+  if (/^\d\d?:/.test(time)) return `${date.replace(/[ T]0?0:00[\d:.]*Z?$/, '')} ${time}`;
+  // Beside a date, a small number called `time` is a duration.
+  return time.length < 9 ? date : time;
 }
 
 /** Some logs have `GET /path HTTP/1.1` as one field. */
