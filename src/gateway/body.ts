@@ -1,11 +1,11 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
 import { fieldsOf, LARGEST_BODY } from '../adapters/body-fields.js';
-import type { Problem } from './reply.js';
+import { UnreadableBody } from '../guard/read-key.js';
 
-const TOO_LARGE: Problem = { status: 413, detail: `The body of this request may be at most ${LARGEST_BODY} bytes.` };
-const UNKNOWN_FORM: Problem = { status: 415, detail: 'Send the body in UTF-8, plain or in gzip, deflate or br.' };
-const MALFORMED: Problem = { status: 400, detail: 'The body is malformed, or repeats a field.' };
+const TOO_LARGE = new UnreadableBody(413, `The body of this request may be at most ${LARGEST_BODY} bytes.`);
+const UNKNOWN_FORM = new UnreadableBody(415, 'Send the body in UTF-8, plain or in gzip, deflate or br.');
+const MALFORMED = new UnreadableBody(400, 'The body is malformed, or repeats a field.');
 
 const OTHER_CHARSET = /charset\s*=\s*(?!"?(utf-?8|us-ascii|iso-8859-1)\b)\S/i;
 const DECOMPRESSORS = new Map([
@@ -34,23 +34,20 @@ export function readBody(request: IncomingMessage): Promise<Buffer | undefined> 
 }
 
 /**
- * The fields of a JSON or form body, or null for any other kind.
- * A body in which the upstream could find another key than we do is a problem, never a body without a key.
+ * The fields of a JSON or form body, or null if it is empty.
+ * A body in which the upstream could find another key than we do is an `UnreadableBody`, never a body without a key.
  */
-export async function parseBody(
-  bytes: Buffer,
-  headers: IncomingHttpHeaders,
-): Promise<{ fields: unknown } | { problem: Problem }> {
+export async function parseBody(bytes: Buffer, headers: IncomingHttpHeaders): Promise<unknown> {
   const { 'content-type': type = '', 'content-encoding': encoding = 'identity' } = headers;
   const decompress = DECOMPRESSORS.get(encoding.toLowerCase());
-  if (bytes.length > LARGEST_BODY) return { problem: TOO_LARGE };
-  if ((!decompress && encoding !== 'identity') || OTHER_CHARSET.test(type)) return { problem: UNKNOWN_FORM };
+  if (bytes.length > LARGEST_BODY) return TOO_LARGE;
+  if ((!decompress && encoding !== 'identity') || OTHER_CHARSET.test(type)) return UNKNOWN_FORM;
   try {
     const plain = decompress?.(bytes, { maxOutputLength: LARGEST_BODY }) ?? bytes;
     const fields = await fieldsOf(plain, type);
-    return repeatsName(new TextDecoder().decode(plain)) ? { problem: MALFORMED } : { fields };
+    return repeatsName(new TextDecoder().decode(plain)) ? MALFORMED : fields;
   } catch (error) {
-    return { problem: (error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE' ? TOO_LARGE : MALFORMED };
+    return (error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE' ? TOO_LARGE : MALFORMED;
   }
 }
 

@@ -6,7 +6,7 @@ import { parseBody, readBody } from './body.js';
 import { Exchange, type Relay } from './exchange.js';
 import { requestHeaders } from './headers.js';
 import { type GatewayRequest, hasBody } from './listener.js';
-import { limitHeaders, type Problem, send, sendProblem } from './reply.js';
+import { limitHeaders, send, sendProblem } from './reply.js';
 import type { Upstream } from './upstream.js';
 
 const DOT_SEGMENT = /^[^?]*(?:[/\\]|%2f|%5c)(?:\.|%2e){2}(?:$|[/\\?#;]|%2f|%5c)/i;
@@ -45,28 +45,14 @@ export class ReverseProxy implements Relay {
     if (request.headers.expect) response.writeContinue();
     request.bodyRead = await readBody(request);
     if (request.bodyRead === undefined) return;
-    const body = await parseBody(request.bodyRead, request.headers);
-    // An unreadable body is shown as one whose keys are all ambiguous, so that a shadow rule still refuses nothing.
-    request.fields = 'fields' in body ? body.fields : Object.fromEntries(this.#bodyKeys().map((name) => [name, []]));
-    admit(this.#guard, request, response, (_, __, verdict) => {
-      if (verdict.refusal) request.resume();
-      if ('problem' in body && verdict.refusal?.status === 400) this.#sendProblem(request, response, body.problem);
-      else this.#carryOut(request, response, verdict);
-    });
-  }
-
-  #bodyKeys(): string[] {
-    return this.#guard.policy.rules.flatMap(({ by }) =>
-      by.flatMap((part) => (part.source === 'body' ? part.paths.map(([name]) => name!) : [])),
-    );
-  }
-
-  #sendProblem(request: GatewayRequest, response: ServerResponse, problem: Problem): void {
-    sendProblem(response, problem, this.origins.headersFor(request.headers.origin));
+    request.fields = await parseBody(request.bodyRead, request.headers);
+    admit(this.#guard, request, response, this.#carryOut);
   }
 
   readonly #carryOut = (request: GatewayRequest, response: ServerResponse, verdict: Verdict): void => {
     if (verdict.refusal) {
+      // Node discards the rest of a body only if none of it has been read.
+      if (request.bodyRead) request.resume();
       const headers = limitHeaders(verdict).concat(this.origins.headersFor(request.headers.origin));
       send(response, verdict.refusal.status, headers, verdict.refusal.body);
       return;

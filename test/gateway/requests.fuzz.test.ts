@@ -63,16 +63,16 @@ test('JSON without a repeated name is read as it is, and any other body gives fi
   await fc.assert(
     fc.asyncProperty(fc.dictionary(fc.string(), fc.jsonValue()), fc.string(), async (object, junk) => {
       const text = JSON.stringify(object);
-      expect(await parseBody(Buffer.from(text), headers)).toEqual({ fields: JSON.parse(text) });
+      expect(await parseBody(Buffer.from(text), headers)).toEqual(JSON.parse(text));
       const repeated = `{${JSON.stringify(junk)}:${text},${JSON.stringify(junk)} :1}`;
-      expect(await parseBody(Buffer.from(repeated), headers)).toMatchObject({ problem: { status: 400 } });
-      expect(Object.keys(await parseBody(Buffer.from(junk), {}))[0]).toMatch(/fields|problem/);
+      expect(await parseBody(Buffer.from(repeated), headers)).toMatchObject({ status: 400 });
+      expect(await parseBody(Buffer.from(junk), {})).toBeTypeOf('object');
     }),
   );
 });
 
 test('the most awkward bodies of the largest size are read', async () => {
   for (const text of [`{"a":"${'\\"'.repeat(500_000)}"}`, `${'{"a":'.repeat(170_000)}1${'}'.repeat(170_000)}`]) {
-    expect(await parseBody(Buffer.from(text), { 'content-type': 'application/json' })).toHaveProperty('fields');
+    expect(await parseBody(Buffer.from(text), { 'content-type': 'application/json' })).toHaveProperty('a');
   }
 });

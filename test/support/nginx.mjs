@@ -15,19 +15,8 @@ export async function startNginx(configure) {
   const directory = await mkdtemp(join(tmpdir(), 'ratepact-nginx-'));
   await chmod(directory, 0o755); // Under root, the worker runs as another user.
   const port = await freePort();
-  const temporaryPaths = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((use) => `${use}_temp_path ${use};`);
-  await writeFile(
-    join(directory, 'nginx.conf'),
-    `daemon off; pid nginx.pid; error_log error.log crit;
-    events { worker_connections 4096; }
-    http {
-      access_log off; ${temporaryPaths.join(' ')}
-      ${await configure({ listen: `127.0.0.1:${port}`, directory })}
-    }`,
-  );
-  const child = spawn(findProgram('nginx') ?? 'nginx', ['-p', directory, '-c', 'nginx.conf', '-e', 'stderr'], {
-    stdio: ['ignore', 'ignore', 'inherit'],
-  });
+  const [program, ...args] = await nginxCommand(configure, port, directory);
+  const child = spawn(program, args, { stdio: ['ignore', 'ignore', 'inherit'] });
   const exited = once(child, 'exit');
   await Promise.race([untilListening(port), exited]);
   if (child.exitCode !== null) throw new Error('NGINX did not start');
@@ -37,4 +26,19 @@ export async function startNginx(configure) {
     await rm(directory, { recursive: true, force: true });
   }
   return { url: `http://127.0.0.1:${port}`, port, directory, stop };
+}
+
+/** Writes a configuration into `directory`, and returns the command line that runs it in the foreground. */
+export async function nginxCommand(configure, port, directory) {
+  const temporaryPaths = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((use) => `${use}_temp_path ${use};`);
+  await writeFile(
+    join(directory, `${port}.conf`),
+    `daemon off; pid ${port}.pid; error_log error.log crit;
+    events { worker_connections 4096; }
+    http {
+      access_log off; ${temporaryPaths.join(' ')}
+      ${await configure({ listen: `127.0.0.1:${port}`, directory })}
+    }`,
+  );
+  return [findProgram('nginx') ?? 'nginx', '-p', directory, '-c', `${port}.conf`, '-e', 'stderr'];
 }

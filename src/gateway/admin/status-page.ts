@@ -1,11 +1,12 @@
-import { formatDuration } from '../../core/duration.js';
 import { type Content, html, type Markup, renderPage } from '../../core/page.js';
 import type { RuleStats } from '../../guard/types.js';
-import type { RuleSummary } from '../limits-summary.js';
+import { type RuleSummary, spanInWords } from '../limits-summary.js';
 import type { Status } from '../status.js';
-import { type History, STEP_MS, STEPS, type Tally, tallyOf } from './history.js';
+import { type History, STEP_MS, type Tally, tallyOf } from './history.js';
 
 const MOST_CHARTS = 12;
+/** A young gateway's charts grow by two minutes at a time. */
+const STEPS_PER_WIDENING = 24;
 const SHOWN_OF_HASH = 'sha256:'.length + 12;
 
 interface RuleView {
@@ -31,7 +32,7 @@ export function renderStatusPage(status: Status, history: History): string {
   const stopped = ({ total }: RuleView): number => total.refused + total.shadowed;
   if (rules.length > MOST_CHARTS) rules.sort((a, b) => stopped(b) - stopped(a) || b.total.allowed - a.total.allowed);
   const body = html`${heading(status)}${tiles(status)}
-    <h2>Rules <small class="muted">charts show the last ${formatDuration(STEPS * STEP_MS)}; totals count from the start</small></h2>
+    <h2>Rules <small class="muted">totals count from the start</small></h2>
     <div class="rules">${rules.slice(0, MOST_CHARTS).map((rule) => ruleCard(rule, history.stepsOf(rule.stats)))}</div>
     ${rules.length > MOST_CHARTS && otherRules(rules.slice(MOST_CHARTS))}
     <h2>Refused most</h2>${mostRefused(status)}`;
@@ -82,6 +83,7 @@ function ruleCard({ stats: { name, shadow, queue }, summary, total }: RuleView, 
 
 /** Stacked bars, one a step, with the newest at the right. */
 function chart(steps: Tally[]): Markup {
+  const width = Math.ceil(steps.length / STEPS_PER_WIDENING) * STEPS_PER_WIDENING;
   const peak = Math.max(...steps.map(({ allowed, refused, shadowed }) => allowed + refused + shadowed));
   const stacked = steps.map(() => 0);
   const bars = (column: keyof Tally): Markup => {
@@ -89,14 +91,14 @@ function chart(steps: Tally[]): Markup {
       if (step[column] === 0) return '';
       const height = Math.max(1, Math.round((100 * step[column]) / peak));
       stacked[index]! += height;
-      return `M${STEPS - steps.length + index} ${102 - stacked[index]!}h.8v${height}h-.8z`;
+      return `M${width - steps.length + index} ${102 - stacked[index]!}h.8v${height}h-.8z`;
     });
     return html`<path class="${column}" d="${outlines.join('')}"/>`;
   };
   const scale = peak === 0 ? 'No requests lately' : `Peak ${count((peak * 1000) / STEP_MS)} a second`;
-  return html`<svg viewBox="0 0 ${STEPS} 102" preserveAspectRatio="none" role="img" aria-label="${scale}">
+  return html`<svg viewBox="0 0 ${width} 102" preserveAspectRatio="none" role="img" aria-label="${scale}">
       ${bars('allowed')}${bars('refused')}${bars('shadowed')}</svg>
-    <div class="axis muted"><span>${formatDuration(STEPS * STEP_MS)} ago</span><span>${scale}</span><span>now</span></div>`;
+    <div class="axis muted"><span>${spanInWords(width * STEP_MS)} ago</span><span>${scale}</span><span>now</span></div>`;
 }
 
 function table(labels: string[], figures: string[], rows: Content[][]): Markup {

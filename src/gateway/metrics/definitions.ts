@@ -1,3 +1,4 @@
+import type { ClientStats } from '../../client/events.js';
 import type { GuardStats } from '../../guard/types.js';
 import type { StoreStats } from '../../stores/store.js';
 import type { Metric } from './expose.js';
@@ -57,5 +58,27 @@ export const GUARD_METRICS: Metric<GuardStats>[] = [
     ...perRule(({ waitedMs }) => waitedMs / 1000),
   },
   { name: 'in_flight', help: 'Requests in flight, where the policy has shed.', read: ({ inFlight }) => inFlight },
-  ...STORE_METRICS,
+];
+
+const ofClient = (name: string, field: Exclude<keyof ClientStats, 'store'>, help: string): Metric<ClientStats> => ({
+  name: `client_${name}`,
+  help,
+  read: (stats) => (field === 'waitedMs' ? stats[field] / 1000 : stats[field]),
+});
+
+export const CLIENT_METRICS: Metric<ClientStats>[] = [
+  ofClient('calls_total', 'calls', 'Calls made.'),
+  ofClient('attempts_total', 'attempts', 'Requests sent, retries included.'),
+  ofClient('refused_total', 'refused', "Attempts that a provider's limit refused."),
+  ofClient('retries_total', 'retries', 'Attempts after the first.'),
+  ofClient('retries_skipped_total', 'retriesSkipped', 'Retries left out because their origin was down.'),
+  ofClient('gave_up_total', 'gaveUp', 'Calls given up on.'),
+  ofClient('degraded_total', 'degraded', 'Calls answered by a stale copy or a fallback.'),
+  ofClient('parked_total', 'parked', 'Calls parked as dead letters.'),
+  ofClient('replayed_total', 'replayed', 'Dead letters delivered.'),
+  ofClient('wait_seconds_total', 'waitedMs', 'The time that finished calls spent in line and between attempts.'),
+  ofClient('queued', 'queued', 'Calls waiting for a turn now.'),
+  ofClient('backing_off', 'backingOff', 'Calls waiting between two attempts now.'),
+  ofClient('in_flight', 'inFlight', 'Requests in flight now.'),
+  ofClient('paused', 'paused', 'Pairs of origin and key that are paused now.'),
 ];

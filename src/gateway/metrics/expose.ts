@@ -1,4 +1,5 @@
 import { Counter, Gauge, type Registry } from 'prom-client';
+import { invalid } from '../../core/errors.js';
 
 type Sample = readonly [value: number, labels?: Record<string, string>];
 
@@ -13,7 +14,7 @@ export interface Metric<Stats> {
 type Reader = () => Sample[];
 
 /** Several sources feed one metric, each under its own `name` label. */
-const readersByMetric = new WeakMap<object, Reader[]>();
+const readersByMetric = new WeakMap<object, Map<string | undefined, Reader>>();
 
 /** Registers metrics that are read when they are scraped, so that a request pays nothing for them. */
 export function expose<Stats>(
@@ -35,7 +36,9 @@ export function expose<Stats>(
   for (const metric of metrics) {
     const name = `ratepact_${metric.name}`;
     const known = registry.getSingleMetric(name) ?? create(registry, name, metric.help, metric.labels);
-    readersByMetric.get(known)!.push(() => {
+    const readers = readersByMetric.get(known)!;
+    if (readers.has(source)) throw invalid('name', source, 'this registry has metrics by that name; give each its own');
+    readers.set(source, () => {
       const found = metric.read(current());
       const samples: Sample[] = typeof found === 'number' ? [[found]] : found;
       return samples.map(([value, labels]) => [value, { ...(source && { name: source }), ...labels }]);
@@ -44,10 +47,10 @@ export function expose<Stats>(
 }
 
 function create(registry: Registry, name: string, help: string, labels: string[] = []): object {
-  const readers: Reader[] = [];
+  const readers = new Map<string | undefined, Reader>();
   const collect = (): void => {
     metric.reset();
-    for (const [value, labels = {}] of readers.flatMap((read) => read())) metric.inc(labels, value);
+    for (const [value, labels = {}] of [...readers.values()].flatMap((read) => read())) metric.inc(labels, value);
   };
   const options = { name, help, labelNames: ['name', ...labels], registers: [registry], collect };
   const metric: Counter | Gauge = name.endsWith('_total') ? new Counter(options) : new Gauge(options);

@@ -1,6 +1,6 @@
 import type { Registry } from 'prom-client';
 import type { Status } from '../status.js';
-import { GUARD_METRICS } from './definitions.js';
+import { GUARD_METRICS, STORE_METRICS } from './definitions.js';
 import { expose, type Metric } from './expose.js';
 
 const GATEWAY_METRICS: Metric<Status>[] = [
@@ -27,6 +27,6 @@ const GATEWAY_METRICS: Metric<Status>[] = [
 ];
 
 export function registerGatewayMetrics(status: () => Status, registry: Registry): void {
-  expose(registry, GUARD_METRICS, () => status().stats);
+  expose(registry, [...GUARD_METRICS, ...STORE_METRICS], () => status().stats);
   expose(registry, GATEWAY_METRICS, status);
 }

@@ -1,0 +1,1 @@
+export { type MetricsOptions, type MetricsSource, registerMetrics } from '../gateway/metrics/register.js';
