@@ -1,4 +1,5 @@
 import { type Clock, sleep } from '../../core/clock.js';
+import { SECOND } from '../../core/duration.js';
 import { ConfigError } from '../../core/errors.js';
 import { readResponse } from '../../wire/read.js';
 import type { Gauge } from '../../wire/reading.js';
@@ -18,7 +19,8 @@ export interface Call {
   limited: boolean;
   headers: Headers;
   retryAfterMs: number | null;
-  /** The advertised quota with the least left. */
+  quotas: Gauge[];
+  /** The advertised rate with the least left. */
   quota: Gauge | undefined;
   /** Why there was no answer. */
   error?: string;
@@ -104,7 +106,7 @@ export class Caller {
     this.needTime(waitMs);
     for (let leftMs = waitMs; leftMs > 0; leftMs = time - this.#clock.now()) {
       this.#onActivity(`waiting ${showTime(leftMs)}`);
-      await sleep(this.#clock, Math.min(leftMs, 1000));
+      await sleep(this.#clock, Math.min(leftMs, SECOND));
     }
   }
 
@@ -124,20 +126,34 @@ export class Caller {
       // A body may be endless, and nothing more in it counts.
       response.body?.cancel().catch(() => {});
       const passed = !limited && (status < 400 || status === this.#usualStatus);
-      return { sentAt, answeredAt, inWave, status, passed, limited, headers, retryAfterMs, quota: scarcest(quotas) };
+      return {
+        sentAt,
+        answeredAt,
+        inWave,
+        status,
+        passed,
+        limited,
+        headers,
+        retryAfterMs,
+        quotas,
+        quota: scarcestRate(quotas, headers),
+      };
     } catch (error) {
       if (signal.aborted) throw new Untestable('--max-time ran out before an answer came');
       const { message, cause } = error as Error & { cause?: NodeJS.ErrnoException };
-      const nothing = { status: 0, passed: false, limited: false, retryAfterMs: null, quota: undefined };
+      const nothing = { status: 0, passed: false, limited: false, retryAfterMs: null, quotas: [], quota: undefined };
       const reason = cause?.message || cause?.code || message;
       return { ...nothing, sentAt, inWave, answeredAt: this.#clock.now(), headers: new Headers(), error: reason };
     }
   }
 }
 
-function scarcest(quotas: Gauge[]): Gauge | undefined {
+function scarcestRate(quotas: Gauge[], headers: Headers): Gauge | undefined {
+  // Before draft 8, a limit on concurrency shows as one that the policy leaves out and that resets at once.
+  const isConcurrency = ({ unit, windowMs, resetMs = Infinity }: Gauge): boolean =>
+    unit === 'concurrent-requests' || (headers.has('ratelimit-policy') && !windowMs && resetMs <= SECOND);
   const left = (quota: Gauge): number => quota.remaining ?? Number.MAX_SAFE_INTEGER;
-  return quotas.filter(({ unit }) => unit !== 'concurrent-requests').sort((one, other) => left(one) - left(other))[0];
+  return quotas.filter((quota) => !isConcurrency(quota)).sort((one, other) => left(one) - left(other))[0];
 }
 
 export const countPassed = (calls: Call[]): number => calls.filter((call) => call.passed).length;

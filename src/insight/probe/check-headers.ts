@@ -25,11 +25,11 @@ export function checkHeaders(run: Run, allowance: Allowance): Finding {
   return fail(`${showCalls(calls.length)} met no sign of a limit: no count of what remains, and no refusal`);
 }
 
-function malformed({ headers, quota }: Call): string | undefined {
+function malformed({ headers, quotas }: Call): string | undefined {
   for (const [name, value] of headers) {
     const match = QUOTA_HEADER.exec(name);
     const field = match && FIELDS[(match[1] ?? 'remaining') as keyof typeof FIELDS];
-    const unreadable = field ? quota?.[field] === undefined || value.startsWith('-') : false;
+    const unreadable = field ? quotas.every((quota) => quota[field] === undefined) || value.startsWith('-') : false;
     if (unreadable || (name === 'retry-after' && !RETRY_AFTER.test(value))) {
       return `has an invalid ${name}: ${JSON.stringify(value.slice(0, 60))}`;
     }

@@ -1,0 +1,69 @@
+import type { Context, Next } from 'hono';
+import type { StatusCode } from 'hono/utils/http-status';
+import { Guard } from '../guard/guard.js';
+import type { Policy } from '../guard/policy.js';
+import type { GuardControls, GuardOptions, RequestReader, Verdict } from '../guard/types.js';
+import { PROBLEM_TYPE } from '../wire/write-problem.js';
+import { expose, followResponse } from './node-http.js';
+import { bodyOf, keyFieldsOf } from './web-body.js';
+import { carryOut, isResponse } from './web-response.js';
+import { nodeResponseOf, runtimePeer } from './web-runtime.js';
+
+export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
+  (context: Context, next: Next): Promise<Response | undefined>;
+}
+
+const reader: RequestReader<Context> = {
+  stacks: true,
+  method: ({ req }) => req.method,
+  target: ({ req: { url } }) => url.slice(url.indexOf('/', 'https://'.length)),
+  routedTarget: ({ req }) => req.path,
+  header({ req, env }, name) {
+    // Every request is asked for its origin, and on Node the first header that is read builds all of them.
+    const nodeRequest = name === 'origin' ? nodeResponseOf(env)?.req : undefined;
+    return nodeRequest ? nodeRequest.headers.origin : req.header(name);
+  },
+  peer: ({ req, env }) => runtimePeer(req.raw, env),
+  async body({ req }) {
+    if (Object.keys(req.bodyCache).length === 0) return bodyOf(req.raw);
+    // Earlier middleware has read the body, and Hono kept it.
+    if (req.bodyCache.formData) return req.formData();
+    return keyFieldsOf(new Uint8Array(await req.arrayBuffer()), req.header('content-type'));
+  },
+  signal: ({ req }) => req.raw.signal,
+};
+
+/** Middleware for Hono: `app.use(rateLimit('100/min'))`. Callbacks and `settle` take the context. */
+export function rateLimit<In extends Context = Context>(policy: Policy<In>, options?: GuardOptions<In>): HonoGuard<In> {
+  const guard = new Guard<In, undefined>(reader, policy, options);
+
+  async function refuse(context: In, { status, body, decision }: NonNullable<Verdict['refusal']>): Promise<void> {
+    context.status(status as StatusCode);
+    const own = await options?.onRefusal?.(context, decision);
+    context.res = isResponse(own) ? own : context.newResponse(body, undefined, { 'content-type': PROBLEM_TYPE });
+  }
+
+  async function middleware(context: In, next: Next): Promise<void> {
+    const checked = guard.check(context);
+    const verdict = checked instanceof Promise ? await checked : checked;
+    const { headers, exposed, refusal } = verdict;
+    const answer = refusal ? () => refuse(context, refusal) : next;
+    const nodeResponse = nodeResponseOf(context.env);
+    if (nodeResponse && !nodeResponse.headersSent) {
+      // On Node, a `Headers` object costs several times the whole decision.
+      for (let index = 0; index < headers.length; index += 2) {
+        if (headers[index] !== 'Content-Type') nodeResponse.setHeader(headers[index]!, headers[index + 1]!);
+      }
+      if (exposed !== undefined) expose(nodeResponse, exposed);
+      followResponse(verdict, nodeResponse);
+      return void (await answer());
+    }
+    const response = await carryOut(verdict, context.req.raw, () => answer().then(() => context.res));
+    if (response === context.res) return;
+    // Else Hono would copy the old headers over the new.
+    context.res = undefined;
+    context.res = response;
+  }
+
+  return Object.assign(middleware, guard.controls) as HonoGuard<In>;
+}

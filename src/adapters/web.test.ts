@@ -1,0 +1,174 @@
+import { setImmediate } from 'node:timers/promises';
+import { Hono } from 'hono';
+import { handle } from 'hono/aws-lambda';
+import { describe, expect, it, vi } from 'vitest';
+import { ConfigError } from '../core/errors.js';
+import { LARGEST_BODY } from './body-fields.js';
+import { rateLimit as forHono } from './hono.js';
+import { rateLimit } from './web.js';
+
+const ENV = { remoteAddr: { hostname: '192.0.2.1' } };
+const request = (init = {}, path = '/') => new Request(`http://api.example${path}`, init);
+const endless = () => new ReadableStream({ pull: (stream) => stream.enqueue(new Uint8Array(65_536)) });
+const ok = () => new Response('ok');
+
+/** Both adapters as a function from a policy and a handler to `fetch`. */
+const ADAPTERS = {
+  web: (policy, handler, options) => rateLimit(policy, options).wrap(handler),
+  Hono: (policy, handler, options) =>
+    new Hono()
+      .use(forHono(policy, options))
+      .all('*', ({ req }) => handler(req.raw))
+      .onError((error) => Promise.reject(error)).fetch,
+};
+
+describe.each(Object.entries(ADAPTERS))('%s', (_, guarded) => {
+  it.each([
+    ['Deno', (hostname) => ({ remoteAddr: { hostname } })],
+    ['Bun', (address) => ({ requestIP: () => ({ address }) })],
+    ['Bun, among bindings', (address) => ({ server: { requestIP: () => ({ address }) } })],
+  ])("finds the caller's address as %s gives it", async (_, envOf) => {
+    const fetch = guarded('1/h', ok);
+    const statuses = [];
+    for (const address of ['192.0.2.1', '192.0.2.2', '192.0.2.1'])
+      statuses.push((await fetch(request(), envOf(address))).status);
+    expect(statuses).toEqual([200, 200, 429]);
+  });
+
+  it('takes no header for an address, and says what to set', async () => {
+    const headers = { 'cf-connecting-ip': '192.0.2.1', 'x-real-ip': '192.0.2.1', 'x-forwarded-for': '192.0.2.1' };
+    await expect(guarded('1/h', ok, { logger: false })(request({ headers }))).rejects.toThrow(ConfigError);
+    expect((await guarded({ rules: [{ limit: '1/h' }], trustProxy: 1 }, ok)(request({ headers }))).status).toBe(200);
+  });
+
+  it('adds headers to a response whose own cannot be changed', async () => {
+    const response = await guarded('1/h', () => Response.redirect('http://api.example/next'))(request(), ENV);
+    expect(response.status).toBe(302);
+    expect(Object.fromEntries(response.headers)).toMatchObject({
+      location: 'http://api.example/next',
+      'ratelimit-limit': '1',
+    });
+  });
+
+  it('keeps the headers current when requests and responses are reused', async () => {
+    const [same, empty] = [request(), new Response(null)];
+    const fetch = guarded('3/h', () => empty);
+    await fetch(same, ENV);
+    expect(Object.fromEntries((await fetch(same, ENV)).headers)).toMatchObject({
+      'ratelimit-remaining': '1',
+      'ratelimit-policy': '3;w=3600',
+    });
+  });
+
+  it("leaves an inner guard's refusal as it is", async () => {
+    const inner = rateLimit('1/h').wrap(ok);
+    const fetch = guarded('9/h', (request) => inner(request, ENV));
+    await fetch(request(), ENV);
+    expect((await fetch(request(), ENV)).headers.get('ratelimit-remaining')).toBe('0');
+  });
+
+  it('sends the response that onRefusal returns, with the limit headers', async () => {
+    const fetch = guarded('1/h', ok, { onRefusal: () => Response.json({ own: true }, { status: 429 }) });
+    await fetch(request(), ENV);
+    const refused = await fetch(request(), ENV);
+    expect(await refused.json()).toEqual({ own: true });
+    expect(Object.fromEntries(refused.headers)).toMatchObject({
+      'content-type': 'application/json',
+      'retry-after': expect.any(String),
+    });
+  });
+
+  it('frees the slot of a complete body that nobody reads', async () => {
+    const fetch = guarded({ concurrency: 1 }, ok);
+    await fetch(request(), ENV);
+    await setImmediate();
+    expect((await fetch(request(), ENV)).status).toBe(200);
+  });
+
+  describe('a key in the body', () => {
+    const multipart = new FormData();
+    multipart.set('email', 'a');
+    const typed = (type, body) => ({ body, headers: { 'content-type': type } });
+    const FORM = 'application/x-www-form-urlencoded';
+
+    it.each([
+      ['JSON sent as text', { body: '{"email":"a"}' }, 429],
+      ['JSON sent as a form', typed(FORM, '{"email":"a"}'), 429],
+      ['JSON after a byte order mark', typed('application/json', '\ufeff{"email":"a"}'), 429],
+      ['a multipart form', { body: multipart }, 429],
+      ['a form inside JSON', typed(FORM, '{"x":"&email=a&"}'), 429],
+      ['one account as JSON and another as a form', typed(FORM, '{"email":"b","x":"&email=a&"}'), 400],
+      ['malformed JSON', typed('application/json', '{"email":"a"'), 400],
+      ['the largest body', { body: 'email=b&x='.padEnd(LARGEST_BODY, 'x') }, 200],
+      ['a larger one', { body: 'email=b&x='.padEnd(LARGEST_BODY + 1, 'x') }, 413],
+      ['an endless one', { body: endless(), duplex: 'half' }, 413],
+      ['a compressed one', { body: 'x', headers: { 'content-encoding': 'gzip' } }, 415],
+      ['none', {}, 200],
+    ])('%s', async (_, init, status) => {
+      const fetch = guarded({ rules: [{ by: 'body:email', limit: '1/h' }] }, ok);
+      await fetch(request({ method: 'POST', body: 'email=a' }), ENV);
+      expect((await fetch(request({ method: 'POST', ...init }), ENV)).status).toBe(status);
+    });
+  });
+});
+
+describe('web', () => {
+  it('passes further arguments to the handler and to address', async () => {
+    const guard = rateLimit('1/h', { address: (_, __, context) => context.ip });
+    const fetch = guard.wrap((_, env, context) => Response.json([env, context]));
+    expect(await (await fetch(request(), 'env', { ip: '192.0.2.1' })).json()).toEqual(['env', { ip: '192.0.2.1' }]);
+    expect(await guard.usage('192.0.2.1')).toMatchObject([{ remaining: 0 }]);
+  });
+
+  it('lets an upgrade return nothing, and frees its slot', async () => {
+    const fetch = rateLimit({ concurrency: 1 }).wrap(() => undefined);
+    expect([await fetch(request(), ENV), await fetch(request(), ENV)]).toEqual([undefined, undefined]);
+  });
+
+  it('names the cause if the body was used up before', async () => {
+    const used = request({ method: 'POST', body: 'email=a' });
+    await used.text();
+    const fetch = rateLimit({ rules: [{ by: 'body:email', limit: '1/h' }] }).wrap(ok);
+    await expect(fetch(used, ENV)).rejects.toThrow('Put the rate limit before its reader');
+  });
+});
+
+describe('Hono', () => {
+  it('frees the slot of a stream that outer middleware drops', async () => {
+    const app = new Hono()
+      .use(async (context, next) => {
+        await next();
+        context.res = new Response(null, { status: context.res.status });
+      })
+      .get('/', forHono({ concurrency: 1 }), () => new Response(endless()));
+    await app.fetch(request(), ENV);
+    await vi.waitFor(async () => {
+      gc();
+      expect((await app.fetch(request(), ENV)).status).toBe(200);
+    }, 10_000);
+  });
+
+  it.each([
+    ['json', '{"email":"a"}'],
+    ['text', 'email=a'],
+    ['formData', new URLSearchParams('email=a')],
+    ['parseBody', new URLSearchParams('email=a')],
+  ])('finds a key in a body that earlier middleware read with %s()', async (read, body) => {
+    const guard = forHono({ rules: [{ by: 'body:email', limit: '1/h' }] });
+    const app = new Hono().post('/', ({ req }, next) => req[read]().then(next), guard, ok);
+    await app.fetch(request({ method: 'POST', body }), ENV);
+    expect(await guard.usage('a')).toMatchObject([{ remaining: 0 }]);
+  });
+
+  it('shows the tighter of two guards', async () => {
+    const app = new Hono().use(forHono('2/h')).get('/', forHono('9/h'), ok);
+    expect((await app.fetch(request(), ENV)).headers.get('ratelimit-remaining')).toBe('1');
+  });
+
+  it("finds the caller's address in an AWS Lambda event", async () => {
+    const guard = forHono('1/h');
+    const requestContext = { domainName: 'api.example', http: { method: 'GET', sourceIp: '192.0.2.7' } };
+    await handle(new Hono().use(guard).get('/', ok))({ rawPath: '/', rawQueryString: '', headers: {}, requestContext });
+    expect(await guard.usage('192.0.2.7')).toMatchObject([{ remaining: 0 }]);
+  });
+});

@@ -1,0 +1,2 @@
+export { type HonoGuard, rateLimit } from '../adapters/hono.js';
+export * from '../guard/public.js';
