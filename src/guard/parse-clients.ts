@@ -1,6 +1,6 @@
 import { DAY } from '../core/duration.js';
 import { ConfigError, invalid } from '../core/errors.js';
-import { checkKeys, suggest } from '../core/options.js';
+import { checkKeys, oneOf } from '../core/options.js';
 import type { Limit } from '../limits/limit.js';
 import { parseLimits } from '../limits/parse.js';
 import { parseRange } from '../rules/address-table.js';
@@ -34,15 +34,14 @@ export function parseClients(specs: readonly ClientOptions[], rules: readonly Ru
     checkShape(spec, option);
     const { key, address, rule, plan } = spec;
     const named = rule === undefined ? undefined : rulesByName.get(rule);
-    if (rule !== undefined && !named)
-      throw invalid(`${option}.rule`, rule, suggest(`${rule}`, [...rulesByName.keys()]));
+    if (rule !== undefined && !named) oneOf(rule, [...rulesByName.keys()], `${option}.rule`);
     if (named && key !== undefined && !named.by.some(isKeyed)) {
       throw invalid(`${option}.rule`, rule, 'that rule reads no key; name the client by its address');
     }
     const plans = named?.plans ?? allPlans;
     if (plan !== undefined && plan !== 'default' && !plans.has(plan)) {
-      const remedy = plans.size > 0 ? suggest(`${plan}`, [...plans.keys()]) : "add it to a rule's plans";
-      throw invalid(`${option}.plan`, plan, remedy);
+      if (plans.size === 0) throw invalid(`${option}.plan`, plan, "add it to a rule's plans");
+      oneOf(plan, [...plans.keys()], `${option}.plan`);
     }
     const hash = key === undefined ? undefined : hashIn(key, `${option}.key`);
     return {

@@ -1,5 +1,5 @@
-import { ConfigError, invalid } from '../core/errors.js';
-import { suggest } from '../core/options.js';
+import { ConfigError } from '../core/errors.js';
+import { oneOf } from '../core/options.js';
 import type { Decision } from '../limits/decision.js';
 import { whileBlocked } from './block.js';
 import { Charge } from './charge.js';
@@ -17,15 +17,9 @@ export interface Lookup {
 }
 
 export function checkRuleName(name: string | undefined, { rules }: ParsedPolicy): void {
-  if (name === undefined || rules.some((rule) => rule.name === name)) return;
-  throw invalid(
-    'rule',
-    name,
-    suggest(
-      `${name}`,
-      rules.map((rule) => rule.name),
-    ),
-  );
+  if (name === undefined) return;
+  const names = rules.map((rule) => rule.name);
+  oneOf(name, names, 'rule');
 }
 
 export async function usageOf(lookup: Lookup, key: CallerKey, plan: Plan): Promise<Decision[]> {
