@@ -2,6 +2,7 @@ import { Command, CommanderError } from 'commander';
 import { ConfigError, StoreError } from '../core/errors.js';
 import { addAdvise } from './advise.js';
 import { addCheck } from './check.js';
+import { addDlq } from './dlq.js';
 import { addProbe } from './probe.js';
 import { addPublish } from './publish.js';
 import { addReplay } from './replay.js';
@@ -10,7 +11,15 @@ import { addServe } from './serve.js';
 const WRONG_USAGE = 2;
 
 /** Each adds one command, and imports what it needs only when it runs. */
-const commands: ((program: Command) => void)[] = [addServe, addCheck, addPublish, addAdvise, addReplay, addProbe];
+const commands: ((program: Command) => void)[] = [
+  addServe,
+  addCheck,
+  addPublish,
+  addAdvise,
+  addReplay,
+  addProbe,
+  addDlq,
+];
 
 /** Runs the command line. A command whose check fails sets `process.exitCode` to 1 itself. */
 export async function main(argv: string[]): Promise<void> {

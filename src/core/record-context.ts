@@ -30,6 +30,8 @@ export interface RecordContext {
    * the step even if the step ignores the response.
    */
   gaveUp(failure: Failure, lostWrite: boolean): void;
+  /** A call got its final answer. If the step then throws, an error status tells why. */
+  answered(status: number): void;
   /** A call was answered by a stale copy or a fallback. */
   degraded(): void;
 }

@@ -40,6 +40,7 @@ export type RunOutcome<Value> =
 interface StepFailure {
   error: unknown;
   failure: Failure;
+  wasStopped?: boolean;
 }
 
 /** One record's way through a workflow. */
@@ -66,8 +67,7 @@ export class RecordRun {
 
   /** Never rejects. */
   async run<Input, Value>(workflow: Workflow<Input, Value>, record: Input): Promise<RunOutcome<Value>> {
-    const { stopping } = this.#hooks;
-    const scope = new Scope(this.#correlationId, stopping);
+    const scope = new Scope(this.#correlationId, this.#hooks.stopping);
     let value: Value | undefined;
     let thrown: StepFailure | undefined;
     try {
@@ -81,7 +81,7 @@ export class RecordRun {
     const handled = this.#failures.length;
     while (this.#running > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
     // Neither catching an interruption nor leaving a step behind makes a record done.
-    thrown ??= this.#failures.find(({ failure }, at) => at >= handled || (stopping && failure.cause === 'interrupted'));
+    thrown ??= this.#failures.find(({ wasStopped }, at) => wasStopped || at >= handled);
     if (!thrown) return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded };
 
     const failures = [thrown, ...this.#failures];
@@ -117,8 +117,9 @@ export class RecordRun {
         scope.throwIfUnfinished();
       } catch (error) {
         const failure = scope.failureOf(error, `Step "${name}": `);
-        if (!options || !('fallback' in options) || (stopping && failure.cause === 'interrupted')) {
-          this.#failures.push({ error, failure });
+        const wasStopped = scope.wasStopped || error instanceof InterruptedError;
+        if (wasStopped || !options || !('fallback' in options)) {
+          this.#failures.push({ error, failure, wasStopped });
           this.#names.delete(name);
           throw error;
         }

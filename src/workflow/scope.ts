@@ -14,6 +14,9 @@ export class Scope implements RecordContext {
   /** Turns false as the step ends: a call that it left running must park itself. */
   parks: boolean;
   isDegraded = false;
+  /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
+  wasStopped = false;
+  #errorStatus: number | undefined;
   #failure: Failure | undefined;
   #isUnfinished = false;
 
@@ -26,7 +29,12 @@ export class Scope implements RecordContext {
 
   gaveUp(failure: Failure, lostWrite: boolean): void {
     this.#failure = { ...failure, uncertain: failure.uncertain || (this.#failure?.uncertain ?? false) };
-    this.#isUnfinished ||= lostWrite || (this.parks && failure.cause === 'interrupted');
+    this.wasStopped ||= this.parks && (this.stopping!.aborted || failure.cause === 'interrupted');
+    this.#isUnfinished ||= lostWrite || this.wasStopped;
+  }
+
+  answered(status: number): void {
+    this.#errorStatus = status >= 400 ? status : undefined;
   }
 
   degraded(): void {
@@ -43,6 +51,7 @@ export class Scope implements RecordContext {
   /** What a client last reported, or else what the error says of itself. */
   failureOf(error: unknown, where: string): Failure {
     const own = readError(error);
+    own.status ??= this.#errorStatus;
     const failure = this.#failure ?? own;
     return { ...failure, reason: where + own.reason, uncertain: failure.uncertain || own.uncertain };
   }

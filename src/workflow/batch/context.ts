@@ -13,6 +13,9 @@ export function batchContext(records: readonly RecordContext[]): RecordContext {
     gaveUp(failure, lostWrite) {
       for (const record of records) record.gaveUp(failure, lostWrite);
     },
+    answered(status) {
+      for (const record of records) record.answered(status);
+    },
     degraded() {
       for (const record of records) record.degraded();
     },

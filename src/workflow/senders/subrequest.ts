@@ -96,7 +96,11 @@ export async function sendBatch(
   if (calls.length === 0) return checked as Error[];
 
   const { contentType, body, read } = format.write(calls);
-  const rateLimit = { cost: { requests: format.cost(calls) }, idempotent: calls.every(isRepeatable) };
+  const rateLimit = {
+    cost: { requests: format.cost(calls) },
+    idempotent: calls.every(isRepeatable),
+    park: calls.some(({ method }) => method !== 'GET'),
+  };
   const init = { method: 'POST', headers: { 'content-type': contentType }, body, rateLimit };
   const response = await fetch(String(url), init);
   const text = await response.text();

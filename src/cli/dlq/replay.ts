@@ -1,0 +1,96 @@
+import { ConfigError } from '../../core/errors.js';
+import type { LetterFilter } from '../../dead-letters/filter.js';
+import type { DeadLetter } from '../../dead-letters/letter.js';
+import { countLetters, type DeadLetterStore, type Lease } from '../../dead-letters/store.js';
+import { withProgress } from '../progress.js';
+import { printable, printReport } from '../terminal.js';
+import { countIn, type DlqFlags, filterOf } from './flags.js';
+import { loadReplayers, type Replayer, withoutCredentials } from './replayers.js';
+import { letters, listText, summaryText } from './text.js';
+
+const LISTED_IN_DRY_RUN = 50;
+
+export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFlags): Promise<void> {
+  const { uncertain, watch } = flags;
+  const filter = { ...filterOf(flags, ids), uncertain: undefined };
+  const concurrency = flags.concurrency === undefined ? undefined : countIn(flags.concurrency, '--concurrency');
+  const total = await countLetters(store, filter);
+  if (flags.dryRun) return dryRun(store, { ...filter, uncertain: uncertain ? undefined : false }, total, flags);
+  const replayers = await replayersFor(store, filter, flags);
+
+  const stop = new AbortController();
+  // Only once, so that a second signal ends the process.
+  for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => stop.abort());
+  const counts = { delivered: 0, failed: 0, waiting: 0 };
+  await withProgress(async (progress) => {
+    const deadLetters = observed(store, (ending) => {
+      counts[ending]++;
+      const { delivered, failed } = counts;
+      progress.update(`${delivered} delivered, ${failed} failed`, watch ? undefined : (delivered + failed) / total);
+    });
+    const options = { deadLetters, filter, uncertain, watch, concurrency, signal: stop.signal };
+    const replays = replayers.map((replayer) => replayer.replay(options));
+    await Promise.all(replays).finally(() => {
+      stop.abort();
+      return Promise.allSettled(replays);
+    });
+  });
+
+  const left = await store.summary(filter);
+  counts.waiting = watch ? await countLetters(store, filter) : Math.max(0, total - counts.delivered - counts.failed);
+  printReport({ ...counts, left }, flags, ({ delivered, failed, waiting }) => {
+    const lacksKey = !flags.client && left.some(({ cause }) => cause === 'auth');
+    const hint = lacksKey
+      ? '\n\nLetters hold no credentials. Pass --client with a module that exports your client.'
+      : '';
+    return `${delivered} delivered, ${failed} failed, ${waiting} waiting.\n\n${left.length > 0 ? summaryText(left) : ''}${hint}`;
+  });
+  if (counts.failed > 0 && !watch) process.exitCode = 1;
+}
+
+async function dryRun(store: DeadLetterStore, filter: LetterFilter, total: number, flags: DlqFlags): Promise<void> {
+  const now = Date.now();
+  const due = (await store.list(filter)).filter(({ dueAt }) => dueAt <= now);
+  const report = { wouldReplay: due.length, waiting: total - due.length, ids: due.map(({ id }) => id) };
+  printReport(report, flags, ({ wouldReplay, waiting }) => {
+    const listed = wouldReplay > 0 ? listText(due.slice(0, LISTED_IN_DRY_RUN)) : '';
+    return `Would replay ${letters(wouldReplay)}, and leave ${waiting} waiting.\n\n${listed}`;
+  });
+}
+
+/** Refuses to start if some of the letters have no one to replay them. */
+async function replayersFor(store: DeadLetterStore, filter: LetterFilter, flags: DlqFlags): Promise<Replayer[]> {
+  const groups = await store.summary(filter);
+  const clientNames = new Set(groups.filter(({ kind }) => kind === 'request').map(({ name }) => name));
+  if (flags.watch && flags.name !== undefined) clientNames.add(flags.name);
+  const replayers =
+    flags.client === undefined ? [...clientNames].map(withoutCredentials) : await loadReplayers(flags.client);
+  const orphan = groups.find(
+    (group) => !replayers.some(({ name, kind }) => name === group.name && kind === group.kind),
+  );
+  if (orphan) {
+    const name = printable(orphan.name, 80);
+    const wanted = orphan.kind === 'request' ? `a client named "${name}"` : `workflows = { ${name} }`;
+    throw new ConfigError(
+      `To replay the letters of "${name}", --client must export ${wanted}. Or leave them out with --name.`,
+    );
+  }
+  if (flags.watch && replayers.length === 0)
+    throw new ConfigError('Say whose letters to watch, with --client or --name.');
+  return replayers;
+}
+
+/** The store, reporting how each replay ends. */
+function observed(store: DeadLetterStore, onEnd: (ending: 'delivered' | 'failed') => void): DeadLetterStore {
+  const watched = (lease: Lease): Lease => ({
+    ...lease,
+    remove: () => lease.remove().then(() => onEnd('delivered')),
+    release: (failed?: DeadLetter) => lease.release(failed).then(() => failed && onEnd('failed')),
+  });
+  return {
+    ...store,
+    async *claim(claim) {
+      for await (const lease of store.claim(claim)) yield watched(lease);
+    },
+  };
+}

@@ -1,0 +1,75 @@
+import { inspect } from 'node:util';
+import type { FailureCause } from '../../core/record-context.js';
+import type { DeadLetter } from '../../dead-letters/letter.js';
+import type { LetterGroup } from '../../dead-letters/store.js';
+import { type Cell, table } from '../terminal.js';
+
+const ADVICE: Record<FailureCause, string> = {
+  'rate-limit': 'throttled; replay when due',
+  quota: 'quota or credit spent; replay once it is renewed',
+  auth: 'key expired or refused; renew it, then replay',
+  outage: 'provider down or unreachable; replay once it is back',
+  rejected: 'refused as invalid; fix the cause, or drop',
+  interrupted: 'stopped by a shutdown; replay',
+  error: 'the code threw; see the reason',
+};
+
+export const letters = (count: number): string => `${count.toLocaleString('en-US')} letter${count === 1 ? '' : 's'}`;
+
+const showTime = (ms: number): string => new Date(ms).toISOString().replace(/\.\d+Z$/, 'Z');
+const showDue = (dueAt: number): string => (dueAt <= Date.now() ? 'now' : showTime(dueAt));
+const showWork = ({ request, record }: DeadLetter): string =>
+  request
+    ? `${request.method} ${request.url}`
+    : inspect(record, { breakLength: Infinity, depth: 1, maxStringLength: 40 });
+
+export function summaryText(groups: LetterGroup[]): string {
+  const rows = groups.map(({ count, name, kind, cause, uncertain, dueAt }) => [
+    count,
+    `${name} (${kind}s)`,
+    cause,
+    showDue(dueAt),
+    uncertain ? 'may have been applied; check, then replay --uncertain or drop' : ADVICE[cause],
+  ]);
+  return table(['Letters', 'Of', 'Cause', 'First due', 'What to do'], rows);
+}
+
+export function listText(listed: DeadLetter[]): string {
+  const rows = listed.map((letter) => [
+    letter.id,
+    showTime(letter.failedAt),
+    letter.attempts,
+    showWork(letter),
+    letter.reason,
+  ]);
+  return table(['Id', 'Failed', 'Attempts', 'Work', 'Reason'], rows, 60);
+}
+
+export function letterText(letter: DeadLetter): string {
+  const { id, name, key, correlationId, uncertain, dueAt, request, record, steps, history } = letter;
+  const facts: Cell[][] = [
+    ['Id', id],
+    ['Name', name],
+    ['Key', key],
+    ['Correlation id', correlationId],
+    ['Cause', `${letter.cause}: ${ADVICE[letter.cause]}`],
+    ['Uncertain', uncertain ? 'yes: it may have been applied' : 'no'],
+    ['Attempts', `${letter.attempts} in all`],
+    ['Due', showDue(dueAt)],
+  ];
+  const failures = [...history, letter].map(({ failedAt, status, retryAfterMs, reason }) => [
+    showTime(failedAt),
+    String(status ?? '-'),
+    retryAfterMs === null ? '-' : `${retryAfterMs / 1000}s`,
+    reason,
+  ]);
+  return [
+    table(
+      [],
+      facts.filter(([, value]) => value !== undefined),
+      500,
+    ),
+    table(['Failed', 'Status', 'Retry-After', 'Reason'], failures, 500),
+    inspect(request ? { request } : { record, steps }, { depth: 8 }),
+  ].join('\n\n');
+}
