@@ -1,6 +1,6 @@
 import { SECOND } from '../../core/duration.js';
 import type { Limit } from '../../limits/limit.js';
-import type { Call } from './caller.js';
+import { type Call, spanOf } from './caller.js';
 
 /** What the API is taken to allow, from `--limit` or else from its answers. */
 export interface Allowance {
@@ -43,6 +43,12 @@ export function refillIn(spanMs: number, { calls = 0, windowMs = SECOND, exact }
 /** The most that a right limiter of any algorithm admits in `spanMs`, away from the edge of a window. */
 export function mostIn(spanMs: number, allowance: Allowance): number {
   return Math.floor((allowance.calls ?? Number.POSITIVE_INFINITY) + refillIn(spanMs, allowance));
+}
+
+/** Whether a fixed window may have ended during `calls`, which would let twice the limit pass without any race. */
+export function maySpanEdge(calls: Call[]): boolean {
+  const latestMs = spanOf(calls) + ROUNDING_MS;
+  return calls.some(({ passed, quota }) => passed && (quota?.resetMs ?? 0) <= latestMs);
 }
 
 /** When all that `calls` spent is back, with `windows` as the least pause. Unknown without a window. */

@@ -1,4 +1,4 @@
-import { mostIn } from './allowance.js';
+import { maySpanEdge, mostIn } from './allowance.js';
 import { type Call, countPassed, spanOf } from './caller.js';
 import { type Finding, fail, notTested, pass, showTime } from './finding.js';
 import { LARGEST_WAVE, type Session } from './session.js';
@@ -9,21 +9,26 @@ const CONTESTED = 20;
 export async function checkConcurrency(session: Session): Promise<Finding> {
   session.known();
   await session.rest();
-  const finding = await race(session);
-  return (finding.result === 'fail' && (await session.again(() => race(session)))) || finding;
+  const calls = await race(session);
+  const finding = judge(calls, session);
+  if (finding.result !== 'fail' || !maySpanEdge(calls)) return finding;
+  const repeated = await session.again(() => race(session));
+  return repeated ? judge(repeated, session) : notTested(`${finding.evidence}, maybe across an edge; no repeat fits`);
 }
 
-async function race(session: Session): Promise<Finding> {
+async function race(session: Session): Promise<Call[]> {
   const allowance = session.known();
   const contested = Math.min(allowance.calls, CONTESTED);
   const calls: Call[] = [];
   for (let left = allowance.calls - contested; left > 0; left -= LARGEST_WAVE) {
     calls.push(...(await session.caller.atOnce(Math.min(left, LARGEST_WAVE))));
   }
-  const size = Math.min(2 * contested + 10, LARGEST_WAVE);
-  calls.push(...(await session.caller.atOnce(size)));
+  return calls.concat(await session.caller.atOnce(Math.min(2 * contested + 10, LARGEST_WAVE)));
+}
+
+function judge(calls: Call[], { allowance }: Session): Finding {
   const [passed, spanMs] = [countPassed(calls), spanOf(calls)];
-  const seen = `${passed} of ${calls.length} calls, ${size} at once, passed in ${showTime(spanMs)}`;
+  const seen = `${passed} of ${calls.length} concurrent calls passed in ${showTime(spanMs)}`;
   const evidence = `${seen}, against a limit of ${allowance.calls}`;
   if (passed > mostIn(spanMs, allowance)) return fail(evidence);
   if (passed === calls.length) return notTested(`${evidence}: too slow to exceed it`);

@@ -1,4 +1,4 @@
-import { type Allowance, mostIn } from './allowance.js';
+import { type Allowance, maySpanEdge, mostIn } from './allowance.js';
 import { type Call, countPassed, spanOf, Untestable } from './caller.js';
 import { type Finding, fail, notTested, pass, showCalls, showStatus, showTime } from './finding.js';
 import type { Session } from './session.js';
@@ -27,8 +27,8 @@ export async function spendLimit(session: Session): Promise<Run> {
   const run = { calls, cutShort, rested: calls[0]!.passed && remaining + allowance.cost >= limit };
   const passed = countPassed(calls);
   const tooFew = !run.rested && passed < (allowance.calls ?? 1);
-  const maybeAnEdge = passed > mostIn(spanOf(calls), allowance) && calls.some((call) => !call.passed);
-  if (cutShort || !(tooFew || maybeAnEdge)) return run;
+  const tooMany = passed > mostIn(spanOf(calls), allowance) && calls.some((call) => !call.passed);
+  if (cutShort || !(tooFew || (tooMany && maySpanEdge(calls)))) return run;
   return (await session.again(async () => ({ calls: await session.drain(), rested: true }))) ?? run;
 }
 

@@ -13,6 +13,8 @@ export async function checkSecondKey(session: Session, second: Target | undefine
     const other = await session.caller.call(second);
     const seen = `the second key got ${showStatus(other.status)}`;
     if (!other.passed) {
+      // By now it may have spent a limit of its own.
+      if (tries > 0) break;
       const alike = other.limited || other.status === refusal.status;
       return alike ? fail(`${seen} on its first call`) : notTested(`${seen}; is it valid?`);
     }
