@@ -73,7 +73,7 @@ const DIALECTS = {
  * and `noise` the share of calls refused at random. `pace` is the time that an all-knowing client needs over ours.
  */
 export async function simulate(scenario) {
-  const { meter, dialect, calls, latency = [10, 60], skewMs = 0, seed = 1, processes = 1, workers = calls } = scenario;
+  const { dialect, calls, latency = [10, 60], skewMs = 0, seed = 1, processes = 1, workers = calls } = scenario;
   let state = seed * 7919 + 13;
   const random = () => {
     state = (state * 48271) % 2147483647;

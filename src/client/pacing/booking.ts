@@ -16,11 +16,20 @@ export function outrunsBucket({ counter, key, cost }: Claim): boolean {
   return opening !== undefined && opening.spent + cost > counter.limit.capacity;
 }
 
-/** A leaky bucket is entered only when it is empty, to within a timer's grain, so that waiting happens in the line. */
-export function withoutQueue(claim: Claim): Claim {
+/**
+ * A leaky bucket is entered only when it is empty, to within a timer's grain, so that waiting happens in the line.
+ * A fleet cannot tell when a token bucket's first call lands, so it leaves a little of the burst for the jitter.
+ */
+export function withMargin(claim: Claim, inFleet: boolean): Claim {
   const { kind, capacity, count, windowMs } = claim.counter.limit;
-  if (kind !== 'leaky-bucket') return claim;
-  return { ...claim, headroom: Math.max(claim.headroom, capacity - claim.cost - Math.floor((2 * count) / windowMs)) };
+  if (!isBucket(claim.counter.limit) || (kind === 'token-bucket' && !inFleet)) return claim;
+  const spare = capacity - claim.cost;
+  const perMs = count / windowMs;
+  const margin =
+    kind === 'leaky-bucket'
+      ? spare - Math.floor(2 * perMs)
+      : Math.min(spare, Math.floor(capacity / 4), Math.ceil(200 * perMs));
+  return { ...claim, headroom: Math.max(claim.headroom, margin) };
 }
 
 /**
@@ -30,7 +39,7 @@ export function withoutQueue(claim: Claim): Claim {
 export class Booking {
   /** The shortest time in which one of its limits turns over, or `Infinity` if none has a window. */
   readonly windowMs: number = Infinity;
-  readonly receipt: Receipt;
+  readonly #receipt: Receipt;
   readonly #store: Store;
   /** The claims that found their bucket full. */
   readonly #opened: Claim[] = [];
@@ -40,7 +49,7 @@ export class Booking {
 
   constructor(store: Store, receipt: Receipt) {
     this.#store = store;
-    this.receipt = receipt;
+    this.#receipt = receipt;
     for (const [index, claim] of receipt.claims.entries()) {
       const { counter, key, cost } = claim;
       const { count, windowMs, capacity } = counter.limit;
@@ -61,7 +70,7 @@ export class Booking {
 
   /** `isLater` is false if no time has passed, which leaves nothing to move. */
   land(isLater: boolean): void {
-    const { claims } = this.receipt;
+    const { claims } = this.#receipt;
     const spent = this.#close();
     if (!isLater) return;
     const windows = claims.filter(({ counter: { limit }, cost }) => cost * limit.windowMs > 0 && !isBucket(limit));
@@ -69,17 +78,17 @@ export class Booking {
     this.#moved = [...windows, ...this.#opened];
     // A window is charged before it is refunded, so that no gap opens. A bucket must be emptied to start afresh.
     this.#charge(windows);
-    if (this.#moved.length > 0) ignoreFailure(this.#store.refund(this.receipt, amounts));
+    if (this.#moved.length > 0) ignoreFailure(this.#store.refund(this.#receipt, amounts));
     this.#charge(this.#opened.map((claim) => ({ ...claim, cost: spent[claims.indexOf(claim)]! })));
   }
 
   release(): void {
-    ignoreFailure(this.#store.release(this.receipt));
+    ignoreFailure(this.#store.release(this.#receipt));
   }
 
   undo(): void {
     this.#close();
-    undo(this.#store, this.receipt);
+    undo(this.#store, this.#receipt);
   }
 
   /** Corrects each limit for whose unit `amountOf` has an amount, in the charge that now stands for it. */
@@ -91,9 +100,9 @@ export class Booking {
       });
       return settle(this.#store, receipt, actual);
     };
-    const unmoved = this.receipt.claims.filter((claim) => !this.#moved.includes(claim));
+    const unmoved = this.#receipt.claims.filter((claim) => !this.#moved.includes(claim));
     const steps = this.#later.map((later) => andThen(later, (receipt) => correct(receipt, this.#moved)));
-    steps.push(correct(this.receipt, unmoved));
+    steps.push(correct(this.#receipt, unmoved));
     return steps.some((step) => step instanceof Promise) ? Promise.all(steps) : undefined;
   }
 
@@ -106,7 +115,7 @@ export class Booking {
 
   /** Ends this call's openings, and returns for each claim what was spent in its opening. */
   #close(): number[] {
-    return this.receipt.claims.map((claim) => {
+    return this.#receipt.claims.map((claim) => {
       const byKey = this.#opened.includes(claim) ? openings.get(claim.counter) : undefined;
       const spent = byKey?.get(claim.key)?.spent ?? 0;
       byKey?.delete(claim.key);

@@ -2,7 +2,7 @@ import { DAY } from '../../core/duration.js';
 import type { Cost } from '../../limits/limit.js';
 import { foldIds } from '../../rules/fold-ids.js';
 import type { Gauge } from '../../wire/reading.js';
-import type { SharedLimit } from './fleet.js';
+
 import type { Meter } from './meter.js';
 import type { Attempt } from './types.js';
 
@@ -20,8 +20,7 @@ export class Bucket {
   pausedUntil = -Infinity;
   inFlight = 0;
   sentAt = 0;
-  /** Its meters' counterparts in a fleet's store. */
-  readonly shared = new Map<string, SharedLimit>();
+
   /** Names it in a store. */
   storeKey: string | undefined;
 

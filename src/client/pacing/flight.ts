@@ -79,6 +79,7 @@ export class Flight implements Turn, Timed {
     let pausedMs = 0;
     if (limited || isOverload) pausedMs = this.#refused(reading, bucket, spent, now);
     else if (scope.prober.accepted(this.#number, this.sentAt, now)) this.#context.fleet?.publish(scope);
+
     // A refused call has used no tokens, though the provider may count the request.
     if (limited) ignoreFailure(this.#booking?.settle((unit) => (unit === 'requests' ? undefined : 0)));
     this.wakeOthers();
@@ -154,20 +155,16 @@ export class Flight implements Turn, Timed {
       const held = this.#holds.find((hold) => hold.meter === meter);
       const hold = held ?? meter.adopt(this.#hold(meter, bucket));
       meter.land(hold, now, !refused);
-      meter.observe(hold, gauge, refused, now);
-      fleet?.update(scope, bucket, name, meter, gauge.remaining!, this.#booking?.receipt);
+      meter.observe(hold, gauge, refused, this.#bucket.inFlight + bucket.inFlight === 0, now);
+
       if (gauge.remaining! < Math.max(1, refused ? (gauge.cost ?? hold.cost) : 0)) spent.push(meter);
     }
     if (gauges.length === 0) return spent;
-    for (const name of new Set([...bucket.meters.keys(), ...bucket.shared.keys()])) {
-      const meter = bucket.meters.get(name);
-      if (meter && now <= Math.max(meter.resetAt, meter.answeredAt + SECOND / 4)) continue;
-      bucket.meters.delete(name);
-      bucket.shared.delete(name);
+    for (const [name, meter] of bucket.meters) {
+      if (now > Math.max(meter.resetAt, meter.answeredAt + SECOND / 4)) bucket.meters.delete(name);
     }
-    // Processes that draw on no common counter learn through a pause that a quota is spent.
-    const heldMs = spent.length > 0 && bucket.shared.size === 0 ? scope.firmReadyAt(bucket, undefined, now) - now : 0;
-    if (heldMs > SECOND) fleet?.pause(scope, bucket, call, heldMs);
+    const heldMs = fleet && spent.length > 0 ? Math.max(...spent.map((meter) => meter.refilledAt(now))) - now : 0;
+    if (heldMs > 0) fleet!.pause(scope, bucket, call, heldMs);
     return spent;
   }
 
@@ -175,7 +172,7 @@ export class Flight implements Turn, Timed {
   #openMeter(bucket: Bucket, name: string, unit: string): Meter | undefined {
     if (bucket.meters.size >= MOST_METERS) return undefined;
     const { scope } = this.#ticket;
-    const meter = new Meter(unit, scope.link);
+    const meter = new Meter(unit, scope.link, this.#context.fleet !== undefined);
     bucket.meters.set(name, meter);
     for (const flight of scope.airborne) if (flight.#bucket === this.#bucket) meter.adopt(flight.#hold(meter, bucket));
     return meter;

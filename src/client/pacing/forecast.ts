@@ -16,6 +16,8 @@ export class Forecast {
   /** Set once the answers have ruled the other kind out. */
   kind: 'window' | 'bucket' | undefined;
   statedMs: number | undefined;
+  /** The length of a window that was seen to end before its rounded reset. */
+  measuredMs: number | undefined;
   readonly #link: Link;
   readonly #landed = new Tally();
   #level = 0;
@@ -24,6 +26,8 @@ export class Forecast {
   #longestMs = 0;
   #longestIsAbsolute = false;
   #sawEmpty = false;
+  /** Whether more than the limit has passed within one window. */
+  #outranWindow = false;
   /** What others, or an earlier run, have in the window. */
   #foreign = 0;
   #foreignUntil = 0;
@@ -37,7 +41,7 @@ export class Forecast {
   }
 
   get windowMs(): number {
-    return this.statedMs ?? this.#longestMs - (this.#longestIsAbsolute ? this.#link.skewMs : 0);
+    return this.statedMs ?? this.measuredMs ?? this.#longestMs - (this.#longestIsAbsolute ? this.#link.skewMs : 0);
   }
 
   landedBy(time: number): number {
@@ -93,6 +97,8 @@ export class Forecast {
       this.#sawEmpty ||= remaining + cost >= limit;
       this.#weighReset(limit - remaining, resetMs, gauge);
     }
+    this.#outranWindow ||= this.#landed.after(now - this.windowMs / 2) > limit;
+    if (this.#outranWindow && this.kind === 'window') this.kind = undefined;
     const foreign = limit - remaining - inFlight - this.#landed.after(sentAt - this.windowMs);
     if (foreign >= this.#foreign || now >= this.#foreignUntil) {
       this.#foreign = Math.max(0, foreign);
@@ -100,9 +106,14 @@ export class Forecast {
     }
   }
 
+  /** Less came back than a bucket would have refilled. */
+  ruleOutBucket(): void {
+    if (!this.#outranWindow) this.kind ??= 'window';
+  }
+
   /** Forgets what was inferred, because the provider or its other callers have changed. */
   doubt(): void {
-    this.kind = undefined;
+    this.kind = this.measuredMs = undefined;
     this.rate = this.#slowest = 0;
     this.#fastest = this.#shortestMs = Infinity;
   }
@@ -121,9 +132,10 @@ export class Forecast {
     this.#slowest = Math.max(this.#slowest, (used - 1 - rounding) / mostMs);
     if (leastMs > 0) this.#fastest = Math.min(this.#fastest, (used + rounding) / leastMs);
     this.#shortestMs = Math.min(this.#shortestMs, mostMs);
-    if (this.#slowest > this.#fastest * 1.05) {
+    const spread = this.#fastest / this.#slowest;
+    if (spread < 0.98) {
       if (this.kind === 'bucket' && this.statedMs === undefined) this.doubt();
-    } else if (used >= 2 && leastMs > 1.5 * this.#shortestMs && this.#fastest <= 2.05 * this.#slowest) {
+    } else if (used >= 2 && spread <= 2.05 && leastMs > Math.min(1.5, spread ** 2 + 0.05) * this.#shortestMs) {
       this.kind = 'bucket';
       this.capacity = this.limit;
       this.rate = this.statedMs === undefined ? Math.min(this.#slowest, this.#fastest) : this.rate;

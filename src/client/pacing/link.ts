@@ -13,12 +13,17 @@ export class Link {
   #fastestMs = Infinity;
   #slowestMs = 0;
   #samples = 0;
+  /** The fastest answers come first, so the spread means little until the slow ones have had time to. */
+  #trustedAt = Infinity;
+  #isTrusted = false;
 
   observe(sentAt: number, now: number, date: number | undefined): void {
     const ms = Math.max(0, now - sentAt);
     this.roundTripMs += (ms - this.roundTripMs) / Math.min(8, ++this.#samples);
     this.#fastestMs = Math.min(ms, this.#fastestMs + ms / 1024);
     this.#slowestMs = Math.max(ms, this.#slowestMs * (1 - 1 / 1024));
+    if (this.#samples === SAMPLES_TO_TRUST) this.#trustedAt = now + SECOND;
+    this.#isTrusted = now >= this.#trustedAt;
     if (date === undefined) return;
     // `Date` is cut to the second, so the highest sample is the best, until a clock drifts or is set.
     const holds = this.#skewAt !== undefined && this.skewMs < date - sentAt + 2 * SECOND;
@@ -31,7 +36,7 @@ export class Link {
    * long after it left: enough to cover the jitter, and soon enough not to waste a window of `windowMs`.
    */
   landingMs(windowMs: number): number {
-    const jitterMs = this.#samples < SAMPLES_TO_TRUST ? SECOND : Math.min(SECOND, this.#slowestMs - this.#fastestMs);
+    const jitterMs = this.#isTrusted ? Math.min(SECOND, this.#slowestMs - this.#fastestMs) : SECOND;
     return Math.ceil(Math.min(jitterMs + windowMs / 20, 0.9 * windowMs, LONGEST_LANDING_MS));
   }
 }

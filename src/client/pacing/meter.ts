@@ -27,6 +27,9 @@ interface Sample {
   readonly sent: number;
 }
 
+/** How long the answer to a call past the reset is awaited before another goes. */
+const LONGEST_SCOUT_MS = 10 * SECOND;
+const LEAST_SLOTS = 20;
 /** Beyond this, a second lost to a rounded reset does not matter. */
 const SHORT_RESET_MS = 30 * SECOND;
 
@@ -41,8 +44,10 @@ export class Meter {
   inFlight = 0;
   answeredAt = 0;
   readonly #link: Link;
+  readonly #inFleet: boolean;
   #sent = 0;
   #calls = 0;
+  #lastSentAt = 0;
   #ceiling = 0;
   /** The least remaining among the answers since the last call left. One of them was the last to arrive. */
   #tail = Infinity;
@@ -57,8 +62,13 @@ export class Meter {
   #costSamples = 0;
   /** How many last calls are kept back, to see whether the quota returns before a coarsely rounded reset. */
   #looks: number | undefined;
+  /** The least that the present window may last, and when it would then be over. */
+  #trialMs = 0;
+  #trialAt = 0;
+  #trialEnd = 0;
 
-  constructor(unit: string, link: Link) {
+  constructor(unit: string, link: Link, inFleet: boolean) {
+    this.#inFleet = inFleet;
     this.unit = unit;
     this.#link = link;
     this.forecast = new Forecast(link);
@@ -69,22 +79,40 @@ export class Meter {
   }
 
   /** When a call may leave. `Infinity` means after an answer. `backlog` is how many calls wait, this one included. */
-  readyAt(now: number, stated: number | undefined, backlog: number, inFleet: boolean): number {
+  readyAt(now: number, stated: number | undefined, backlog: number, isAwaiting: boolean): number {
     const { forecast, inFlight } = this;
     const shared = now < this.#sharedUntil;
     const cost = this.costOf(stated);
-    const need = Math.min(cost + (shared ? this.#margin : 0), forecast.limit || Infinity);
+    const need = Math.min(cost + (shared && !this.#inFleet ? this.#margin : 0), forecast.limit || Infinity);
     const left = this.#ceiling - this.#sent;
     // After a silence one call goes ahead: the limit may have been lowered, or spent by others.
-    const isStale = now - this.answeredAt > 100 + 2 * this.#link.roundTripMs;
-    const hasPeers = inFleet && (shared || this.#calls < forecast.limit);
-    if (inFlight > 0 && ((isStale && (shared || left < need)) || (hasPeers && inFlight * 4 >= left))) return Infinity;
+    const isStale = this.#isStale(now);
+
+    if (inFlight > 0 && isStale && (shared || left < need)) return Infinity;
+    // Calls that will wait for the next window anyway need not all be at risk if the limit falls.
+    const enough = Math.max(LEAST_SLOTS * cost, (10 * forecast.limit * this.#link.roundTripMs) / forecast.windowMs);
+    if (inFlight >= enough && forecast.kind !== 'bucket' && backlog * cost > Math.max(left, forecast.limit))
+      return Infinity;
     if (left >= need) {
       if (backlog * cost <= left || !this.#isLook(now, cost)) return now;
-      return inFlight > 0 ? Infinity : Math.min(this.answeredAt + this.#lookGapMs(), this.resetAt);
+      const lookAt = Math.max(this.answeredAt + this.#lookGapMs(), this.#isTrial(cost, backlog) ? this.#trialAt : 0);
+      return inFlight > 0 ? Infinity : Math.min(lookAt, this.resetAt);
     }
     const forecastAt = forecast.readyAt(now, need + inFlight);
-    return inFlight > 0 ? forecastAt : Math.min(forecastAt, this.resetAt);
+    return isAwaiting && now - this.#lastSentAt < LONGEST_SCOUT_MS ? forecastAt : Math.min(forecastAt, this.resetAt);
+  }
+
+  /** When a quota that is spent will have room again. */
+  refilledAt(now: number): number {
+    return Math.min(this.forecast.readyAt(now, 1), this.resetAt);
+  }
+
+  /** How many calls a whole fleet may have in flight, given that each process reads the same old remaining. */
+  fleetSlots(now: number, stated: number | undefined): number {
+    const landed = this.#sent - this.inFlight;
+    if (this.#isStale(now)) return 1;
+    const isAlone = this.#sharedUntil === -Infinity && this.#sent > this.forecast.limit / 2;
+    return Math.max(this.#ceiling - landed, this.forecast.available(now)) / this.costOf(stated) / (isAlone ? 1 : 4);
   }
 
   hold(now: number, stated: number | undefined): Hold {
@@ -103,6 +131,7 @@ export class Meter {
       previous: this.#latest,
       landed: false,
     };
+    this.#lastSentAt = Math.max(now, this.#lastSentAt);
     this.#sent += cost;
     this.inFlight += cost;
     this.#tail = Infinity;
@@ -125,8 +154,8 @@ export class Meter {
     else this.#sent -= hold.cost;
   }
 
-  /** Takes in the answer to a call that has landed. */
-  observe(hold: Hold, gauge: Gauge, refused: boolean, now: number): void {
+  /** Takes in the answer to a call that has landed. `isLast` says that no other is awaited. */
+  observe(hold: Hold, gauge: Gauge, refused: boolean, isLast: boolean, now: number): void {
     const { forecast } = this;
     const remaining = Math.floor(gauge.remaining!);
     const cost = refused ? 0 : hold.cost;
@@ -134,7 +163,7 @@ export class Meter {
     const sample = { remaining, sentAt: hold.sentAt, number: hold.number, sent: this.#sent };
     const shortfall = hold.previous ? hold.promised - this.#sent - remaining : 0;
     if (shortfall > 0 || (refused && hold.previous)) this.#makeRoom(Math.max(1, shortfall), now);
-    else if (hold.promisedByBucket - this.#sent > remaining && now >= this.#sharedUntil) forecast.kind ??= 'window';
+    else if (hold.promisedByBucket - this.#sent > remaining && now >= this.#sharedUntil) forecast.ruleOutBucket();
     forecast.observe(gauge, cost, this.inFlight, hold.sentAt, now);
     if (hold.guessed) this.#learnCost(hold, gauge, remaining);
     else if (this.unit === 'requests' && cost === 1) this.#measureRefill(hold, sample, now);
@@ -143,10 +172,21 @@ export class Meter {
     const proven = remaining + cost + hold.landedBefore;
     const unsure = now < this.#sharedUntil || hold.guessed;
     if (hold.isLook && proven <= this.#ceiling) this.#looks!--;
+    else if (
+      hold.isLook &&
+      this.#trialMs > 0 &&
+      hold.sentAt >= this.#trialAt &&
+      gauge.resetAt! - gauge.resetMs! < this.#trialEnd
+    )
+      forecast.measuredMs ??= this.#trialMs;
+    if (gauge.resetAt !== undefined && remaining + cost >= forecast.limit) {
+      this.#trialMs = gauge.resetMs! - SECOND;
+      this.#trialAt = now + this.#trialMs;
+      this.#trialEnd = gauge.resetAt;
+    }
     this.#ceiling = Math.max(proven, unsure ? Math.min(this.#ceiling, remaining + landed) : this.#ceiling);
     this.#tail = Math.min(this.#tail, remaining);
-    if (this.inFlight === 0 && hold.number === this.#calls)
-      this.#ceiling = Math.max(this.#ceiling, landed + this.#tail);
+    if (isLast) this.#ceiling = Math.max(this.#ceiling, landed + this.#tail);
     forecast.bound(now, this.#ceiling - landed, remaining + (unsure ? 0 : 1 + forecast.rate * (now - hold.sentAt)));
 
     this.answeredAt = now;
@@ -159,6 +199,21 @@ export class Meter {
 
   costOf(stated: number | undefined): number {
     return Math.min(stated ?? Math.ceil(this.#typicalCost), this.forecast.limit || Infinity);
+  }
+
+  /**
+   * A reset given as a whole second hides up to a second in every window that starts with a call. So one call is
+   * kept until the window may be over, unless that would leave a single call for a window of its own.
+   */
+  #isTrial(cost: number, backlog: number): boolean {
+    const { limit, measuredMs } = this.forecast;
+    const windows = backlog / limit;
+    const isWorthIt = (backlog - 1) % limit !== 0 || (windows - 2) * SECOND > this.#trialMs;
+    return this.#ceiling - this.#sent === cost && measuredMs === undefined && this.#trialMs > 0 && isWorthIt;
+  }
+
+  #isStale(now: number): boolean {
+    return now - this.answeredAt > 100 + 2 * this.#link.roundTripMs;
   }
 
   #isLook(now: number, cost: number): boolean {
@@ -183,7 +238,7 @@ export class Meter {
       forecast.capacity / 8,
     );
     this.#sharedUntil = now + 4 * Math.max(SECOND, forecast.windowMs);
-    if (forecast.kind !== 'bucket') [forecast.kind, forecast.rate] = [undefined, 0];
+    if (forecast.kind !== 'bucket') forecast.doubt();
   }
 
   /** What came back between two answers is a floor on a bucket's rate. */

@@ -10,6 +10,8 @@ interface WindowPace {
   readonly count: number;
   readonly sure: number;
   readonly windowMs: number;
+  /** Whether the provider says how long to wait. */
+  readonly stated: boolean;
   readonly patience: number;
 }
 
@@ -22,6 +24,9 @@ interface RatePace {
   readonly patience: number;
   /** Refusals in a row that came below the estimate. */
   readonly surprises: number;
+  /** The latest measurement: so many calls passed in so long. */
+  readonly passed: number;
+  readonly passedMs: number;
 }
 
 /** A run of successes, the refusals that ended it, and the first success after them. Times are those of sending. */
@@ -37,6 +42,7 @@ export interface Cycle {
   /** The pace at which the refusal came. */
   readonly rate: number;
   readonly stated: boolean;
+  readonly refusedCalls: number;
 }
 
 /** A first refusal after fewer successes than this may be a one-off, and binds nothing. */
@@ -48,7 +54,7 @@ export function isPace(value: Pace | undefined): value is Pace {
     value?.kind === 'rate'
       ? [
           [value.rate, value.patience],
-          [value.burst, value.burstMs, value.surprises],
+          [value.burst, value.burstMs, value.surprises, value.passed, value.passedMs],
         ]
       : [
           [value?.count, value?.windowMs],
@@ -57,58 +63,98 @@ export function isPace(value: Pace | undefined): value is Pace {
   return [...positive, ...others].every(Number.isFinite) && positive.every((number) => number! > 0);
 }
 
+/** What a newcomer starts from. The process that found the pace may still be using it, so only half is counted on. */
+export function halved(pace: Pace): Pace {
+  return pace.kind === 'rate'
+    ? { ...pace, rate: pace.rate / 2, patience: 8, passed: 0, passedMs: 0 }
+    : { ...pace, sure: pace.count / 2 };
+}
+
 export function revisePace(old: Pace | undefined, cycle: Cycle, isRepeat: boolean): Pace | undefined {
-  const { count, startedAt, refusedAt, resumedAt } = cycle;
-  if (count === 0) return old;
-  const elapsedMs = Math.max(1, resumedAt - startedAt);
-  const blockedMs = resumedAt - refusedAt;
-  const windowMs = elapsedMs < SECOND ? elapsedMs : Math.floor(elapsedMs / SECOND) * SECOND;
-  const before = old?.kind === 'window' ? old.count : old?.burst;
-  const isSameCount = before !== undefined && Math.abs(count - before) <= before / 25;
-  const heldLong = cycle.stated ? blockedMs : cycle.lastRefusedAt - refusedAt + SECOND;
-  const isMostlyBlocked = blockedMs > elapsedMs / 2;
-  const isWindow = isSameCount ? elapsedMs >= SECOND : isMostlyBlocked && heldLong > 1.5 * SECOND;
-  if (isWindow) {
-    const agrees = old?.kind === 'window' && isSameCount;
-    const patience = agrees ? Math.min(2 * old.patience + count, 16 * count) : isSameCount ? 2 * count : 0;
-    return { kind: 'window', count, sure: Math.min(count, before ?? count), windowMs, patience };
-  }
-  if (old === undefined && count < LEAST_EVIDENCE && !isRepeat) return undefined;
+  if (cycle.count === 0) return old;
+  if (looksLikeWindow(old, cycle)) return reviseWindow(old, cycle);
   if (old?.kind === 'rate') return reviseRate(old, cycle);
-  // After a whole second's block, going somewhat faster than the average shows whether the count is a window's.
-  const rate = isMostlyBlocked && elapsedMs >= SECOND ? count / (0.7 * windowMs) : averageRate(cycle);
+  const isOneOff = old === undefined && !isRepeat && cycle.count < LEAST_EVIDENCE && cycle.refusedCalls < 3;
+  return isOneOff ? undefined : guessRate(old, cycle);
+}
+
+export function isAbout(count: number, other: number): boolean {
+  return Math.abs(count - other) <= other / 25;
+}
+
+/** A window stops the same count each time, and then refuses for long. A bucket soon lets one more through. */
+function looksLikeWindow(old: Pace | undefined, cycle: Cycle): boolean {
+  const { count, startedAt, refusedAt, lastRefusedAt, resumedAt, stated } = cycle;
+  if (count < 3 || resumedAt - startedAt < SECOND) return false;
+  if (old && isAbout(count, burstOf(old))) return true;
+  // Rounding, or the gap before the last try, can add a second to a block.
+  const sureMs = stated ? resumedAt - refusedAt - SECOND : lastRefusedAt - refusedAt;
+  return isMostlyBlocked(cycle) && sureMs > Math.max(SECOND / 2, old?.kind === 'rate' ? 4 / old.rate : 0);
+}
+
+function reviseWindow(old: Pace | undefined, cycle: Cycle): WindowPace {
+  const { count, stated } = cycle;
+  const isSame = old !== undefined && isAbout(count, burstOf(old));
+  const agreed = isSame && old.kind === 'window' ? old : undefined;
+  const windowMs = wholeSeconds(cycle);
   return {
-    kind: 'rate',
-    rate,
-    burst: count,
-    burstMs: refusedAt - startedAt,
-    patience: firstPatience(rate),
-    surprises: 0,
+    kind: 'window',
+    count,
+    sure: Math.min(count, old ? burstOf(old) : count),
+    windowMs: agreed?.windowMs === windowMs + SECOND ? agreed.windowMs : windowMs,
+    patience: isSame ? Math.min(2 * count + 1.25 * (agreed?.patience ?? 0), 8 * count + 64) : 0,
+    stated,
   };
 }
 
+function guessRate(old: WindowPace | undefined, cycle: Cycle): RatePace {
+  const { count, startedAt, refusedAt, lastRefusedAt, refusedBeforeAt, resumedAt } = cycle;
+  const elapsedMs = resumedAt - startedAt;
+  let rate = averageRate(cycle) * (elapsedMs / (elapsedMs + SECOND / 2) || 0.001);
+  // After a whole second's block, going somewhat faster than the average shows whether the count is a window's.
+  if (isMostlyBlocked(cycle) && elapsedMs >= SECOND) rate = count / (0.7 * wholeSeconds(cycle));
+  if (old && count < old.count / 2) rate = count / Math.max(1, lastRefusedAt - refusedBeforeAt);
+  const burst = Math.max(count, old?.count ?? 0);
+  const patience = Math.max(8, 1.5 * count);
+  return { kind: 'rate', rate, burst, burstMs: refusedAt - startedAt, patience, surprises: 0, passed: 0, passedMs: 0 };
+}
+
 function reviseRate(old: RatePace, cycle: Cycle): RatePace {
-  const { successes, count, startedAt, refusedAt, lastRefusedAt, refusedBeforeAt } = cycle;
-  // A bucket is empty at both refusals, so it refilled at least what passed between them.
-  let rate = Math.max(count / Math.max(1, lastRefusedAt - refusedBeforeAt), cycle.stated ? 0 : averageRate(cycle));
-  // And whatever passed beyond its first burst, in any stretch of this run.
-  for (let spanMs = refusedAt - startedAt; spanMs > 2 * old.burstMs + 100; spanMs *= 0.8) {
-    const passed = Math.min(count, successes.after(refusedAt - spanMs)) - 1;
-    rate = Math.max(rate, Math.min(cycle.rate, (passed - old.burst) / (spanMs - old.burstMs)));
+  const { successes, count, startedAt, refusedAt, lastRefusedAt, refusedBeforeAt, stated } = cycle;
+  // A bucket is empty at each refusal, so it refilled at least what passed between two. A few calls say little alone.
+  const weight = count < 10 ? Math.min(1, 10 / old.passed) : 0;
+  const passed = count + weight * old.passed;
+  const passedMs = Math.max(1, lastRefusedAt - refusedBeforeAt) + weight * old.passedMs;
+  let rate = passed / passedMs;
+  // It also refilled whatever passed beyond its first burst, in any stretch of this run.
+  for (let spanMs = refusedAt - startedAt; spanMs > 2 * old.burstMs + 100; spanMs *= 0.85) {
+    const beyond = Math.min(count, successes.after(refusedAt - spanMs)) - old.burst - 0.5;
+    rate = Math.max(rate, beyond / (spanMs - old.burstMs));
   }
   const isSurprise = cycle.rate <= old.rate;
   rate = isSurprise ? Math.min(rate, 0.9 * old.rate) : Math.min(cycle.rate, Math.max(rate, 0.9 * old.rate));
-  const agrees = Math.abs(rate - old.rate) < 0.15 * old.rate;
-  const patience = agrees ? Math.min(2.5 * old.patience, 16 * firstPatience(rate)) : firstPatience(rate);
-  return { ...old, rate, patience, surprises: isSurprise ? old.surprises + 1 : 0 };
+  const agrees = old.passed > 0 && Math.abs(rate - old.rate) < 0.15 * old.rate;
+  // A refusal with a wait costs a second, so it is risked less often.
+  const least = Math.max(16, (stated ? 5 : 3) * SECOND * rate);
+  const patience = agrees ? Math.min(2 * Math.max(old.patience, least), 10 * least) : least;
+  return { ...old, rate, patience, surprises: isSurprise ? old.surprises + 1 : 0, passed, passedMs };
 }
 
 /** Of the recent past only, so that a long quiet time before a burst does not count. */
-function averageRate({ successes, count, startedAt, refusedAt, resumedAt }: Cycle): number {
+function averageRate({ successes, count, startedAt, refusedAt, resumedAt, stated }: Cycle): number {
   const from = Math.max(startedAt, resumedAt - Math.max(2 * SECOND, 10 * (resumedAt - refusedAt)));
-  return Math.max(1, from === startedAt ? count : successes.after(from)) / Math.max(1, resumedAt - from);
+  const until = stated ? Math.max(refusedAt, resumedAt - SECOND / 2) : resumedAt;
+  return Math.max(1, from === startedAt ? count : successes.after(from)) / Math.max(1, until - from);
 }
 
-function firstPatience(rate: number): number {
-  return Math.max(40, 3 * SECOND * rate);
+function isMostlyBlocked({ startedAt, refusedAt, resumedAt }: Cycle): boolean {
+  return resumedAt - refusedAt > refusedAt - startedAt;
+}
+
+function wholeSeconds({ startedAt, resumedAt }: Cycle): number {
+  return Math.floor((resumedAt - startedAt) / SECOND) * SECOND;
+}
+
+function burstOf(pace: Pace): number {
+  return pace.kind === 'window' ? pace.count : pace.burst;
 }

@@ -1,26 +1,25 @@
-/** With every slot taken and no answer for this long, the calls are merely slow, and the slots double. */
-const PATIENCE_MS = 500;
+/** With every slot taken and no answer for this long, the calls are merely slow, and more slots open. */
+const PATIENCE_MS = 600;
+const PLATEAU_SLOTS = 16;
+const PLATEAU_ANSWERS = 256;
 
 /**
  * How many calls may be in flight while the limit is unknown. Those in flight when a limit is first met are the ones
- * refused, so the number stays near 20 through the first 300 answers, where most limits lie, and then opens fully.
+ * refused, so the slots rest on a plateau through the first answers, where most limits lie, and then open fully.
  */
 export class Ramp {
   #answers = 0;
   #extra = 0;
+  #firstAnswerAt = Infinity;
   #movedAt = 0;
   #wasRefused = false;
 
   /** `known` is how many may start at once because a limit is told or advertised, or else 0. */
-  readyAt(now: number, inFlight: number, known: number): number {
-    const answers = this.#answers;
-    const slots =
-      known > 0 && !this.#wasRefused
-        ? known + 2 * answers
-        : Math.min(1 + 3 * answers, 16 + answers / 32) + Math.max(0, answers - 300);
-    if (inFlight + 1 <= slots + this.#extra) return now;
-    if (now < this.#movedAt + PATIENCE_MS) return this.#movedAt + PATIENCE_MS;
-    this.#extra += Math.ceil(inFlight / 2) + 1;
+  readyAt(now: number, inFlight: number, known: number, roundTripMs: number): number {
+    if (inFlight + 1 <= this.#slots(now, known) + this.#extra) return now;
+    const openAt = this.#movedAt + Math.max(PATIENCE_MS, Math.min(1.5 * roundTripMs, 5 * PATIENCE_MS));
+    if (now < openAt) return openAt;
+    this.#extra += Math.ceil(inFlight / 2);
     return now;
   }
 
@@ -29,7 +28,7 @@ export class Ramp {
   }
 
   answered(now: number): void {
-    this.#answers++;
+    if (this.#answers++ === 0) this.#firstAnswerAt = now;
     this.#movedAt = now;
     if (this.#extra > 0) this.#extra -= 0.25;
   }
@@ -37,5 +36,14 @@ export class Ramp {
   restart(): void {
     this.#answers = this.#extra = 0;
     this.#wasRefused = true;
+  }
+
+  #slots(now: number, known: number): number {
+    const answers = this.#answers;
+    if (known > 0 && !this.#wasRefused) return known + 2 * answers;
+    // With slow answers the plateau would last long, so it also rises with time.
+    const rise = Math.max(0, Math.min(answers / 8, (now - this.#firstAnswerAt - PATIENCE_MS) / 50));
+    const start = 1 + (this.#wasRefused ? 0.5 : 3) * answers;
+    return Math.min(start, PLATEAU_SLOTS + rise) + Math.max(0, answers - PLATEAU_ANSWERS);
   }
 }

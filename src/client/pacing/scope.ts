@@ -26,6 +26,7 @@ export class Scope {
   isUnmetered = false;
   /** Calls since it was last considered for forgetting. */
   uses = 0;
+
   /** Settles when what other processes know has been taken over. */
   joining: Promise<void> | undefined;
   /** The calls that may not have reached the provider yet, oldest first. */
@@ -61,24 +62,28 @@ export class Scope {
   }
 
   /** When the bucket's own pause and quotas let a call leave. `Infinity` means after an answer. */
-  bucketReadyAt(bucket: Bucket, cost: Cost | undefined, now: number, inFleet: boolean): number {
+  bucketReadyAt(bucket: Bucket, cost: Cost | undefined, now: number): number {
     let at = Math.max(now, bucket.pausedUntil);
     if (bucket.isUnknown && bucket.inFlight > 0) at = Math.max(at, bucket.sentAt + SECOND / 2);
     if (bucket.meters.size === 0) return at;
     this.#landSlowCalls(bucket, now);
-    for (const [name, meter] of bucket.meters) {
-      if (bucket.shared.has(name)) continue;
-      at = Math.max(at, meter.readyAt(now, statedCost(cost, meter.unit, bucket), this.waiting, inFleet));
+    for (const meter of bucket.meters.values()) {
+      at = Math.max(at, meter.readyAt(now, statedCost(cost, meter.unit, bucket), this.waiting, bucket.inFlight > 0));
     }
     return at;
   }
 
   /** When probing lets a call leave. */
-  probeReadyAt(bucket: Bucket, now: number, isTold: boolean, isRetry: boolean): number {
+  probeReadyAt(bucket: Bucket, now: number, isTold: boolean, attempt: number): number {
     const { prober, inFlight } = this;
-    const at = prober.readyAt(now, inFlight, isRetry && inFlight === 0 && this.waiting <= 1);
-    if (at > now || prober.pace !== undefined) return at;
-    return this.ramp.readyAt(now, inFlight, isTold ? TOLD_SLOTS : bucket.meters.size > 0 ? ADVERTISED_SLOTS : 0);
+    const at = prober.readyAt(now, inFlight, attempt, inFlight === 0 && this.waiting <= 1);
+    if (at > now || prober.isPacing) return at;
+    return this.ramp.readyAt(
+      now,
+      inFlight,
+      isTold ? TOLD_SLOTS : bucket.meters.size > 0 ? ADVERTISED_SLOTS : 0,
+      this.link.roundTripMs,
+    );
   }
 
   /** Until when a pause or a spent quota holds some of its calls back. */
@@ -88,7 +93,7 @@ export class Scope {
 
   /** Like `bucketReadyAt`, but leaving out what an answer may yet change. */
   firmReadyAt(bucket: Bucket, cost: Cost | undefined, now: number): number {
-    const at = bucket.inFlight === 0 ? this.bucketReadyAt(bucket, cost, now, false) : bucket.pausedUntil;
+    const at = bucket.inFlight === 0 ? this.bucketReadyAt(bucket, cost, now) : bucket.pausedUntil;
     return Math.max(now, this.pausedUntil, at < Infinity ? at : now);
   }
 

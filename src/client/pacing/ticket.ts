@@ -5,7 +5,7 @@ import { Wait, Waiter, waitFor } from '../../limiter/waiter.js';
 import { neverFits, type WaitingLine, waitTooLong } from '../../limiter/waiting-line.js';
 import { type Cost, PRIORITIES } from '../../limits/limit.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
-import { outrunsBucket, withoutQueue } from './booking.js';
+import { outrunsBucket, withMargin } from './booking.js';
 import type { Bucket } from './buckets.js';
 import type { Fleet } from './fleet.js';
 import { Flight } from './flight.js';
@@ -84,17 +84,20 @@ export class Ticket extends Waiter<Flight | undefined> {
     const now = clock.now();
     if (scope.pausedUntil > now) return this.#waitUntil(scope.pausedUntil, now, true, true);
     if (scope.prober.blockedMs > call.maxWaitMs && scope.waiting > 1) throw waitTooLong(0);
-    const bucketAt = scope.bucketReadyAt(bucket, this.cost, now, store.notes !== undefined);
+    const bucketAt = scope.bucketReadyAt(bucket, this.cost, now);
     if (bucketAt > now) {
       const isFirm = bucket.inFlight === 0 || bucketAt === bucket.pausedUntil;
       return this.#waitUntil(bucketAt, now, isFirm, !scope.buckets.isDivided);
     }
-    const probeAt = scope.probeReadyAt(bucket, now, plan.rules.length > 0, call.attempt > 1);
+    const probeAt = scope.probeReadyAt(bucket, now, plan.rules.length > 0, call.attempt);
     if (probeAt > now) return this.#waitUntil(probeAt, now, false, true);
     if (scope.contenders.size > 0 && this.#mustYield()) return this.#waitUntil(Infinity, now, false, true);
     if (plan.rules.length === 0 && fleet === undefined) return new Flight(this.#context, this, bucket, now);
 
-    const claims = [...(fleet?.claims(scope, bucket, call, this.cost) ?? []), ...this.#toldClaims().map(withoutQueue)];
+    const claims = [
+      ...(fleet?.claims(scope, bucket, call, this.cost, now) ?? []),
+      ...this.#toldClaims().map((claim) => withMargin(claim, store.notes !== undefined)),
+    ];
     if (claims.some(outrunsBucket)) return this.#waitUntil(Infinity, now, false, false);
     // The flight is counted before the store answers, since other attempts may be made meanwhile.
     const flight = new Flight(this.#context, this, bucket, now);
@@ -130,22 +133,15 @@ export class Ticket extends Waiter<Flight | undefined> {
   }
 
   #taken(flight: Flight, receipt: Receipt): Flight | Wait {
+    const { scope, plan } = this;
+    const { store, clock, fleet } = this.#context;
+
     if (receipt.allowed) {
       flight.book(receipt);
       return flight;
     }
     flight.cancel();
-    const { scope, plan } = this;
-    const { store, clock, fleet } = this.#context;
-    if (fleet) {
-      for (const [index, paused] of [scope, this.#bucket].entries()) {
-        const pausedMs = receipt.decisions[index]!.retryAfterMs;
-        // A bucket that is not known yet may turn out to be another one.
-        if (pausedMs === 0 || (paused === this.#bucket && paused.meters.size === 0)) continue;
-        paused.pausedUntil = Math.max(paused.pausedUntil, clock.now() + pausedMs);
-        if (paused === scope && scope.isUnmetered) scope.ramp.restart();
-      }
-    }
+    fleet?.notice(scope, this.#bucket, receipt, clock.now());
     const isNarrow = receipt.claims.some((claim, index) => !receipt.decisions[index]!.allowed && plan.isNarrow(claim));
     return this.#block(waitFor(store, receipt), !isNarrow && !(fleet && scope.buckets.isDivided));
   }
