@@ -1,9 +1,8 @@
-import { isIP } from 'node:net';
 import type { ConnectionOptions } from 'node:tls';
 import { detached } from '../../core/async-context.js';
 import { reasonOf } from './failure.js';
 import { AS_BYTES, type Command, type Link, Redirect, type Transport } from './link.js';
-import type { Address, Server } from './server-url.js';
+import { type Address, type Server, servernameOf } from './server-url.js';
 
 interface Client {
   sendCommand(command: Command | string[], options?: object): Promise<Buffer>;
@@ -30,10 +29,13 @@ class Connection {
     if (!this.isOpen) this.#abort.abort();
   }
 
-  async #open({ host, port, secure, ...login }: Server, tls: ConnectionOptions | undefined): Promise<Client> {
+  async #open(
+    { host, port, secure, servername, ...login }: Server,
+    tls: ConnectionOptions | undefined,
+  ): Promise<Client> {
     // Loaded only now: it is slow to load, and users who bring a client never need it.
     const { createClient } = await import('@redis/client');
-    const security = secure && { ...(isIP(host) === 0 && { servername: host }), ...tls, tls: true };
+    const security = secure && { servername, ...tls, tls: true };
     const socket = { ...security, host, port, reconnectStrategy: false, signal: this.#abort.signal };
     const commandOptions = { timeout: undefined };
     const client = createClient({
@@ -120,7 +122,10 @@ export class Connections implements Transport {
     let node = this.#nodes.get(name);
     if (node === undefined) {
       if (this.#nodes.size === 0) throw new Error('the store is closed');
-      node = { server: { ...this.#first, host: address.host, port: address.port } };
+      // A cluster may point to bare addresses, while its certificate bears only the name that was given.
+      node = {
+        server: { ...this.#first, ...address, servername: servernameOf(address.host) ?? this.#first.servername },
+      };
       this.#nodes.set(name, node);
     }
     if (node.connection?.isBroken ?? true) node.connection = new Connection(node.server, this.#tls);

@@ -1,7 +1,9 @@
 /// <reference lib="es2024.string" />
 import { digest } from '../../core/digest.js';
 
-const LONGEST_PART = 128;
+const LONGEST_KEY = 128;
+/** Every key of a limit repeats its scope, so a long one is worth shortening. */
+const LONGEST_SCOPE = 32;
 
 /**
  * A cluster runs one script on one slot, so keys are gathered into these few, where they can travel together.
@@ -21,10 +23,11 @@ export function shardIndex(key: string): number {
 
 /** The start of a Redis key, up to the caller's key. No two scopes and states share one. */
 export function keyStem(scope: string, stateId: string): string {
-  return `${bounded(scope).replace(/[%|]/g, encodeURIComponent)}|${stateId}|`;
+  const isPlain = scope.length <= LONGEST_SCOPE && /^[ -{]*$/.test(scope);
+  return `${isPlain ? scope : `~${digest(JSON.stringify(scope)).slice(0, 16)}`}|${stateId}|`;
 }
 
 /** Hashes text that is long, or that UTF-8 could not tell from other text. */
 export function bounded(text: string): string {
-  return text.length > LONGEST_PART || !text.isWellFormed() ? digest(JSON.stringify(text)) : text;
+  return text.length > LONGEST_KEY || !text.isWellFormed() ? digest(JSON.stringify(text)) : text;
 }

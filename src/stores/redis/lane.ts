@@ -1,6 +1,6 @@
 import { reasonOf } from './failure.js';
 import { commandOf, type Link, Redirect } from './link.js';
-import type { Moment } from './refusals.js';
+import { type Moment, RedisClock } from './redis-clock.js';
 import { type Script, TIME_BYTES } from './script.js';
 import { Watchdog } from './watchdog.js';
 
@@ -29,7 +29,7 @@ export interface LaneOptions {
 
 /** Sends calls over one link, in order and several at a time. It repeats only those that certainly did nothing. */
 export class Lane {
-  hadContact = false;
+  readonly clock: RedisClock = new RedisClock();
   readonly #link: Link;
   readonly #options: LaneOptions;
   readonly #watchdog: Watchdog;
@@ -43,8 +43,6 @@ export class Lane {
   #isScriptMissing = false;
   /** How many times in a row calls came too late. */
   #lateness = 0;
-  /** Redis's clock is ahead of `performance.now()` by at least this. */
-  #offsetMs = -Infinity;
 
   constructor(link: Link, options: LaneOptions) {
     this.#link = link;
@@ -63,7 +61,7 @@ export class Lane {
   }
 
   #watch(now: number): void {
-    this.#watchdog.watch(now, this.#options.timeoutMs * (this.hadContact ? 1 : FIRST_CONTACT_TIMEOUTS));
+    this.#watchdog.watch(now, this.#options.timeoutMs * (this.clock.isKnown ? 1 : FIRST_CONTACT_TIMEOUTS));
   }
 
   #pump(): void {
@@ -84,8 +82,8 @@ export class Lane {
     // A call must not run once it has been given up on. But if this process is so busy that calls leave late again
     // and again, they get longer. Until Redis's time is known, every call is late, and its reply tells the time.
     const graceMs = this.#lateness > 1 ? this.#options.timeoutMs * 2 ** (this.#lateness - 2) : 0;
-    const earliest = Math.max(0, Math.floor(sentAt + this.#offsetMs));
-    const deadline = Math.max(0, Math.floor(this.#watchdog.barksAt + graceMs + this.#offsetMs));
+    const earliest = this.clock.earliestAt(sentAt);
+    const deadline = this.clock.earliestAt(this.#watchdog.barksAt + graceMs);
     const args = call.args(earliest, Math.max(earliest, deadline));
     const inFlight = this.#inFlight.add(call);
     this.#link.send(commandOf(call.script, this.#isScriptMissing, call.keys, deadline, args)).then(
@@ -95,19 +93,17 @@ export class Lane {
   }
 
   #onReply(call: Call, reply: Buffer, sentAt: number): void {
-    const receivedAt = performance.now();
-    const at = reply.readDoubleLE(0);
-    this.#offsetMs = Math.min(Math.max(this.#offsetMs, at - receivedAt), at + 1 - sentAt);
-    this.hadContact = true;
-    this.#obstacle = undefined;
-    this.#watch(receivedAt);
+    const moment = this.clock.learn(reply, sentAt);
+    // Others' progress is no comfort to a call that Redis keeps turning away.
+    if (this.#returned.length === 0) this.#obstacle = undefined;
+    if (this.#obstacle === undefined) this.#watch(moment.receivedAt);
     if (reply.length === TIME_BYTES) {
       if (this.#returned.push(call) === 1) this.#lateness++;
       this.#proceed();
     } else {
       this.#lateness = 0;
       this.#proceed();
-      call.answer(reply, { at, sentAt, receivedAt });
+      call.answer(reply, moment);
     }
   }
 

@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import type { Awaitable } from '../../core/awaitable.js';
+import { type Awaitable, ignoreFailure } from '../../core/awaitable.js';
 import type { Clock } from '../../core/clock.js';
 import type { Claim } from '../store.js';
 import type { Shard } from './shard.js';
@@ -52,10 +52,7 @@ export class Leases implements Holder {
   }
 
   renew(): void {
-    for (const { shard, claim } of this.#holdings.values()) {
-      // The failure has been reported, and the next renewal tries again.
-      Promise.resolve(this.release(shard, { ...claim, cost: 0 })).catch(() => {});
-    }
+    for (const { shard, claim } of this.#holdings.values()) ignoreFailure(this.release(shard, { ...claim, cost: 0 }));
   }
 
   stop(): void {

@@ -6,9 +6,9 @@ import { FORMAT } from './state-script.js';
 
 const LONGEST_TTL_MS = 2 ** 50;
 
-const WRITE = script(`call('SET', KEYS[1], '${FORMAT}' .. ARGV[2], 'PX', ARGV[3]) return stamp .. '.'`);
+const WRITE = script(`call('SET', KEYS[1], '${FORMAT}' .. ARGV[2], 'PX', ARGV[3]) return pack('<d', redisNow) .. '.'`);
 // Unlike GET, MGET does not fail on a key of another type.
-const READ = script(`return stamp .. '.' .. (call('MGET', KEYS[1])[1] or '')`);
+const READ = script(`return pack('<d', redisNow) .. '.' .. (call('MGET', KEYS[1])[1] or '')`);
 
 export function createNotes(shardOf: (key: string) => Shard): Notes {
   const run = (script: Script, scope: string, key: string, args: string[]): Promise<string> =>

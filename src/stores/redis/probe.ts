@@ -1,5 +1,6 @@
 import { systemClock } from '../../core/clock.js';
 import { commandOf, type Link, Redirect } from './link.js';
+import type { RedisClock } from './redis-clock.js';
 import { script } from './script.js';
 
 /** Nobody's decision waits for a probe, so it leaves ample time to connect. */
@@ -7,13 +8,20 @@ const LEAST_PATIENCE_MS = 2000;
 const MOST_REDIRECTS = 5;
 
 /** It writes, because a Redis that is full or has become a replica still answers reads. */
-const PROBE = script(`call('SET', KEYS[1], '', 'PX', '1000') call('DEL', KEYS[1]) return stamp`);
+const PROBE = script(`call('SET', KEYS[1], '', 'PX', '1000') call('DEL', KEYS[1]) return pack('<d', redisNow)`);
+
+interface Target {
+  readonly link: Link;
+  readonly keys: readonly string[];
+  readonly timeoutMs: number;
+  readonly clock: RedisClock;
+}
 
 /** Resolves if Redis can be used and answers within `timeoutMs`. In the `background`, it lets the process end. */
-export function probe(link: Link, key: string, timeoutMs: number, background: boolean): Promise<void> {
+export function probe({ link, keys, timeoutMs, clock }: Target, background: boolean): Promise<void> {
   const patienceMs = Math.max(LEAST_PATIENCE_MS, 4 * timeoutMs) * (background ? 1 : 2.5);
-  const ping = (redirects: number): Promise<unknown> =>
-    link.send(commandOf(PROBE, true, [key], Number.MAX_SAFE_INTEGER, [])).catch((error) => {
+  const ping = (redirects: number): Promise<Buffer> =>
+    link.send(commandOf(PROBE, true, keys, Number.MAX_SAFE_INTEGER, [])).catch((error) => {
       if (error instanceof Redirect && redirects < MOST_REDIRECTS) return ping(redirects + 1);
       throw error;
     });
@@ -21,7 +29,8 @@ export function probe(link: Link, key: string, timeoutMs: number, background: bo
     await ping(0);
     // The first may have had to connect. Only idle time counts against the second, so a busy process can recover.
     const before = performance.nodeTiming.idleTime;
-    await ping(0);
+    const sentAt = performance.now();
+    clock.learn(await ping(0), sentAt);
     if (performance.nodeTiming.idleTime - before > timeoutMs) throw new Error(`no answer within ${timeoutMs} ms`);
   };
   return new Promise((resolve, reject) => {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Awaitable } from '../../core/awaitable.js';
+import { type Awaitable, ignoreFailure } from '../../core/awaitable.js';
 import { systemClock } from '../../core/clock.js';
 import { ConfigError, StoreError } from '../../core/errors.js';
 import type { Report } from '../../core/events.js';
@@ -78,7 +78,7 @@ export class RedisStore implements Store {
   }
 
   charge(claims: readonly Claim[]): Awaitable<Receipt> {
-    return this.#change(claims, () => this.#decide(Op.charge, claims));
+    return this.#decide(Op.charge, claims);
   }
 
   async refund(receipt: Receipt, amounts: readonly number[]): Promise<void> {
@@ -162,20 +162,9 @@ export class RedisStore implements Store {
     return (await Promise.all([this.refund(part, costs), this.release(part), this.peek(part.claims)]))[2];
   }
 
-  #changeOne(op: Op, claim: Claim, detail?: Detail): Promise<Receipt> {
+  #changeOne(op: Op, claim: Claim, detail?: Detail): Awaitable<Receipt> {
     const shard = this.#shardOf(claim.key);
-    return this.#change([claim], () => shard.run(op, [claim], [shard.nameOf(claim)], detail));
-  }
-
-  /** Runs a step that puts remembered refusals out of date. */
-  async #change(claims: readonly Claim[], step: () => Awaitable<Receipt>): Promise<Receipt> {
-    for (const claim of claims) this.#refusals.forget(this.#shardOf(claim.key).nameOf(claim));
-    this.#refusals.pendingChanges++;
-    try {
-      return await step();
-    } finally {
-      this.#refusals.pendingChanges--;
-    }
+    return shard.run(op, [claim], [shard.nameOf(claim)], detail);
   }
 
   #shardOf(key: string): Shard {
@@ -194,7 +183,7 @@ export class RedisStore implements Store {
     // Other shards may be on the same node. Finding out now spares their next decisions the wait.
     const claim = { counter: this.counter('probe', PAUSE), key: '', cost: 0, headroom: 0 };
     for (const other of isFirst ? this.#shards : []) {
-      Promise.resolve(other.run(Op.peek, [claim], [other.nameOf(claim)])).catch(() => {});
+      ignoreFailure(other.run(Op.peek, [claim], [other.nameOf(claim)]));
     }
   }
 

@@ -1,5 +1,6 @@
 import type { State } from '../../limits/algorithms/algorithm.js';
 import type { Claim, Receipt } from '../store.js';
+import type { Moment } from './redis-clock.js';
 import { decideAll } from './replay.js';
 import { Op } from './state-script.js';
 import { isLease } from './step.js';
@@ -8,24 +9,14 @@ import { isLease } from './step.js';
 const REMEMBER_MS = 500;
 const MOST_STATES = 20_000;
 
-/** When a reply was made. */
-export interface Moment {
-  /** By Redis's clock. */
-  readonly at: number;
-  /** By `performance.now()`. */
-  readonly sentAt: number;
-  readonly receivedAt: number;
-}
-
 /**
  * The states behind recent refusals. Other processes can only add to them, short of a refund or a reset,
  * so what they refuse now Redis would refuse too, and a flood need not be sent there.
  */
 export class Refusals {
-  /** Changes under way that are not takes. Replies made before them are out of date. */
-  pendingChanges = 0;
   readonly #states = new Map<string, { state: State; moment: Moment }>();
   #clearAt = 0;
+  #pendingChanges = 0;
 
   get size(): number {
     return this.#states.size;
@@ -36,11 +27,18 @@ export class Refusals {
       this.#states.clear();
       this.#clearAt = moment.receivedAt + REMEMBER_MS;
     }
-    if (this.pendingChanges === 0 && this.size < MOST_STATES) this.#states.set(name, { state, moment });
+    if (this.#pendingChanges === 0 && this.size < MOST_STATES) this.#states.set(name, { state, moment });
   }
 
-  forget(name: string): void {
-    this.#states.delete(name);
+  forget(names: readonly string[]): void {
+    if (this.size > 0) for (const name of names) this.#states.delete(name);
+  }
+
+  /** Remembers nothing until a change has been made, since the replies that come before it are out of date. */
+  distrustUntil(change: Promise<unknown>): void {
+    const done = (): void => void this.#pendingChanges--;
+    this.#pendingChanges++;
+    change.then(done, done);
   }
 
   /** The refusal of a take, if it is certain. `time` is that of a test clock. */

@@ -24,6 +24,7 @@ export function replay({ op, claims, detail }: Step, stateOf: StateOf, now: numb
     const [least, most] = detail.held;
     state.total = state.carry + Math.max(least, Math.min(most, state.total - state.carry - claim.cost));
   } else {
+    algorithm.advance(state, limit, now);
     if (op === Op.refund) algorithm.refund(state, limit, detail!.chargedAt!, claim.cost);
     if (op === Op.reset || algorithm.advance(state, limit, now) === 0) clear(state);
   }

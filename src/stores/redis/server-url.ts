@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { ConfigError } from '../../core/errors.js';
 
 export interface Address {
@@ -7,6 +8,8 @@ export interface Address {
 
 export interface Server extends Address {
   readonly secure: boolean;
+  /** The name that its certificate must bear, if not its address. */
+  readonly servername: string | undefined;
   readonly username: string | undefined;
   readonly password: string | undefined;
   readonly database: number;
@@ -24,9 +27,11 @@ export function parseServerUrl(value: unknown, option: string): Server {
   if (!/^(\/\d{0,9})?$/.test(url.pathname + url.search + url.hash)) {
     throw wrong(`only a database number may follow the port; ${encode}`);
   }
+  const host = url.hostname.replace(/^\[|\]$/g, '');
   try {
     return {
-      host: url.hostname.replace(/^\[|\]$/g, ''),
+      host,
+      servername: servernameOf(host),
       port: Number(url.port || 6379),
       secure: url.protocol === 'rediss:',
       username: decodeURIComponent(url.username) || undefined,
@@ -36,4 +41,8 @@ export function parseServerUrl(value: unknown, option: string): Server {
   } catch {
     throw wrong(encode);
   }
+}
+
+export function servernameOf(host: string): string | undefined {
+  return isIP(host) === 0 ? host : undefined;
 }

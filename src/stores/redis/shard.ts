@@ -9,7 +9,8 @@ import { bounded } from './keys.js';
 import { type Call, Lane } from './lane.js';
 import type { Settings } from './options.js';
 import { probe } from './probe.js';
-import type { Moment, Refusals } from './refusals.js';
+import type { Moment } from './redis-clock.js';
+import type { Refusals } from './refusals.js';
 import { replay } from './replay.js';
 import { Op, STATE_SCRIPT } from './state-script.js';
 import { counterOf, type Detail, type RedisReceipt, type Step } from './step.js';
@@ -41,11 +42,13 @@ export class Shard {
   constructor(prefix: string, context: ShardContext) {
     const { transport, timeoutMs } = context.settings;
     const link = transport.link();
+    // The two keys differ in slot, so a cluster that was given as a single Redis gives itself away.
+    const keys = transport.clustered ? [`${prefix}probe`] : [`${prefix}probe`, `${prefix}probe2`];
     this.prefix = prefix;
     this.#context = context;
     this.health = new Health({
-      probe: (background) => probe(link, `${prefix}probe`, timeoutMs, background),
-      failureOf: (cause) => failureOf(cause, transport.label, this.#lane.hadContact),
+      probe: (background) => probe({ link, keys, timeoutMs, clock: this.#lane.clock }, background),
+      failureOf: (cause) => failureOf(cause, transport.label, this.#lane.clock.isKnown),
       onChange: (failure) => context.onHealth(this, failure),
     });
     const mostInFlight = MOST_IN_FLIGHT[transport.clustered ? 'clustered' : 'single'];
@@ -61,8 +64,12 @@ export class Shard {
   }
 
   run(op: Op, claims: readonly Claim[], names: readonly string[], detail?: Detail): Awaitable<RedisReceipt> {
+    const { refusals } = this.#context;
+    if (op !== Op.peek) refusals.forget(names);
     if (this.health.failure !== undefined) return this.#fallBack(op, claims);
-    return new Promise((resolve) => this.#add({ op, claims, names, detail, resolve }));
+    const answer = new Promise<RedisReceipt>((resolve) => this.#add({ op, claims, names, detail, resolve }));
+    if (op === Op.charge || op === Op.refund || op === Op.reset) refusals.distrustUntil(answer);
+    return answer;
   }
 
   /** Sends a call of another script, after the steps that came before it. */
@@ -80,9 +87,10 @@ export class Shard {
     if (this.#open.isFull) {
       this.#flush();
     } else if (!this.#isFlushDue) {
-      // This turn of the event loop may bring more requests.
+      // A lone call leaves at once. Under load, the rest of this turn of the event loop may bring it company.
       this.#isFlushDue = true;
-      setImmediate(this.#endTurn);
+      if (this.#lane.isIdle) process.nextTick(this.#endTurn);
+      else setImmediate(this.#endTurn);
     }
   }
 
@@ -128,7 +136,7 @@ export class Shard {
       first += step.claims.length;
       step.resolve(receipt);
     }
-    if (refusals.size > 0) for (const key of keys) refusals.forget(key);
+    refusals.forget(keys);
     if (refused) for (const slot of refused) refusals.remember(keys[slot]!, states[slot]!, { ...moment, at: now });
     if (unreadable >= 0) onUnreadable(firstClaims[unreadable]!);
   }

@@ -18,228 +18,238 @@ export const KIND_CODES: Readonly<Record<LimitKind, number>> = {
   concurrency: LEASES,
 };
 
-/** The first bytes of every stored state. The digit is the version of the format. */
+/** The first bytes of every stored value. The digit is the version of the format. */
 export const FORMAT = 'rp1';
+
+/** A state is the format, `at`, `total`, `carry`, the key's expiry, and the size of the rest, which follows. */
+const STATE = `'<c3ddddI4'`;
+export const STATE_BYTES = 39;
 
 /** A clock that tests drive may stand still, while Redis expires keys by its own. */
 const TEST_CLOCK_SLACK_MS = 3_600_000;
 
-/**
- * The twin of `limits/algorithms`, cut down to the change of state: decisions are made by running the same steps again
- * in TypeScript, on the states that this returns. `wire.ts` describes its input and its reply.
- * It reads everything, then changes tables, and only then writes, since a script that fails is not rolled back.
- */
-export const STATE_SCRIPT = script(`
-local input, sub, NEVER = ARGV[2], string.sub, -1 / 0
-local clock, holder, leaseMs, keyCount, position = unpack_('<dddH', input)
-local slack = 0
-if clock == clock then now, slack = clock, ${TEST_CLOCK_SLACK_MS} end
-local values = call('MGET', unpack(KEYS))
--- One more key than there are states keeps the reply, in case the client sends this call again.
-if values[keyCount + 1] then return values[keyCount + 1] end
--- A log's older entries matter only to a refusal or a refund, so only then are they shown in the reply.
-local states, olderEntries, shown, reply, unreadable = {}, {}, {}, {''}, 0
+// A script builds its functions anew on every call, and a table per key costs as much as the arithmetic.
+// So the parts below are pasted into one loop, where they share the variables that READ and the loop declare.
 
--- a * b / divisor, rounded down, exactly.
+const HELPERS = `
 local function scaleDown(a, b, divisor)
-  local product = a * b
-  if product < 2 ^ 53 then
-    product = product / divisor
-    return product - product % 1
-  end
-  local rest = math.fmod(a, divisor)
-  local whole, result, left = (a - rest) / divisor, 0, 0
+  local exact = a * b / divisor
+  if a * b < 2 ^ 53 then return exact - exact % 1 end
+  local part = math.fmod(a, divisor)
+  local whole, result, left = (a - part) / divisor, 0, 0
   while b >= 1 do
     if b % 2 == 1 then
-      result, left = result + whole, left + rest
+      result, left = result + whole, left + part
       if left >= divisor then result, left = result + 1, left - divisor end
     end
-    b, whole, rest = math.floor(b / 2), whole * 2, rest * 2
-    if rest >= divisor then whole, rest = whole + 1, rest - divisor end
+    b, whole, part = math.floor(b / 2), whole * 2, part * 2
+    if part >= divisor then whole, part = whole + 1, part - divisor end
   end
   return result
 end
 
-local function usedOf(kind, at, total, carry, window)
-  if now > at and total + carry > 0 then
-    if kind == ${BUCKET} then return total - scaleDown(now - at, carry, window) end
-    if kind == ${WINDOW} then return total + carry - scaleDown(carry, now - at, window) end
-  end
-  if kind == ${PAUSE} then return now < at and 1 or 0 end
-  return kind == ${WINDOW} and total + carry or total
-end
-
 local function shareEntry(earlier, later, window, count)
-  if earlier == later then return true end
-  if count <= ${EXACT_UP_TO} then return false end
+  if count <= ${EXACT_UP_TO} then return earlier == later end
   earlier, later = earlier * ${SLICES} / window, later * ${SLICES} / window
   return earlier - earlier % 1 == later - later % 1
-end
+end`;
 
--- Reads a state and drops what has run out. In a log, at and carry are the latest entry and rest holds the others.
--- In leases, at and carry are this holder's end and count, and rest holds those of other holders.
-local function load(index, kind, window)
-  local value, at, total, carry, rest, broken = values[index], NEVER, 0, 0, '', false
-  if value then
-    local size, format = #value
-    if size >= 27 then format, at, total, carry = unpack_('<c3ddd', value) end
-    local whole = kind == ${LOG} and size % 16 == 11 or kind == ${LEASES} and size % 24 == 3 or size == 27
-    if format ~= '${FORMAT}' or not (whole and at - at == 0 and total >= 0 and carry - carry == 0) then
-      at, total, carry, broken, unreadable = NEVER, 0, 0, true, index
-    elseif kind == ${LOG} then
-      local from = 28
-      while from < size and at > now - window do
-        local time, amount = unpack_('<dd', value, from)
-        if time > now - window then rest = sub(value, from) break end
-        from, total = from + 16, total - amount
-      end
-    elseif kind == ${LEASES} then
-      at, total, carry = NEVER, 0, 0
-      for from = 4, size, 24 do
-        local ends, count, owner = unpack_('<ddd', value, from)
-        if ends > now then
-          total = total + count
-          if owner == holder then at, carry = ends, count else rest = rest .. sub(value, from, from + 23) end
-        end
-      end
+const READ = `
+local value, at, total, carry, expires, format, size = latest[index], NEVER, 0, 0, NEVER
+if value then
+  if #value >= ${STATE_BYTES} then format, at, total, carry, expires, size = unpack_(${STATE}, value) end
+  if format ~= '${FORMAT}' or #value ~= ${STATE_BYTES} + size or size % (kind == ${LEASES} and 24 or 16) > 0
+    or not (total >= 0 and (at + total + carry + expires) * 0 == 0) then
+    unreadable, latest[index], value, at, total, carry, expires = index, false, false, NEVER, 0, 0, NEVER
+  end
+end`;
+
+/**
+ * In a log, `at` and `carry` are the latest entry and `rest` holds the earlier ones.
+ * In leases, they are this holder's end and count, and `rest` holds those of the other holders.
+ */
+const ADVANCE = `
+local rest, used = '', total
+if kind == ${LOG} then
+  if at <= now - window then at, total, carry = NEVER, 0, 0 end
+  for from = ${STATE_BYTES + 1}, total > 0 and #value or 0, 16 do
+    local time, spent = unpack_('<dd', value, from)
+    if time > now - window then rest = value:sub(from) break end
+    total = total - spent
+  end
+  used = total
+elseif kind == ${BUCKET} then
+  if total > 0 and now > at then used = total - scaleDown(now - at, carry, window) end
+  if used <= 0 then at, total, carry, used = NEVER, 0, 0, 0 end
+elseif kind == ${WINDOW} then
+  local start = now - now % window
+  if now - at >= window then at, total, carry = start, 0, start - at == window and total or 0 end
+  used = total + carry - (now > at and scaleDown(carry, now - at, window) or 0)
+elseif kind == ${LEASES} then
+  at, total, carry = NEVER, 0, 0
+  for from = ${STATE_BYTES + 1}, value and #value or 0, 24 do
+    local ends, held, owner = unpack_('<ddd', value, from)
+    if ends > now then
+      total = total + held
+      if owner == holder then at, carry = ends, held else rest = rest .. value:sub(from, from + 23) end
     end
   end
-  if kind == ${WINDOW} and now - at >= window then
-    local start = now - now % window
-    at, total, carry = start, 0, start - at == window and total or 0
-  end
-  local used = usedOf(kind, at, total, carry, window)
-  if kind == ${LOG} and at <= now - window or kind == ${BUCKET} and used <= 0
-    or (kind == ${FIXED} or kind == ${QUOTA}) and now >= at then
-    at, total, carry, used = NEVER, 0, 0, 0
-  end
-  reply[index + 1] = pack('<ddd', at, total, carry)
-  olderEntries[index] = rest
-  local state = {
-    kind = kind, window = window, at = at, total = total, carry = carry, used = used, rest = rest, changed = broken,
-  }
-  states[index] = state
-  return state
-end
+  used = total
+elseif now >= at then
+  at, total, carry, used = NEVER, 0, 0, 0
+elseif kind == ${PAUSE} then
+  used = 1
+end`;
 
-local function charge(state, amount, window, count)
-  local kind, at = state.kind, state.at
-  if kind == ${LOG} then
-    local time = at > now and at or now
-    if state.total > 0 and not shareEntry(at, time, window, count) then
-      state.rest, state.carry = state.rest .. pack('<dd', at, state.carry), 0
-    end
-    state.at, state.carry = time, state.carry + amount
-  elseif kind == ${BUCKET} then
-    if state.carry ~= count then state.at, state.total, state.carry = at > now and at or now, state.used, count end
-  elseif kind == ${FIXED} then
-    if now >= at then state.at, state.carry = now - now % window + window, now end
-  elseif kind == ${QUOTA} then
-    if now >= at then state.at, state.carry = now < window and window or count, now end
-  elseif kind == ${LEASES} then
-    state.at, state.carry = now + leaseMs, state.carry + amount
-  elseif kind == ${PAUSE} then
-    state.at, state.used, state.changed = math.max(at, now + amount), 1, true
-    return
-  end
-  state.total, state.used, state.changed = state.total + amount, state.used + amount, true
+const CHARGE = `
+if kind == ${LOG} then
+  local time = at > now and at or now
+  if total > 0 and not shareEntry(at, time, window, count) then rest, carry = rest .. pack('<dd', at, carry), 0 end
+  at, carry = time, carry + amount
+elseif kind == ${BUCKET} then
+  if carry ~= count then at, total, carry = at > now and at or now, used, count end
+elseif kind == ${FIXED} then
+  if now >= at then at, carry = now - now % window + window, now end
+elseif kind == ${QUOTA} then
+  if now >= at then at, carry = now < window and window or count, now end
+elseif kind == ${LEASES} then
+  at, carry = now + leaseMs, carry + amount
+elseif kind == ${PAUSE} then
+  at, total, amount = math.max(at, math.min(now + amount, 2 ^ 53)), 1, 0
 end
+total = total + amount`;
 
-local function refund(state, amount, chargedAt, window, count)
-  local kind, at, total, carry = state.kind, state.at, state.total, state.carry
-  if kind == ${LOG} then
-    if at < chargedAt then return end
-    local log = state.rest .. pack('<dd', at, carry)
-    local from = #log - 15
-    while from > 1 and unpack_('<d', log, from - 16) >= chargedAt do from = from - 16 end
-    local time, spent = unpack_('<dd', log, from)
-    if not shareEntry(chargedAt, time, window, count) then return end
+const REFUND = `
+local chargedAt = bound
+if kind == ${LOG} then
+  local log = rest .. pack('<dd', at, carry)
+  local from = #log - 15
+  while from > 1 and unpack_('<d', log, from - 16) >= chargedAt do from = from - 16 end
+  local time, spent = unpack_('<dd', log, from)
+  if at >= chargedAt and shareEntry(chargedAt, time, window, count) then
     amount = math.min(amount, spent)
-    log = sub(log, 1, from - 1) .. (amount < spent and pack('<dd', time, spent - amount) or '') .. sub(log, from + 16)
-    total, state.rest = total - amount, sub(log, 1, -17)
+    log = log:sub(1, from - 1) .. (amount < spent and pack('<dd', time, spent - amount) or '') .. log:sub(from + 16)
+    total, rest = total - amount, log:sub(1, -17)
     if #log > 0 then at, carry = unpack_('<dd', log, #log - 15) end
-  elseif chargedAt >= ((kind == ${FIXED} or kind == ${QUOTA}) and carry or at) then
-    total = math.max(0, total - amount)
-  elseif kind == ${WINDOW} and chargedAt >= at - window then
-    carry = math.max(0, carry - amount)
   end
-  state.at, state.total, state.carry, state.used = at, total, carry, usedOf(kind, at, total, carry, window)
-  state.changed = true
-end
+elseif kind == ${PAUSE} then
+  -- A pause is not given back.
+elseif chargedAt >= ((kind == ${FIXED} or kind == ${QUOTA}) and carry or at) then
+  if kind == ${BUCKET} and amount >= used then amount = total end
+  total = math.max(0, total - amount)
+elseif kind == ${WINDOW} and chargedAt >= at - window then
+  carry = math.max(0, carry - amount)
+end`;
 
-local CLAIM, CLAIM_BYTES = '<BBHHHdddd', 40
-while position < #input do
-  local op, kind, index, size, times, amount, bound, window, count, after = unpack_(CLAIM, input, position)
-  local state = states[index] or load(index, kind, window)
-  if op == ${Op.take} and size == 1 and state.used <= bound then
-    if amount > 0 then
-      if state.used + amount * (times - 1) > bound then
-        times, shown[index] = math.floor((bound - state.used) / amount) + 1, kind == ${LOG}
-      end
-      charge(state, amount * times, window, count)
-    end
-  elseif op <= ${Op.charge} then
-    after = position + size * CLAIM_BYTES
-    local fits = op ~= ${Op.peek}
-    for claim = position, after - 1, CLAIM_BYTES do
-      op, kind, index, size, times, amount, bound, window = unpack_(CLAIM, input, claim)
-      if (states[index] or load(index, kind, window)).used > bound then fits = false end
-    end
-    for claim = position, after - 1, CLAIM_BYTES do
-      op, kind, index, size, times, amount, bound, window, count = unpack_(CLAIM, input, claim)
-      if not fits then
-        shown[index] = kind == ${LOG}
-      elseif amount > 0 then
-        charge(states[index], amount, window, count)
-      end
-    end
-  elseif op == ${Op.release} then
-    local held = math.max(window, math.min(count, state.carry - amount))
-    state.total = state.total - state.carry + held
-    state.at, state.carry, state.used, state.changed = now + leaseMs, held, state.total, true
-  else
-    shown[index] = kind == ${LOG}
-    if op == ${Op.refund} then refund(state, amount, bound, window, count) end
-    if op == ${Op.reset} or state.used <= 0 then
-      state.at, state.total, state.carry, state.used, state.rest, state.changed = NEVER, 0, 0, 0, '', true
-      if kind == ${WINDOW} then state.at = now - now % window end
-    end
-  end
-  position = after
-end
+const RELEASE = `
+local least, most = window, count
+local held = math.max(least, math.min(most, carry - amount))
+at, total, carry = now + leaseMs, total - carry + held, held`;
 
-local ttl, ttlText, wrote
+/** Setting an expiry costs as much as the write, so a busy key gets a little more than it needs, and less often. */
+const SAVE = `
+local ends, spare = at, 0
+if kind == ${LOG} then
+  ends, spare = at + window, window / ${SLICES}
+elseif kind == ${BUCKET} then
+  ends = at + total * window / carry + 1
+  spare = (ends < now + window and now + window - ends or 0) + window / ${SLICES}
+elseif kind == ${WINDOW} then
+  ends = at + 2 * window
+elseif kind == ${LEASES} and carry > 0 then
+  rest = rest .. pack('<ddd', at, carry, holder)
+end
+if total == 0 and (kind ~= ${WINDOW} or carry == 0) then
+  latest[index] = false
+else
+  if ends > expires then expires, ttls[index] = ends + spare, ends + spare - now end
+  value = pack(${STATE}, '${FORMAT}', at, total, carry, expires, #rest)
+  latest[index] = rest == '' and value or value .. rest
+end`;
+
+/** Left to itself, Redis may write a number with an exponent and then refuse it, so expiries are formatted here. */
+const WRITE = `
+local wrote, ttl, ttlText
 for index = 1, keyCount do
-  local state = states[index]
-  if shown[index] then reply[#reply + 1] = pack('<HI4', index, #olderEntries[index]) .. olderEntries[index] end
-  wrote = wrote or state.changed
-  if state.changed and state.used == 0 then
-    call('DEL', KEYS[index])
-  elseif state.changed then
-    local kind, ends, window, value = state.kind, state.at, state.window
-    if kind == ${LEASES} then
-      value = '${FORMAT}' .. state.rest .. (state.carry > 0 and pack('<ddd', ends, state.carry, holder) or '')
-      for from = 4, #value, 24 do ends = math.max(ends, (unpack_('<d', value, from))) end
+  local key, value = KEYS[index], latest[index]
+  if value ~= found[index] then
+    wrote = true
+    if not value then
+      call('DEL', key)
+    elseif not ttls[index] then
+      call('SET', key, value, 'KEEPTTL')
     else
-      value = pack('<c3ddd', '${FORMAT}', ends, state.total, state.carry) .. state.rest
-      if kind == ${LOG} then ends = ends + window
-      elseif kind == ${WINDOW} then ends = ends + 2 * window
-      elseif kind == ${BUCKET} then ends = math.max(now + window, ends + state.total * window / state.carry + 1) end
-    end
-    -- Left to itself, Redis may write a number with an exponent, and then refuse it.
-    if ends - now ~= ttl then ttl, ttlText = ends - now, string.format('%.0f', math.min(ends - now, 2 ^ 50) + slack) end
-    -- MGET shows a key of another type as missing.
-    if values[index] then
-      call('SET', KEYS[index], value, 'PX', ttlText)
-    elseif not call('SET', KEYS[index], value, 'PX', ttlText, 'NX') then
-      unreadable = index
-      call('SET', KEYS[index], value, 'PX', ttlText)
+      if ttls[index] ~= ttl then
+        ttl = ttls[index]
+        ttlText = ('%d'):format((ttl < 2 ^ 50 and ttl or 2 ^ 50) + slack + 0.99)
+      end
+      -- MGET shows a key of another type as missing, and NX tells the two apart.
+      if found[index] or not call('SET', key, value, 'PX', ttlText, 'NX') then
+        call('SET', key, value, 'PX', ttlText)
+        if not found[index] then unreadable = index end
+      end
     end
   end
+end`;
+
+/**
+ * The twin of `limits/algorithms`, cut down to the change of state: decisions are made by running the same steps again
+ * in TypeScript, on the states that this returns. `wire.ts` describes its input and its reply.
+ * It writes only at the end, since a script that fails is not rolled back.
+ */
+export const STATE_SCRIPT = script(`
+local input, NEVER, now, slack = ARGV[2], -1 / 0, redisNow, 0
+local clock, holder, leaseMs, keyCount, first = unpack_('<dddH', input)
+if clock == clock then now, slack = clock, ${TEST_CLOCK_SLACK_MS} end
+local found = call('MGET', unpack(KEYS))
+-- A key after the states keeps the reply, in case the client sends this call again.
+if found[keyCount + 1] then return found[keyCount + 1] end
+local latest, reply, ttls = {unpack(found)}, {unpack(found)}, {}
+local seen, unreadable, refusedStep = 0, 0, nil
+${HELPERS}
+
+for position = first, #input, 40 do
+  local op, kind, index, step, times, amount, bound, window, count = unpack_('<BBHHHdddd', input, position)
+  ${READ}
+  ${ADVANCE}
+  if index > seen then
+    seen = index
+    if not value then
+      reply[index] = '-'
+    elseif #value > ${STATE_BYTES} then
+      reply[index] = pack(${STATE}, '${FORMAT}', at, total, carry, 0, 0)
+    end
+  end
+  local isShort = used + amount * (times - 1) > bound
+  -- A log's earlier entries matter only to a refusal or a refund, so only then are they sent.
+  if (isShort or step == refusedStep or op == ${Op.refund}) and kind == ${LOG} and reply[index] ~= '-' then
+    reply[index] = found[index]
+  end
+
+  local isChanged = op > ${Op.charge}
+  if op == ${Op.peek} then
+    if isShort then refusedStep = step end
+  elseif op <= ${Op.charge} then
+    isChanged = used <= bound and step ~= refusedStep and amount > 0
+    if isChanged then
+      amount = amount * (isShort and math.floor((bound - used) / amount) + 1 or times)
+      ${CHARGE}
+    end
+  elseif op == ${Op.refund} then
+    ${REFUND}
+  elseif op == ${Op.release} then
+    ${RELEASE}
+  else
+    total, carry = 0, 0
+  end
+  if isChanged then
+    ${SAVE}
+  end
 end
-reply[1] = stamp .. pack('<H', unreadable)
-reply = table.concat(reply)
-if KEYS[keyCount + 1] and wrote then
-  call('SET', KEYS[keyCount + 1], reply, 'PX', string.format('%.0f', ARGV[1] - unpack_('<d', stamp) + 1))
+${WRITE}
+
+reply = pack('<dH', redisNow, unreadable) .. table.concat(reply, '', 1, keyCount)
+if wrote and KEYS[keyCount + 1] then
+  call('SET', KEYS[keyCount + 1], reply, 'PX', ('%d'):format(ARGV[1] - redisNow + 1))
 end
 return reply`);

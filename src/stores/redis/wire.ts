@@ -1,19 +1,25 @@
 // What travels to the state script and back. Numbers are little-endian, and doubles unless a size is given.
 //
 // Input: test clock (or NaN), holder, lease length, number of states (2 bytes). Then for each claim:
-//   op (1), kind (1), key number (2), claims in the step (2), repeats of the step (2), amount, bound, window, count.
+//   op (1), kind (1), key number (2), step number (2), repeats of the step (2), amount, bound, window, count.
 //   The bound is the most that may be in use for the claim to fit, or for a refund the time of the charge.
 //   In place of window and count, a quota has its next two possible ends, and a release the range of `Detail.held`.
-// Reply: time, number of an unreadable key or 0 (2). Then at, total and carry of each state as it was found.
-//   Then for some logs: key number (2), size (4), and their older entries.
-import type { State } from '../../limits/algorithms/algorithm.js';
+//   A take of several claims lists them twice: first as peeks, whose refusal stops the whole step.
+// Reply: time, number of an unreadable key or 0 (2). Then each state as it was found, or "-" for none.
+//   Leases come summed up, and a log without its earlier entries unless they are needed.
+import { emptyState, type State } from '../../limits/algorithms/algorithm.js';
 import type { Claim } from '../store.js';
 import { TIME_BYTES } from './script.js';
-import { Op } from './state-script.js';
+import { Op, STATE_BYTES } from './state-script.js';
 import { counterOf, type Step } from './step.js';
 
 const HEADER_BYTES = 26;
 const CLAIM_BYTES = 40;
+const NO_STATE = '-'.charCodeAt(0);
+
+/** The size of the input is known only once it is written, so it is written here and then copied. */
+let scratch = Buffer.alloc(0);
+let view = viewOf(scratch);
 
 export interface Input {
   readonly steps: readonly Step[];
@@ -33,8 +39,11 @@ export interface Holder {
 /** Redis's time will be between `earliest` and `latest` when it runs the steps. */
 export function encode(input: Input, holder: Holder, earliest: number, latest: number): Buffer {
   const { steps, slots, time } = input;
-  const bytes = Buffer.allocUnsafe(HEADER_BYTES + slots.length * CLAIM_BYTES);
-  const view = viewOf(bytes);
+  const mostBytes = HEADER_BYTES + 2 * slots.length * CLAIM_BYTES;
+  if (view.byteLength < mostBytes) {
+    scratch = Buffer.allocUnsafeSlow(mostBytes);
+    view = viewOf(scratch);
+  }
   view.setFloat64(0, time ?? NaN, true);
   view.setFloat64(8, holder.id, true);
   view.setFloat64(16, holder.leaseMs, true);
@@ -46,27 +55,29 @@ export function encode(input: Input, holder: Holder, earliest: number, latest: n
     const { op, claims, detail } = step;
     let times = 1;
     while (slots[slot + times] === slots[slot] && repeats(step, steps[index + times])) times++;
-    for (const claim of claims) {
+    const peeks = op === Op.take && claims.length > 1 ? claims.length : 0;
+    for (let record = 0; record < peeks + claims.length; record++, offset += CLAIM_BYTES) {
+      const claim = claims[record % claims.length]!;
       const { limit, kindCode } = counterOf(claim);
-      let { windowMs, count } = limit;
-      if (detail?.held) [windowMs, count] = detail.held;
-      else if (limit.kind === 'quota')
-        [windowMs, count] = [time ?? earliest, time ?? latest].map(limit.periodEnd!) as [number, number];
-      view.setUint8(offset, op);
+      const isQuota = limit.kind === 'quota';
+      const window = detail?.held?.[0] ?? (isQuota ? limit.periodEnd!(time ?? earliest) : limit.windowMs);
+      const count = detail?.held?.[1] ?? (isQuota ? limit.periodEnd!(time ?? latest) : limit.count);
+      view.setUint8(offset, record < peeks ? Op.peek : op);
       view.setUint8(offset + 1, kindCode);
-      view.setUint16(offset + 2, slots[slot]! + 1, true);
-      view.setUint16(offset + 4, claims.length, true);
+      view.setUint16(offset + 2, slots[slot + (record % claims.length)]! + 1, true);
+      view.setUint16(offset + 4, index, true);
       view.setUint16(offset + 6, times, true);
       view.setFloat64(offset + 8, claim.cost, true);
       view.setFloat64(offset + 16, detail?.chargedAt ?? limit.capacity - headroomOf(op, claim) - claim.cost, true);
-      view.setFloat64(offset + 24, windowMs, true);
+      view.setFloat64(offset + 24, window, true);
       view.setFloat64(offset + 32, count, true);
-      offset += CLAIM_BYTES;
-      slot += times;
     }
+    slot += times * claims.length;
     index += times;
   }
-  return bytes.subarray(0, offset);
+  const bytes = Buffer.allocUnsafe(offset);
+  scratch.copy(bytes, 0, 0, offset);
+  return bytes;
 }
 
 export function headroomOf(op: Op, claim: Claim): number {
@@ -90,27 +101,26 @@ export interface Found {
 /** `firstClaims` holds a claim on each key. For leases, `carry` becomes the count of the other holders. */
 export function decode(reply: Buffer, firstClaims: readonly Claim[]): Found {
   const view = viewOf(reply);
-  const states = new Array<State>(firstClaims.length);
   let offset = TIME_BYTES + 2;
-  for (let index = 0; index < states.length; index++, offset += 24) {
-    const at = view.getFloat64(offset, true);
-    const total = view.getFloat64(offset + 8, true);
-    let carry = view.getFloat64(offset + 16, true);
-    const { kind } = firstClaims[index]!.counter.limit;
-    if (kind === 'sliding-log') carry = 0;
-    else if (kind === 'concurrency') carry = total - carry;
-    states[index] = { at, total, carry, log: undefined };
-  }
-  while (offset < reply.length) {
-    const index = view.getUint16(offset, true) - 1;
-    const end = offset + 6 + view.getUint32(offset + 2, true);
+  const states = firstClaims.map(({ counter }): State => {
+    if (view.getUint8(offset) === NO_STATE) {
+      offset++;
+      return emptyState();
+    }
+    const at = view.getFloat64(offset + 3, true);
+    const total = view.getFloat64(offset + 11, true);
+    const carry = view.getFloat64(offset + 19, true);
+    let from = offset + STATE_BYTES;
+    offset = from + view.getUint32(offset + 35, true);
+    const { kind } = counter.limit;
+    if (kind !== 'sliding-log')
+      return { at, total, carry: kind === 'concurrency' ? total - carry : carry, log: undefined };
+    if (from === offset) return { at, total, carry: 0, log: undefined };
     const log: number[] = [];
-    for (offset += 6; offset < end; offset += 8) log.push(view.getFloat64(offset, true));
-    if (log.length === 0) continue;
-    const state = states[index]!;
-    log.push(state.at, view.getFloat64(TIME_BYTES + 2 + index * 24 + 16, true));
-    state.log = log;
-  }
+    for (; from < offset; from += 8) log.push(view.getFloat64(from, true));
+    log.push(at, carry);
+    return { at, total, carry: 0, log };
+  });
   return { states, unreadable: view.getUint16(TIME_BYTES, true) - 1 };
 }
 

@@ -1,0 +1,119 @@
+import { execFileSync } from 'node:child_process';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Redis } from 'ioredis';
+import { createClient, createSentinel } from 'redis';
+import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { freePort } from '../../../test/support/ports.mjs';
+import { startRedis } from '../../../test/support/redis.mjs';
+import { admitted, openStore, startRelay } from '../../../test/support/redis-store.js';
+import { serve } from '../../../test/support/serve.js';
+
+const redis = await startRedis();
+afterAll(() => redis.stop());
+
+function ioredis(...args) {
+  const client = new Redis(...args).on('error', () => {});
+  onTestFinished(() => client.disconnect());
+  return client;
+}
+
+function nodeRedis(client) {
+  onTestFinished(() => client.destroy());
+  return client.on('error', () => {}).connect();
+}
+
+describe.each([
+  ['ioredis', (url) => ioredis(url, { retryStrategy: () => 10 })],
+  [
+    'ioredis with auto-pipelining and a key prefix',
+    (url) => ioredis(url, { enableAutoPipelining: true, keyPrefix: 'app:' }),
+  ],
+  ['redis', (url) => nodeRedis(createClient({ url }))],
+  ['redis on protocol 2', (url) => nodeRedis(createClient({ url, RESP: 2 }))],
+])('a client of %s', (_, connect) => {
+  test('carries decisions and notes, and stays open', async () => {
+    const client = await connect(redis.url);
+    const { store, open } = openStore({ client });
+    await store.ready();
+    await redis.command('SCRIPT', 'FLUSH');
+    expect(await admitted(open('300/min'), 1000)).toBe(300);
+    await store.notes.write('scope', 'k', 'text', 1000);
+    expect(await store.notes.read('scope', 'k')).toBe('text');
+    await store.close();
+    expect(await client.ping()).toBe('PONG');
+  });
+
+  test('charges once for a lost reply, even if it sends the call again', async () => {
+    const relay = await startRelay(redis);
+    const { store, open } = openStore({ client: await connect(relay.url) });
+    const limiter = open('10/min');
+    await limiter.take('k');
+    relay.loseNextReply = true;
+    expect((await limiter.take('k')).allowed).toBe(true);
+    await store.ready();
+    expect(await limiter.usage('k')).toMatchObject([{ remaining: 8 }]);
+  });
+});
+
+test('what ioredis queued during an outage charges nothing afterwards', async () => {
+  const server = await startRedis();
+  onTestFinished(() => server.stop());
+  const { store, open } = openStore({ client: ioredis(server.url, { retryStrategy: () => 50 }), timeout: 250 });
+  const limiter = open('1000/min');
+  await limiter.take('k');
+  await server.kill();
+  expect(await admitted(limiter, 100)).toBe(100);
+  await server.restart();
+  await store.ready();
+  expect(await limiter.usage('k')).toMatchObject([{ remaining: 1000 }]);
+});
+
+test('a client that was never connected is an error', async () => {
+  const { open } = openStore({ client: createClient({ url: redis.url }) });
+  await expect(open('1/s').take('k')).rejects.toThrow(/Call connect\(\)/);
+});
+
+test('a URL that leads to a web server is an error', async () => {
+  const url = (await serve(() => {})).replace('http', 'redis');
+  await expect(openStore({ url }).open('1/s').take('k')).rejects.toThrow(/leads to Redis/);
+});
+
+test('TLS works, and an unknown certificate is an error', async () => {
+  const folder = mkdtempSync(join(tmpdir(), 'ratepact-tls-'));
+  const [key, cert, port] = [join(folder, 'key.pem'), join(folder, 'cert.pem'), await freePort()];
+  const request =
+    'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1';
+  execFileSync('openssl', [...request.split(' '), '-keyout', key, '-out', cert], { stdio: 'ignore' });
+  const config = [`tls-port ${port}`, `tls-key-file "${key}"`, `tls-cert-file "${cert}"`, 'tls-auth-clients no'];
+  const server = await startRedis({ config, password: 'secret' });
+  onTestFinished(() => server.stop().then(() => rmSync(folder, { recursive: true })));
+  const url = `rediss://:secret@127.0.0.1:${port}`;
+  const { open, events } = openStore({ url, tls: { ca: readFileSync(cert) } });
+  expect(await admitted(open('2/min'), 3)).toBe(2);
+  expect(events).toEqual([]);
+  await expect(openStore({ url }).open('2/min').take('k')).rejects.toThrow(/self.signed certificate/);
+});
+
+test('through Sentinel, usage survives the death of the primary', async () => {
+  const primary = await startRedis({ config: ['repl-diskless-sync-delay 0'] });
+  const replica = await startRedis({ config: [`replicaof 127.0.0.1 ${primary.port}`] });
+  await vi.waitFor(async () => expect(await primary.command('INFO', 'replication')).toContain('online'), 10_000);
+  const sentinel = await startRedis({ sentinel: true, config: [`sentinel monitor main 127.0.0.1 ${primary.port} 1`] });
+  onTestFinished(() => Promise.all([primary, replica, sentinel].map((server) => server.stop())));
+  const nodes = [{ host: '127.0.0.1', port: sentinel.port }];
+  const clients = [
+    ioredis({ name: 'main', sentinels: nodes, retryStrategy: () => 50 }),
+    await nodeRedis(createSentinel({ name: 'main', sentinelRootNodes: nodes })),
+  ];
+  const opened = clients.map((client) => openStore({ client, prefix: 'shared:' }));
+  const limiters = opened.map(({ open }) => open('5/h'));
+  for (const limiter of limiters) await limiter.take('k');
+  await vi.waitFor(() => sentinel.command('SENTINEL', 'FAILOVER', 'main'), 10_000);
+  const address = () => sentinel.command('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', 'main');
+  await vi.waitFor(async () => expect(await address()).toContain(`${replica.port}`), 10_000);
+  await primary.kill();
+  for (const { store } of opened) await vi.waitFor(() => store.ready(), 10_000);
+  expect([await admitted(limiters[0], 2), await admitted(limiters[1], 2)]).toEqual([2, 1]);
+});
