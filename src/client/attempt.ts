@@ -13,9 +13,7 @@ import { transmit } from './transport.js';
 /** A longer pause is worth a person's attention. */
 const LONG_PAUSE_MS = 10 * SECOND;
 
-const discardBody = (response: Response): void => discard(response.body);
-
-/** Sends the request once. Returns the answer if it is final, and else leaves what went wrong in `call.setback`. */
+/** Sends the request once. Gives the answer if it is final, and else leaves what went wrong in `call.setback`. */
 export async function attempt(call: Call, turn: Turn, to: Addressed): Promise<Response | undefined> {
   const { context, request, leash } = call;
   const { counters, clock } = context;
@@ -23,41 +21,43 @@ export async function attempt(call: Call, turn: Turn, to: Addressed): Promise<Re
   counters.attempts++;
   if (call.attempts++ > 0) counters.retries++;
   call.shelved = undefined;
-  let response: Response;
+  let response: Response | undefined;
   let reading: Reading;
   try {
     const signal = mustAbort ? leash.flightSignal() : undefined;
     response = await leash.hold(transmit(context.send, request, to, signal), discardBody);
-    const read = readResponse(response, clock.now(), request.url.pathname, request.body);
-    reading = read instanceof Promise ? await leash.hold(read, () => discardBody(response)) : read;
+    const read = readResponse(response, clock.now(), request.target.path, request.body);
+    reading = read instanceof Promise ? await leash.hold(read) : read;
   } catch (error) {
-    return unanswered(call, turn, withoutQuery(error, to.url));
+    discard(response?.body);
+    return unanswered(call, turn, withoutQuery(error, to.target));
   }
 
-  const pausedMs = turn.answered(response.status, reading);
-  const setback = setbackOf(response, reading, call.mayBeApplied && request.hasIdempotencyKey, clock.now());
-  call.setback = setback;
-  if (setback) noteSetback(call, setback);
-  else context.retry.succeeded(request.origin);
-  if (pausedMs > 0) {
-    const level = pausedMs > LONG_PAUSE_MS ? 'warn' : 'info';
-    call.report(level, 'paused', `calls are paused for ${spoken(pausedMs)}`, {
-      waitMs: pausedMs,
-      status: response.status,
-    });
+  const { status } = response;
+  const waitMs = turn.answered(status, reading);
+  const isFine = status < 400 && !reading.limited;
+  const awaitsEarlier = call.mayBeApplied && request.hasIdempotencyKey;
+  call.setback = isFine ? undefined : setbackOf(response, reading, awaitsEarlier, clock.now());
+  if (call.setback) noteSetback(call, call.setback);
+  else context.retry.succeeded(request.target.origin);
+  if (waitMs > 0) {
+    const level = waitMs > LONG_PAUSE_MS ? 'warn' : 'info';
+    call.report(level, 'paused', `calls are paused for ${spoken(waitMs)}`, { waitMs, status });
   }
-  if (setback) return undefined;
+  if (call.setback) return undefined;
   if (context.settle && response.ok) settle(call, turn, cloneOf(response));
   return response;
 }
 
+const discardBody = (response: Response): void => discard(response.body);
+
 function unanswered(call: Call, turn: Turn, error: unknown): undefined {
   try {
     call.request.toRequest();
-  } catch {
-    // The arguments are at fault, so nothing was sent and no retry can help.
+  } catch (wrongUsage) {
+    // Nothing was sent, and no retry can help.
     turn.unused();
-    throw error;
+    throw wrongUsage;
   }
   turn.failed();
   call.setback = lostConnection(error, call.context.clock.now());
@@ -75,7 +75,7 @@ function noteSetback(call: Call, { limited, mayBeApplied, text, retryAfterMs }: 
     call.context.counters.refused++;
     call.report('info', 'refused', retryAfterMs ? `${text}, asked to wait ${spoken(retryAfterMs)}` : text);
   } else {
-    call.context.retry.failed(call.request.origin);
+    call.context.retry.failed(call.request.target.origin);
   }
 }
 

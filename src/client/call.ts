@@ -11,7 +11,6 @@ import type { CallOptions } from './options.js';
 import type { Outcome } from './outcome.js';
 import type { Attempt } from './pacing/types.js';
 import type { Outgoing } from './request.js';
-import { identityOf } from './secrets.js';
 import type { Setback } from './setback.js';
 
 /** One call, and how far it has come. */
@@ -19,7 +18,6 @@ export class Call {
   readonly context: Context;
   readonly request: Outgoing;
   readonly options: CallOptions;
-  readonly correlationId: string;
   readonly leash: Leash;
   cost: Cost | undefined;
   attempts = 0;
@@ -34,21 +32,27 @@ export class Call {
   shelved: (() => Promise<Response>) | undefined;
   /** Set while a stale answer could stand in. */
   staleKey: string | undefined;
+  #correlationId: string | undefined;
 
   constructor(
     context: Context,
     request: Outgoing,
     options: CallOptions,
-    correlationId: string,
+    correlationId: string | undefined,
     stopping?: AbortSignal,
   ) {
     const deadline = options.deadline === undefined ? Infinity : context.clock.now() + (options.deadline as number);
     this.context = context;
     this.request = request;
     this.options = options;
-    this.correlationId = correlationId;
+    this.#correlationId = correlationId;
     this.leash = new Leash(context.clock, deadline, request.signal, stopping);
     this.cost = options.cost;
+  }
+
+  get correlationId(): string {
+    this.#correlationId ??= crypto.randomUUID();
+    return this.#correlationId;
   }
 
   get isIdempotent(): boolean {
@@ -73,15 +77,13 @@ export class Call {
   /** What the pacer needs to know about the next attempt. */
   nextAttempt(maxWaitMs: number): Attempt {
     const { request, options, leash } = this;
-    const { origin, method, url } = request;
+    const { origin, path } = request.target;
     const { credentials } = this.context;
     return {
       origin,
-      path: url.pathname,
-      method,
-      key:
-        options.key ??
-        (identityOf(request.headers, url) || (origin === credentials.origin ? credentials.identity : '')),
+      path,
+      method: request.method,
+      key: options.key ?? (request.identity || (origin === credentials.origin ? credentials.identity : '')),
       priority: options.priority ?? 'normal',
       cost: this.cost,
       signal: leash.lineSignal(),
@@ -92,12 +94,12 @@ export class Call {
   }
 
   outcome(source: Outcome['source']): Outcome {
-    return { correlationId: this.correlationId, attempts: this.attempts, waitedMs: this.waitedMs, source };
+    return { correlationId: this.#correlationId ?? '', attempts: this.attempts, waitedMs: this.waitedMs, source };
   }
 
   report(level: LogLevel, type: CallEvent['type'], message: string, details?: Partial<CallEvent>): void {
     const { request, setback, correlationId, attempts: attempt } = this;
-    const endpoint = `${request.method} ${request.origin}${foldIds(request.url.pathname)}`;
+    const endpoint = `${request.method} ${request.target.origin}${foldIds(request.target.path)}`;
     const status = setback?.response?.status;
     const event = { type, correlationId, endpoint, status, attempt, retryAfterMs: setback?.retryAfterMs ?? null };
     this.context.report(level, { ...event, ...details }, `${endpoint}: ${message}`);

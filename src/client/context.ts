@@ -12,7 +12,7 @@ import type { Pacer } from './pacing/types.js';
 import { RetryPolicy } from './retry.js';
 import { Running } from './running.js';
 import { StaleAnswers } from './stale.js';
-import type { Send } from './transport.js';
+import { type Send, sendThrough } from './transport.js';
 
 /** What all calls of one client share. */
 export interface Context extends Readonly<Pick<ClientOptions, 'cost' | 'settle' | 'deadLetters'>> {
@@ -42,8 +42,7 @@ export function createContext(options: ClientOptions): Context {
   return {
     name: name ?? 'default',
     clock,
-    // Looked up at each attempt, so that a test's or a tracer's replacement is seen.
-    send: (options.fetch as Send | undefined) ?? ((input, init) => fetch(input, init)),
+    send: sendThrough(options.fetch as Send | undefined),
     credentials: new Credentials(options),
     pacer: createPacer({ limit, rules, name, store, clock, patienceMs: retry.patienceMs }),
     retry,

@@ -2,6 +2,7 @@ import { type Awaitable, andThen } from '../core/awaitable.js';
 import { ConfigError, invalid } from '../core/errors.js';
 import type { Outgoing } from './request.js';
 import { identityOf, toHeaders } from './secrets.js';
+import { Target } from './target.js';
 
 type Ask<Value> = (call: { url: URL; key: string | undefined }) => Awaitable<Value>;
 type Fresh<Value> = Value | Ask<Value>;
@@ -17,8 +18,8 @@ export interface CredentialOptions {
 
 /** Where one attempt goes, and with which headers. */
 export interface Addressed {
-  readonly url: URL;
-  readonly headers: Headers | undefined;
+  readonly target: Target;
+  readonly headers: Headers;
 }
 
 /** The client's own headers and query, which are added at the last moment and so are never stored. */
@@ -44,19 +45,20 @@ export class Credentials {
     const fixedQuery = new URLSearchParams(typeof query === 'function' ? {} : query);
     this.#headers = fixedHeaders ?? headers;
     this.#query = query;
-    this.identity = identityOf(fixedHeaders, base && new URL(`?${fixedQuery}`, base));
+    this.identity = base ? identityOf(fixedHeaders, new Target(`?${fixedQuery}`, this.baseUrl)) : '';
   }
 
-  /** The request as it is sent now. `headers` is the request's own object if nothing was added. */
+  /** The request as it is sent now. That is the request itself if nothing is added. */
   address(request: Outgoing, key: string | undefined): Awaitable<Addressed> {
-    if (request.origin !== this.origin) return request;
+    if (request.target.origin !== this.origin) return request;
+    const { target } = request;
     const ask = <Value>(fresh: Fresh<Value>): Awaitable<Value> =>
-      fresh instanceof Function ? askFor(fresh, new URL(request.url), key) : fresh;
+      fresh instanceof Function ? askFor(fresh, new URL(target.href), key) : fresh;
     return andThen(ask(this.#headers), (own) =>
       andThen(ask(this.#query), (query) => {
         const headers = toHeaders(own);
-        for (const [name, value] of request.headers ?? []) headers.set(name, value);
-        return { url: query ? withQuery(request.url, query) : request.url, headers };
+        for (const [name, value] of request.headers) headers.set(name, value);
+        return { target: query ? withQuery(target, query) : target, headers };
       }),
     );
   }
@@ -74,11 +76,11 @@ async function askFor<Value>(ask: Ask<Value>, url: URL, key: string | undefined)
 }
 
 /** Appends as text, since `searchParams` would respell the rest of the query. */
-function withQuery(url: URL, query: Record<string, string>): URL {
+function withQuery({ url }: Target, query: Record<string, string>): Target {
   const added = new URLSearchParams(Object.entries(query).filter(([name]) => !url.searchParams.has(name)));
   const extended = new URL(url);
   extended.search = [url.search.slice(1), `${added}`].filter(Boolean).join('&');
-  return extended;
+  return new Target(extended.href);
 }
 
 function parseBaseUrl(baseUrl: string | URL): URL {

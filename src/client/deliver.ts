@@ -87,7 +87,7 @@ function whyNoRetry(call: Call, setback: Setback): string | undefined {
   if (request.recording?.repeatable === false) return 'its body cannot be sent again';
   if ((setback.retryAfterMs ?? 0) > context.maxWaitMs) return 'that wait is longer than maxWait';
   // Without a response, there is no way to tell an SDK that the retries have been made.
-  if (!setback.response && Number(request.headers?.get('x-stainless-retry-count'))) return 'the SDK is retrying it';
+  if (!setback.response && Number(request.headers.get('x-stainless-retry-count'))) return 'the SDK is retrying it';
   return undefined;
 }
 
@@ -110,7 +110,7 @@ async function backOff(call: Call, setback: Setback): Promise<string | undefined
     counters.backingOff++;
     await leash.sleep(waitMs).finally(() => counters.backingOff--);
     call.waitedMs += Math.max(0, clock.now() - since);
-    if (setback.limited || leash.isStopped || retry.allows(request.origin, clock.now())) return undefined;
+    if (setback.limited || leash.isStopped || retry.allows(request.target.origin, clock.now())) return undefined;
     counters.retriesSkipped++;
     call.report('debug', 'retry-skipped', 'skipped a retry, because the origin is down');
   }

@@ -12,14 +12,26 @@ export interface Outcome {
   deadLetterId?: string;
 }
 
-const outcomes = new WeakMap<object, Outcome>();
+/** A property rather than a WeakMap, whose entries burden the collector on every call. */
+const OUTCOME = Symbol('outcome');
+
+type Marked = { [OUTCOME]?: Outcome };
 
 /** How the call went that gave this response, or was given up on with this error. Undefined for anything else. */
 export function outcomeOf(responseOrError: unknown): Outcome | undefined {
-  return outcomes.get(responseOrError as object);
+  const outcome = (responseOrError as Marked | undefined)?.[OUTCOME];
+  // A call that nothing was reported about has needed no id so far.
+  if (outcome) outcome.correlationId ||= crypto.randomUUID();
+  return outcome;
 }
 
-export function withOutcome<Result>(result: Result, outcome: Outcome): Result {
-  if (typeof result === 'object' && result !== null) outcomes.set(result, outcome);
-  return result;
+export function withOutcome(response: Response, outcome: Outcome): Response {
+  (response as Marked)[OUTCOME] = outcome;
+  return response;
+}
+
+/** What was thrown may be frozen, or no object at all. */
+export function errorWithOutcome(error: unknown, outcome: Outcome): unknown {
+  Reflect.set(Object(error), OUTCOME, outcome);
+  return error;
 }

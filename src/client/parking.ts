@@ -32,7 +32,8 @@ export async function park(call: Call, failure: Failure): Promise<string> {
 }
 
 async function storedRequest(call: Call): Promise<StoredRequest> {
-  const { url, method } = call.request;
+  const { method, target } = call.request;
+  const { url } = target;
   const { idempotent, priority } = call.options;
   const headers = new Headers(call.request.headers);
   const body = await storedBody(call.request, headers);

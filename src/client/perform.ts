@@ -5,7 +5,7 @@ import type { Context } from './context.js';
 import { Defeat, failureOf } from './defeat.js';
 import { deliver } from './deliver.js';
 import { type CallOptions, callOptions, type Fallback } from './options.js';
-import { type Outcome, withOutcome } from './outcome.js';
+import { errorWithOutcome, type Outcome, withOutcome } from './outcome.js';
 import { park } from './parking.js';
 import { type Input, Outgoing } from './request.js';
 import { forbidRetries } from './setback.js';
@@ -22,11 +22,11 @@ export async function perform(
   input: Input,
   clientInit: ClientInit | undefined,
 ): Promise<Response> {
-  const { rateLimit, ...init } = clientInit instanceof Request ? initOf(clientInit) : (clientInit ?? {});
+  const rateLimit = clientInit?.rateLimit;
   const options = rateLimit === undefined ? defaults : callOptions(defaults, rateLimit, 'rateLimit');
-  const request = new Outgoing(input, init, context.credentials.baseUrl);
+  const request = new Outgoing(input, copyOf(clientInit), context.credentials.baseUrl);
   const record = recordContext.getStore();
-  const correlationId = options.correlationId ?? record?.correlationId ?? crypto.randomUUID();
+  const correlationId = options.correlationId ?? record?.correlationId;
   const call = new Call(context, request, options, correlationId, record?.stopping);
   context.counters.calls++;
   context.running.add(call.leash);
@@ -47,9 +47,15 @@ export async function perform(
   }
 }
 
-/** `fetch(url, request)` works, but a `Request` has no members of its own to copy. */
-function initOf({ method, headers, body, signal, redirect }: Request): ClientInit {
-  return { method, headers, body, signal, redirect };
+function copyOf(clientInit: ClientInit | undefined): RequestInit {
+  if (clientInit instanceof Request) {
+    // `fetch(url, request)` works, but a `Request` has no members of its own to copy.
+    const { method, headers, body, signal, redirect } = clientInit;
+    return { method, headers, body, signal, redirect };
+  }
+  if (clientInit?.rateLimit === undefined) return { ...clientInit };
+  const { rateLimit: _, ...init } = clientInit;
+  return init;
 }
 
 async function concede(call: Call, defeat: Defeat, record: RecordContext | undefined): Promise<Response> {
@@ -81,11 +87,11 @@ async function concede(call: Call, defeat: Defeat, record: RecordContext | undef
   if (context.deadLetters && call.deservesParking && !record?.parks) {
     outcome.deadLetterId = await park(call, failure).catch((error) => {
       discard(response?.body);
-      throw withOutcome(error, outcome);
+      throw errorWithOutcome(error, outcome);
     });
   }
   if (hasFallback) return degrade(await answerWith(options.fallback!, failure), { ...outcome, source: 'fallback' });
-  if (!response) throw withOutcome(defeat.error, outcome);
+  if (!response) throw errorWithOutcome(defeat.error, outcome);
   // An SDK knows best whether a write that we would not repeat may be, unless that write is now ours to replay.
   if (!failure.uncertain || attempts > 1 || outcome.deadLetterId || record?.parks) forbidRetries(response);
   return withOutcome(response, outcome);

@@ -85,9 +85,9 @@ async function resend(
 
 /** Without `?key=…`, a write such as a DELETE could mean something else. */
 async function checkSupplied(call: Call, withheld: NonNullable<StoredRequest['withheld']>): Promise<void> {
-  const { url, headers } = await call.address();
-  const header = withheld.headers.find((name) => !headers?.has(name));
-  const parameter = withheld.query.find((name) => !url.searchParams.has(name));
+  const { target, headers } = await call.address();
+  const header = withheld.headers.find((name) => !headers.has(name));
+  const parameter = withheld.query.find((name) => !target.url.searchParams.has(name));
   if (header === undefined && parameter === undefined) return;
   const remedy = `supply it with the client's option ${header ? 'headers' : 'query'}`;
   throw new Error(`"${header ?? parameter}" was not stored, as it may be a credential; ${remedy}`);

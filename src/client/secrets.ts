@@ -1,3 +1,5 @@
+import type { Target } from './target.js';
+
 /** Names of headers and query parameters that say who is calling, with the same value on every call. */
 const IDENTITY = /(?:api|subscription|access|app)[-_]?key$|(?:access|auth|private|api)[-_]?token$/i;
 
@@ -19,17 +21,20 @@ export const mayBeCredential = (name: string): boolean =>
 const SIGNER = /[ ,](?:Credential|oauth_token|username|keyId|id)="?([^",/ ]+)|^(?:SharedKey\w*|AWS|HMAC) ([^: ]+):/i;
 
 /** The credential by which a provider counts this request, or ''. */
-export function identityOf(headers: Headers | undefined, url?: URL): string {
-  const authorization = headers?.get('authorization');
-  if (authorization) {
-    const signer = SIGNER.exec(authorization) ?? / ?oauth_consumer_key="([^"]+)/.exec(authorization);
-    return signer ? (signer[1] ?? signer[2]!) : authorization;
+export function identityOf(headers: Iterable<[string, unknown]> | undefined, target: Target): string {
+  let found = '';
+  for (const [name, value] of headers ?? []) {
+    if (/^authorization$/i.test(name)) return signerOf(`${value}`);
+    if (!found && IDENTITY.test(name)) found = `${value}`;
   }
-  for (const [name, value] of headers ?? []) if (IDENTITY.test(name)) return value;
-  if (url && /key=|token=/i.test(url.search)) {
-    for (const [name, value] of url.searchParams) if (IDENTITY.test(name)) return value;
-  }
-  return '';
+  if (found || !/key=|token=/i.test(target.href)) return found;
+  return [...target.url.searchParams].find(([name]) => IDENTITY.test(name))?.[1] ?? '';
+}
+
+function signerOf(authorization: string): string {
+  if (authorization.startsWith('Bearer ')) return authorization;
+  const signer = SIGNER.exec(authorization) ?? /oauth_consumer_key="([^"]+)/.exec(authorization);
+  return signer ? (signer[1] ?? signer[2]!) : authorization;
 }
 
 /** `new Headers`, without the error that quotes a value. */
@@ -44,11 +49,13 @@ export function toHeaders(init: RequestInit['headers']): Headers {
 }
 
 /** Takes the query out of an error and its causes, since the `fetch` of some runtimes quotes the URL. */
-export function withoutQuery(error: unknown, { search }: URL): unknown {
-  for (let link = error, depth = 0; search && link instanceof Error && depth < 5; link = link.cause, depth++) {
+export function withoutQuery(error: unknown, { href, url }: Target): unknown {
+  const queries = url.search ? [url.search, href.slice(href.indexOf('?'))] : [];
+  for (let link = error, depth = 0; link instanceof Error && depth < 5; link = link.cause, depth++) {
     for (const field of new Set(['stack', 'message', ...Object.keys(link)])) {
       const text: unknown = Reflect.get(link, field);
-      if (typeof text === 'string' && text.includes(search)) Reflect.set(link, field, text.replaceAll(search, '?…'));
+      const query = queries.find((query) => typeof text === 'string' && text.includes(query));
+      if (query) Reflect.set(link, field, (text as string).replaceAll(query, '?…'));
     }
   }
   return error;

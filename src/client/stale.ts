@@ -43,9 +43,9 @@ export class StaleAnswers {
   }
 
   /** All that could make the answer another caller's. */
-  keyOf({ url, headers }: Addressed, tenant: string | undefined): string {
-    const fields = [...(headers ?? [])].filter(([name]) => !TRACING.test(name));
-    return JSON.stringify([tenant, url.href, fields]);
+  keyOf({ target, headers }: Addressed, tenant: string | undefined): string {
+    const fields = [...headers].filter(([name]) => !TRACING.test(name));
+    return JSON.stringify([tenant, target.url.href, fields]);
   }
 
   has(key: string): boolean {
@@ -106,7 +106,7 @@ export class StaleAnswers {
   }
 }
 
-const forbidsStoring = (headers: Headers | undefined): boolean => /no-store/i.test(headers?.get('cache-control') ?? '');
+const forbidsStoring = (headers: Headers): boolean => /no-store/i.test(headers.get('cache-control') ?? '');
 
 function canBeKept(headers: Headers): boolean {
   return (

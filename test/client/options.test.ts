@@ -95,6 +95,24 @@ describe('options', () => {
     expect(Math.max(...arrivals())).toBeLessThan(1000);
   });
 
+  test('what its fetch adds to an attempt is not carried further', async () => {
+    const deadLetters = memoryDeadLetters();
+    const fetch = (url, init) => {
+      init.headers.seal = `${init.headers.seal ?? ''}x`;
+      return upstream.fetch(url, init);
+    };
+    const { call, upstream } = await simulate({ faults: always(429) }, { fetch, deadLetters, retry: { retries: 1 } });
+    await call('/a', { method: 'POST', headers: { a: '1' } });
+    expect(upstream.requests.map(({ headers }) => headers.seal)).toEqual(['x', 'x']);
+    expect((await deadLetters.list())[0].request.headers).toEqual({ a: '1' });
+  });
+
+  test('takes a Request for its options, as fetch does', async () => {
+    const { call, upstream } = await simulate({ faults: [{ at: 1 }] });
+    await call('/a', new Request('https://elsewhere.example', { method: 'POST', body: 'b', headers: { c: 'd' } }));
+    expect(upstream.requests[1]).toMatchObject({ url: `${API}/a`, method: 'POST', body: 'b', headers: { c: 'd' } });
+  });
+
   test('a settle or a listener that throws costs no answer', async () => {
     const fail = () => Promise.reject(new Error('oops'));
     const logger = { debug() {}, info() {}, warn: vi.fn(), error: vi.fn() };
