@@ -4,8 +4,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import DataLoader from 'dataloader';
 import { bullmqDeadLetters } from '../../dist/bullmq.js';
+import { createClient } from '../../dist/client.js';
 import { sqliteDeadLetters } from '../../dist/sqlite.js';
-import { memoryDeadLetters } from '../../dist/testing.js';
+import { fakeApi, manualClock, memoryDeadLetters } from '../../dist/testing.js';
 import { createBatcher, replayWorkflow, runWorkflow } from '../../dist/workflow.js';
 import { startRedis } from '../../test/support/redis.mjs';
 
@@ -59,6 +60,37 @@ async function flowing() {
   return { heapMb, recordUs: (cpuNs() - start) / 1e9 };
 }
 
+/**
+ * Three APIs that only advertise their limits, in simulated time. The ideal is the time that the tightest limit needs
+ * for all records at its sustained rate.
+ */
+async function threeApis(limitsText, count) {
+  const clock = manualClock(1_700_000_000_000);
+  const start = clock.now();
+  const limits = JSON.parse(limitsText);
+  const upstreams = await Promise.all(
+    limits.map(([calls, seconds, dialect, algorithm], seed) =>
+      fakeApi({ limit: { rate: `${calls}/${seconds}s`, algorithm }, dialect, latency: [20, 120], seed, clock }),
+    ),
+  );
+  const clients = upstreams.map(({ fetch }) => createClient({ fetch, clock, logger: false }));
+  async function enrich(id, step) {
+    for (const [at, api] of clients.entries()) {
+      await step(`api ${at}`, async () => (await api.fetch(`https://api.example/things/${id}`)).json());
+    }
+  }
+  const consume = async () => {
+    for await (const { error } of runWorkflow(numbers(Number(count)), enrich, { concurrency: 100, clock })) {
+      if (error) throw error;
+    }
+  };
+  await clock.run(consume());
+  await Promise.all(upstreams.map((upstream) => upstream.close()));
+  const idealMs = Math.max(...limits.map(([calls, seconds]) => (count / calls) * seconds * 1000));
+  const refusals = upstreams.flatMap(({ requests }) => requests).filter(({ refused }) => refused).length;
+  return { ratio: (clock.now() - start) / idealMs, refusals };
+}
+
 /** Parks failing records, a thousand at once, and then looks at them and replays some. */
 async function parking(kind, countText) {
   const count = Number(countText);
@@ -90,4 +122,4 @@ async function parking(kind, countText) {
 }
 
 const [name, ...args] = process.argv.slice(2);
-console.log(JSON.stringify(await { batching, flowing, parking }[name](...args)));
+console.log(JSON.stringify(await { batching, flowing, threeApis, parking }[name](...args)));

@@ -112,12 +112,13 @@ export class RecordRun {
     try {
       let value: unknown;
       try {
-        if (stopping?.aborted) throw new InterruptedError('The workflow stopped before this step.');
+        scope.wasStopped = stopping?.aborted ?? false;
+        if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
         value = await recordContext.run(scope, () => task(new Info(correlationId, name)));
         scope.throwIfUnfinished();
       } catch (error) {
         const failure = scope.failureOf(error, `Step "${name}": `);
-        const wasStopped = scope.wasStopped || error instanceof InterruptedError;
+        const { wasStopped } = scope;
         if (wasStopped || !options || !('fallback' in options)) {
           this.#failures.push({ error, failure, wasStopped });
           this.#names.delete(name);

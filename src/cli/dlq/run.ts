@@ -30,6 +30,8 @@ export async function runDlq(
     await ACTIONS[action](store, ids, flags);
   } finally {
     await store.close();
+    // The user's module may hold connections or timers of its own.
+    if (flags.client) process.stdout.write('', () => setImmediate(process.exit));
   }
 }
 

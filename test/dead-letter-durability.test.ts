@@ -1,0 +1,48 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { expect, onTestFinished, test } from 'vitest';
+import { sqliteDeadLetters } from '../dist/sqlite.js';
+import { runChaos } from './support/chaos.mjs';
+import { temporaryPath } from './support/letters.js';
+import { startRedis } from './support/redis.mjs';
+
+test('no acknowledged letter is lost or needlessly repeated when writers and drainers are killed', async () => {
+  const redis = await startRedis();
+  onTestFinished(redis.stop);
+  const runs = [temporaryPath(), redis.url].map((where) =>
+    runChaos({ where, writes: 200, kills: 2, timeoutMs: 80_000 }),
+  );
+  for (const report of await Promise.all(runs)) {
+    expect(report).toMatchObject({ lost: [], wronglyRepeated: [] });
+    expect(report.acknowledged).toBeGreaterThanOrEqual(200);
+  }
+}, 90_000);
+
+test('a file that can grow no further fails the call, and keeps what was acknowledged', async () => {
+  const path = temporaryPath();
+  const script = `
+    import { createClient } from 'ratepact/client';
+    import { sqliteDeadLetters } from 'ratepact/sqlite';
+    const fetch = async () => new Response(null, { status: 503 });
+    const api = createClient({ fetch, deadLetters: sqliteDeadLetters(process.argv[1]), logger: false });
+    let parked = 0;
+    try {
+      for (; parked < 1000; parked++) await api.fetch('https://a.example', { method: 'POST', body: 'x'.repeat(9000) });
+    } catch ({ name, message }) {
+      console.log(JSON.stringify({ parked, name, message }));
+    }`;
+  const limited = [
+    '-c',
+    'ulimit -f 1000 && exec "$@"',
+    'sh',
+    process.execPath,
+    '--input-type=module',
+    '-e',
+    script,
+    path,
+  ];
+  const { parked, ...error } = JSON.parse((await promisify(execFile)('sh', limited)).stdout);
+  expect(error).toEqual({ name: 'StoreError', message: expect.stringContaining('Could not park a dead letter') });
+  expect(parked).toBeGreaterThan(0);
+  expect(await sqliteDeadLetters(path).list()).toHaveLength(parked);
+});

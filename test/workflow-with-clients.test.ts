@@ -1,0 +1,135 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { expect, onTestFinished, test } from 'vitest';
+import { createClient } from '../src/entries/client.js';
+import { fakeApi, manualClock, memoryDeadLetters } from '../src/entries/testing.js';
+import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
+
+const DOWN = { rate: 1, status: 503 };
+const range = (length) => Array.from({ length }, (_, index) => index);
+
+function setUp() {
+  const clock = manualClock(0);
+  const deadLetters = memoryDeadLetters();
+  async function provider(fake = {}, client = {}) {
+    const upstream = await fakeApi({ clock, ...fake });
+    onTestFinished(upstream.close);
+    const common = { clock, deadLetters, logger: false, retry: { retries: 1 }, baseUrl: 'https://api.example' };
+    return { upstream, api: createClient({ ...common, fetch: upstream.fetch, ...client }) };
+  }
+  async function collect(results) {
+    const list = [];
+    for await (const result of results) list.push(result);
+    return list;
+  }
+  const options = { name: 'enrich', deadLetters, clock, logger: false };
+  return { clock, deadLetters, provider, options, all: (results) => clock.run(collect(results)) };
+}
+
+async function json(pending) {
+  const response = await pending;
+  if (!response.ok) throw new Error('not ok');
+  return response.json();
+}
+const put = (api, body, init) => api.fetch('/things', { method: 'PUT', body: JSON.stringify(body), ...init });
+const echo = (request) => request.json();
+
+test('500 updates in batches of 50 are 10 requests, paced by the client', async () => {
+  const { clock, provider } = setUp();
+  const { upstream, api } = await provider({ limit: '4/10s', respond: echo });
+  const batcher = createBatcher({ size: 50, clock, send: (items) => json(put(api, items)) });
+  expect(await clock.run(Promise.all(range(500).map(batcher.add)))).toEqual(range(500));
+  expect(upstream.requests.map(({ status }) => status)).toEqual(Array(10).fill(200));
+});
+
+test('three APIs keep their own limits, and the tightest sets the time', async () => {
+  const { clock, provider, options, all } = setUp();
+  const apis = await Promise.all(['600/min', '50/10s', '20/s'].map((limit) => provider({ limit, latency: [10, 60] })));
+  async function enrich(id, step) {
+    for (const [at, { api }] of apis.entries()) await step(`api ${at}`, () => json(api.fetch(`/things/${id}`)));
+  }
+  const results = await all(runWorkflow(range(400), enrich, { ...options, concurrency: 50 }));
+  expect(results.filter(({ status }) => status === 'done')).toHaveLength(400);
+  expect(apis.flatMap(({ upstream }) => upstream.requests).filter(({ refused }) => refused)).toEqual([]);
+  expect(clock.now()).toBeLessThan(80_000 * 1.15);
+});
+
+test('a write that is given up on parks its record once, even if the step ignores the response', async () => {
+  const { provider, options, deadLetters, clock, all } = setUp();
+  const ids = new Set();
+  const onEvent = ({ correlationId }) => correlationId && ids.add(correlationId);
+  const { upstream, api } = await provider({ faults: { rate: 1, status: 429, retryAfter: '5s' } }, { onEvent });
+  async function enrich(id, step) {
+    await step('read', () => api.fetch('/things').then(({ status }) => status));
+    await step('write', ({ idempotencyKey }) => put(api, id, { headers: { 'idempotency-key': idempotencyKey } }));
+  }
+  const [{ correlationId }] = await all(runWorkflow([7], enrich, options));
+  expect(await deadLetters.list()).toMatchObject([{ record: 7, attempts: 2, retryAfterMs: 5000, cause: 'rate-limit' }]);
+  expect([...ids]).toEqual([correlationId]);
+
+  upstream.update({ faults: [] });
+  await clock.advance('5s');
+  expect(await all(replayWorkflow(enrich, options))).toMatchObject([{ status: 'done' }]);
+  const keys = upstream.requests
+    .filter(({ method }) => method === 'PUT')
+    .map(({ headers }) => headers['idempotency-key']);
+  expect(keys).toEqual(Array(3).fill(`${correlationId}-write`));
+});
+
+test.for([
+  ['an expired key', { respond: () => new Response(null, { status: 401 }) }, { cause: 'auth', uncertain: false }],
+  ['a POST that may have been applied', { faults: { rate: 1, status: 'reset' } }, { cause: 'outage', uncertain: true }],
+])("a record's letter tells of %s", async ([, fake, letter]) => {
+  const { provider, options, deadLetters, all } = setUp();
+  const { api } = await provider(fake, { deadLetters: undefined });
+  await all(runWorkflow([1], (id, step) => step('write', () => json(put(api, id, { method: 'POST' }))), options));
+  expect(await deadLetters.list()).toMatchObject([letter]);
+});
+
+test('a failed batch is parked once: as its records, or else as a request', async () => {
+  const { provider, options, deadLetters, clock, all } = setUp();
+  const { api } = await provider({ faults: DOWN });
+  const batcher = createBatcher({ clock, send: (items) => json(put(api, items)) });
+  const loose = batcher.add('loose').catch(() => 'rejected');
+  await all(runWorkflow([1, 2, 3], (id, step) => step('save', () => batcher.add(id)), options));
+  await all(runWorkflow([4], (id, step) => step('save', () => batcher.add(id)), { clock, logger: false }));
+  expect(await loose).toBe('rejected');
+  const letters = await deadLetters.list({ cause: 'outage' });
+  expect(letters.map(({ record, request }) => record ?? request.body).sort()).toEqual([1, 2, 3, '["loose"]', '[4]']);
+  expect(new Set(letters.map(({ correlationId }) => correlationId)).size).toBe(5);
+});
+
+test('a write that its step does not wait for parks itself', async () => {
+  const { provider, options, deadLetters, clock, all } = setUp();
+  const { api } = await provider({ faults: DOWN });
+  const pending = [];
+  await all(runWorkflow([1], (id, step) => step('send', () => pending.push(put(api, id))), options));
+  await clock.run(pending[0]);
+  expect(await deadLetters.list()).toMatchObject([{ request: { body: '1' } }]);
+});
+
+test("a client's own fallback degrades the record", async () => {
+  const { provider, options, all } = setUp();
+  const { api } = await provider({ faults: DOWN });
+  const read = () => json(api.fetch('/things', { rateLimit: { fallback: [] } }));
+  expect(await all(runWorkflow([1], (_, step) => step('read', read), options))).toMatchObject([
+    { status: 'degraded', value: [] },
+  ]);
+});
+
+test('a signal parks throttled records at once, batched or not, and no fallback hides that', async () => {
+  const { provider, options, deadLetters, clock, all } = setUp();
+  const { api } = await provider({ faults: { rate: 1, status: 429, retryAfter: '30min' } });
+  const batcher = createBatcher({ clock, send: (items) => json(put(api, items)) });
+  const stop = new AbortController();
+  clock.setTimer(() => stop.abort(), 1000);
+  const enrich = (id, step) => step('save', () => (id < 2 ? json(put(api, id)) : batcher.add(id)), { fallback: null });
+  await all(runWorkflow(range(4), enrich, { ...options, signal: stop.signal }));
+  expect(clock.now()).toBe(1000);
+  expect((await deadLetters.list()).map(({ record }) => record).sort()).toEqual(range(4));
+});
+
+test('the example accounts for every record', async () => {
+  const { stdout } = await promisify(execFile)(process.execPath, ['examples/enrich-customers.mjs', '8']);
+  expect(stdout).toMatch(/Replaying \d+ parked records \(outage\)[\s\S]+8 of 8 customers are in the CRM/);
+});
