@@ -7,7 +7,7 @@ import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { expose, followResponse } from './node-http.js';
 import { bodyOf, keyFieldsOf } from './web-body.js';
 import { carryOut, isResponse } from './web-response.js';
-import { nodeResponseOf, runtimePeer } from './web-runtime.js';
+import { IS_WORKER, leavingSignal, nodeResponseOf, outliveCaller, runtimePeer } from './web-runtime.js';
 
 export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
   (context: Context, next: Next): Promise<Response | undefined>;
@@ -30,7 +30,7 @@ const reader: RequestReader<Context> = {
     if (req.bodyCache.formData) return req.formData();
     return keyFieldsOf(new Uint8Array(await req.arrayBuffer()), req.header('content-type'));
   },
-  signal: ({ req }) => req.raw.signal,
+  signal: ({ req, env }) => leavingSignal(req.raw, env),
 };
 
 /** Middleware for Hono: `app.use(rateLimit('100/min'))`. Callbacks and `settle` take the context. */
@@ -58,12 +58,22 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
       followResponse(verdict, nodeResponse);
       return void (await answer());
     }
-    const response = await carryOut(verdict, context.req.raw, () => answer().then(() => context.res));
+    const response = await carryOut(verdict, context.req.raw, context.env, () => answer().then(() => context.res));
     if (response === context.res) return;
     // Else Hono would copy the old headers over the new.
     context.res = undefined;
     context.res = response;
   }
 
-  return Object.assign(middleware, guard.controls) as HonoGuard<In>;
+  function onWorker(context: In, next: Next): Promise<void> {
+    const served = middleware(context, next);
+    try {
+      outliveCaller(served, context.executionCtx);
+    } catch {
+      // Hono throws where there is no execution context, as in a Durable Object, which needs none.
+    }
+    return served;
+  }
+
+  return Object.assign(IS_WORKER ? onWorker : middleware, guard.controls) as HonoGuard<In>;
 }

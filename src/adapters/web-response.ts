@@ -1,6 +1,7 @@
 import type { Awaitable } from '../core/awaitable.js';
 import type { Verdict } from '../guard/types.js';
 import { EXPOSE_HEADERS, mergeExposed } from '../wire/write-headers.js';
+import { leavingSignal, type RuntimeInfo } from './web-runtime.js';
 
 /** Marks a request with the verdict of the last guard that it passed. */
 const LATEST = Symbol('ratepact.latest');
@@ -9,12 +10,14 @@ const LATEST = Symbol('ratepact.latest');
 export async function carryOut(
   verdict: Verdict,
   request: Request,
+  info: RuntimeInfo | undefined,
   answer: () => Awaitable<Response>,
 ): Promise<Response> {
   const { answered, ended } = verdict;
   const marked = request as Request & { [LATEST]?: Verdict };
   marked[LATEST] = verdict;
-  if (ended) endWhenCallerLeaves(request.signal, ended);
+  const left = answered || ended ? leavingSignal(request, info) : undefined;
+  if (ended) endWhenCallerLeaves(left!, ended);
   let response: Response;
   try {
     response = await answer();
@@ -25,7 +28,7 @@ export async function carryOut(
   }
   // Bun's handlers return nothing after an upgrade, and elsewhere such a response cannot be copied.
   const isUpgrade = response === undefined || response.status < 200;
-  answered?.(request.signal.aborted ? undefined : (response?.status ?? 101));
+  answered?.(left!.aborted ? undefined : (response?.status ?? 101));
   if (!isUpgrade) response = withHeaders(response, verdict, marked[LATEST] === verdict);
   if (!ended) return response;
   // Nothing reads the body of an answer to HEAD.

@@ -11,16 +11,17 @@ export interface RuntimeInfo {
   server?: RuntimeInfo;
   /** Deno. */
   remoteAddr?: { hostname?: string };
+  completed?: Promise<void>;
   /** AWS Lambda behind API Gateway or a function URL, through Hono. */
   requestContext?: { http?: { sourceIp?: string }; identity?: { sourceIp?: string } };
 }
 
 const { navigator } = globalThis as { navigator?: { userAgent: string } };
-/** A Worker's second argument holds the user's own bindings, which may have any name. */
-const IS_WORKER = navigator?.userAgent === 'Cloudflare-Workers';
+export const IS_WORKER: boolean = navigator?.userAgent === 'Cloudflare-Workers';
 
 /** The caller's address. A header is believed only on a platform whose edge overwrites it on every request. */
 export function runtimePeer(request: Request, info: RuntimeInfo | undefined): string | undefined {
+  // A Worker's second argument holds the user's own bindings, which may have any name.
   if (IS_WORKER) return request.headers.get('cf-connecting-ip') ?? undefined;
   const { incoming, server = info, remoteAddr, requestContext } = info ?? {};
   if (incoming?.socket) return peerOf(incoming.socket);
@@ -31,4 +32,17 @@ export function runtimePeer(request: Request, info: RuntimeInfo | undefined): st
 /** The response that Node will write to, if this is Node. */
 export function nodeResponseOf(info: RuntimeInfo | undefined): ServerResponse | undefined {
   return IS_WORKER || !info?.outgoing?.req ? undefined : info.outgoing;
+}
+
+/** Aborts when the caller leaves. Deno's `request.signal` also aborts on success, and prints a warning about that. */
+export function leavingSignal(request: Request, info: RuntimeInfo | undefined): AbortSignal {
+  if (IS_WORKER || !info?.completed) return request.signal;
+  const controller = new AbortController();
+  info.completed.catch(() => controller.abort());
+  return controller.signal;
+}
+
+/** A Worker stops a request dead when its caller leaves, so what it holds would never be given back. */
+export function outliveCaller(work: Promise<unknown>, context: unknown): void {
+  (context as { waitUntil?(work: Promise<unknown>): void } | undefined)?.waitUntil?.(work.catch(() => {}));
 }

@@ -5,7 +5,7 @@ import type { GuardControls, GuardOptions, RequestReader } from '../guard/types.
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { bodyOf } from './web-body.js';
 import { carryOut, isResponse } from './web-response.js';
-import { type RuntimeInfo, runtimePeer } from './web-runtime.js';
+import { IS_WORKER, leavingSignal, outliveCaller, type RuntimeInfo, runtimePeer } from './web-runtime.js';
 
 export interface WebGuard<In extends Request = Request> extends GuardControls<In> {
   /** Runs `handler` for the requests that pass, with all of its arguments. If a callback throws, the call rejects. */
@@ -15,31 +15,40 @@ export interface WebGuard<In extends Request = Request> extends GuardControls<In
   ): (request: Own, ...rest: Rest) => Promise<Response>;
 }
 
-const reader: RequestReader<Request, unknown[]> = {
+type Arguments = readonly [info?: RuntimeInfo, ...more: unknown[]];
+
+const reader: RequestReader<Request, Arguments> = {
   method: (request) => request.method,
   target: (request) => request.url,
   header: (request, name) => request.headers.get(name) ?? undefined,
-  peer: (request, [info]) => runtimePeer(request, info as RuntimeInfo | undefined),
+  peer: (request, [info]) => runtimePeer(request, info),
   addressArguments: (rest) => rest,
   body: bodyOf,
-  signal: (request) => request.signal,
+  signal: (request, [info]) => leavingSignal(request, info),
 };
 
 /** A guard for handlers from `Request` to `Response`: `export default { fetch: rateLimit('100/min').wrap(handler) }`. */
 export function rateLimit<In extends Request = Request>(policy: Policy<In>, options?: GuardOptions<In>): WebGuard<In> {
-  const guard = new Guard<In, unknown[]>(reader, policy, options);
+  const guard = new Guard<In, Arguments>(reader, policy, options);
+
+  async function serve(request: In, rest: Arguments, handle: () => Awaitable<Response | undefined>): Promise<Response> {
+    const verdict = await guard.check(request, rest);
+    const { refusal } = verdict;
+    return carryOut(verdict, request, rest[0], async () => {
+      if (!refusal) return (await handle()) as Response;
+      const own = await options?.onRefusal?.(request, refusal.decision, ...rest);
+      if (isResponse(own)) return own;
+      return new Response(refusal.body, { status: refusal.status, headers: { 'content-type': PROBLEM_TYPE } });
+    });
+  }
+
   return {
     ...guard.controls,
     wrap: (handler) =>
-      async function (this: unknown, request, ...rest) {
-        const verdict = await guard.check(request, rest);
-        const { refusal } = verdict;
-        return carryOut(verdict, request, async () => {
-          if (!refusal) return (await handler.call(this, request, ...rest)) as Response;
-          const own = await options?.onRefusal?.(request, refusal.decision, ...rest);
-          if (isResponse(own)) return own;
-          return new Response(refusal.body, { status: refusal.status, headers: { 'content-type': PROBLEM_TYPE } });
-        });
+      function (this: unknown, request, ...rest) {
+        const served = serve(request, rest as unknown as Arguments, () => handler.call(this, request, ...rest));
+        if (IS_WORKER) outliveCaller(served, rest[1]);
+        return served;
       },
   };
 }

@@ -1,0 +1,11 @@
+// Parks a record through `node:sqlite`, with no other driver installed, and replays it.
+import assert from 'node:assert/strict';
+import { sqliteDeadLetters } from 'ratepact/sqlite';
+import { replayWorkflow, runWorkflow } from 'ratepact/workflow';
+
+const optionsOf = () => ({ name: 'try', deadLetters: sqliteDeadLetters('letters.db'), logger: false });
+const statuses = async (results) => (await Array.fromAsync(results)).map(({ status }) => status);
+
+assert.deepEqual(await statuses(runWorkflow([1], () => Promise.reject(new Error('down')), optionsOf())), ['failed']);
+assert.deepEqual(await statuses(replayWorkflow(async () => 'up', optionsOf())), ['done']);
+assert.deepEqual(await optionsOf().deadLetters.list(), []);
