@@ -11,6 +11,7 @@ import type { CallOptions } from './options.js';
 import type { Outcome } from './outcome.js';
 import type { Attempt } from './pacing/types.js';
 import type { Outgoing } from './request.js';
+import { asksForToken } from './secrets.js';
 import type { Setback } from './setback.js';
 
 /** One call, and how far it has come. */
@@ -61,7 +62,8 @@ export class Call {
 
   /** Whether the call is work that must not be lost. */
   get deservesParking(): boolean {
-    return this.request.isWrite && this.options.park !== false;
+    const { isWrite, body } = this.request;
+    return isWrite && this.options.park !== false && !asksForToken(body);
   }
 
   get hasStaleAnswer(): boolean {

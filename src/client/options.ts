@@ -76,7 +76,7 @@ export interface CallOptions {
   fallback?: Fallback;
   /** Names the call in events and dead letters. By default a UUID, or the id of the workflow's record. */
   correlationId?: string;
-  /** Whether to park the call if it is given up on. By default writes are. Use `false` for a read sent by POST. */
+  /** `false` keeps a write from being parked, such as a search sent by POST. Reads never are. */
   park?: boolean;
 }
 

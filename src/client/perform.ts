@@ -34,6 +34,7 @@ export async function perform(
   try {
     ending = await deliver(call);
     if (ending instanceof Defeat) return await concede(call, ending, record);
+    record?.answered(ending.status);
     return withOutcome(ending, call.outcome('network'));
   } catch (error) {
     if (!ending && call.mayBeApplied && !call.isIdempotent) {

@@ -37,6 +37,10 @@ function signerOf(authorization: string): string {
   return signer ? (signer[1] ?? signer[2]!) : authorization;
 }
 
+/** An OAuth token request has its secrets in its body, and is of no use later. */
+export const asksForToken = (body: unknown): boolean =>
+  typeof body === 'string' && body.length < 16_384 && /(?:^|&)grant_type=|"grant_type"\s*:/.test(body);
+
 /** `new Headers`, without the error that quotes a value. */
 export function toHeaders(init: RequestInit['headers']): Headers {
   try {

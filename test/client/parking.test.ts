@@ -51,6 +51,7 @@ describe('parking', () => {
   test.each([
     ['a read', {}, 429],
     ['a read sent by POST', post({ park: false }), 429],
+    ['a request for an OAuth token', { method: 'POST', body: new URLSearchParams({ grant_type: 'password' }) }, 429],
     ['a write that the server rejected', post(), 422],
   ])('leaves out %s', async (_, init, status) => {
     const { call, deadLetters } = await parking({ faults: always(status) });
