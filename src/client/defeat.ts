@@ -20,7 +20,7 @@ export class Defeat {
 export async function giveUp(call: Call, verdict: string, unsent?: RateLimitError): Promise<Defeat> {
   const { setback } = call;
   const askedMs = setback?.retryAfterMs ?? null;
-  const leftMs = askedMs && Math.max(0, setback!.at + askedMs - call.context.clock.now());
+  const leftMs = askedMs && call.shelved ? Math.max(0, setback!.at + askedMs - call.context.clock.now()) : askedMs;
   const asked = askedMs ? `, asked to wait ${spoken(askedMs)}` : '';
   const failure = {
     ...failureOf(call, setback?.cause ?? (unsent?.reason === 'closed' ? 'interrupted' : 'rate-limit')),
