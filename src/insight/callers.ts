@@ -17,8 +17,9 @@ const HOST_NAME = /^(?:(?:[a-z\d_-]{1,63}\.)+[a-z][a-z\d]{1,15}\.?|localhost|uni
 
 /** The peer's address, and the forwarding header before it. */
 export function splitChain(chain: string): [peer: string, forwardedFor: string | undefined] {
+  if (!chain.includes(',')) return [chain, undefined];
   const comma = chain.lastIndexOf(',');
-  return comma < 0 ? [chain, undefined] : [chain.slice(comma + 1), chain.slice(0, comma)];
+  return [chain.slice(comma + 1), chain.slice(0, comma)];
 }
 
 /** Callers by address: through trusted proxies, and in the guard's spelling. */

@@ -46,12 +46,13 @@ export function separate(peaks: Peaks): { isOutlier: Uint8Array; spreads: Spread
   return { isOutlier, spreads };
 }
 
-/** Walks up the heaviest tenth of clients, or the heaviest three of a few, and stops at the first gap. */
+/** Walks up the heaviest few clients, and stops at the first gap. A larger group is a kind of customer. */
 function mostOrdinary(sorted: Uint32Array, quiet: number): number {
-  const suspects = Math.max(Math.floor(sorted.length / 10), Math.min(3, Math.floor(sorted.length / 3)));
+  const count = sorted.length;
+  const suspects = Math.floor(Math.max(Math.min(3, count / 3), Math.min(100, count / 10), count / 100));
   const fence = FENCE * Math.max(quiet, percentile(sorted, 0.99));
-  let most = sorted[sorted.length - suspects - 1]!;
-  for (const peak of sorted.subarray(sorted.length - suspects)) {
+  let most = sorted[count - suspects - 1]!;
+  for (const peak of sorted.subarray(count - suspects)) {
     if (peak >= GAP * Math.max(quiet, most) || peak > fence) break;
     most = peak;
   }

@@ -58,6 +58,7 @@ export class Fields {
   readonly entry: Entry;
   readonly #ranks: number[];
   readonly #places = new Map<string, Place[]>();
+  readonly #seen = new Set<string>();
 
   /** `keys` are such as `header:x-api-key` or `user`. `named` gives the logged field for a part or a key. */
   constructor(keys: readonly string[], named: ReadonlyMap<string, string>) {
@@ -75,9 +76,15 @@ export class Fields {
 
   /** Where the field of this name belongs; mostly nowhere. A name with a prefix, such as a header, ranks after. */
   placesOf(name: string): Place[] {
-    return spellings(name).flatMap((spelling, depth) =>
+    const spelt = spellings(name);
+    for (const spelling of spelt) if (this.#places.has(spelling)) this.#seen.add(spelling);
+    return spelt.flatMap((spelling, depth) =>
       (this.#places.get(spelling) ?? []).map(({ slot, rank }) => ({ slot, rank: rank + depth * 100 })),
     );
+  }
+
+  wasSeen(name: string): boolean {
+    return this.#seen.has(plainName(name));
   }
 
   clear(): Entry {

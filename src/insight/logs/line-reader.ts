@@ -1,7 +1,8 @@
 import { type Fields, PATH } from './fields.js';
 import { jsonFormat } from './json-format.js';
 import { LONGEST_LINE } from './lines.js';
-import { Table } from './table-format.js';
+import { maskedCells } from './mask.js';
+import { hasUnpairedQuote, Table } from './table-format.js';
 import { type LineFormat, textFormats } from './text-formats.js';
 
 /** Takes what a reader finds. */
@@ -13,6 +14,8 @@ export interface LineListener {
 
 /** Directives, Excel's separator hint, and the empty rows of a spreadsheet. */
 const NO_CONTENT = /^(?:#|sep=.$|[,;"\s]*$)/;
+/** Lines copied from a web page have these. */
+const NO_BREAK_SPACE = '\u00a0';
 const MOST_LINES_IN_ROW = 50;
 
 /** Reads the lines of one file. Each is recognised by itself, since files mix formats, or else by the header above it. */
@@ -46,7 +49,7 @@ export class LineReader {
     const { text, line } = this.#openRow;
     this.#openRow = undefined;
     const lack = this.#addRow(this.#table!, this.#table!.read(text));
-    if (lack) this.#listener.skip(line, lack, text);
+    if (lack) this.#listener.skip(line, lack, maskedCells(text));
   }
 
   #readRow(table: Table, text: string): void {
@@ -58,7 +61,8 @@ export class LineReader {
         const lack = this.#addRow(table, state);
         if (lack) this.#readOther(text, lack);
       }
-    } else if (state === 'whole' && !this.#addRow(table, state)) {
+    } else if (state === 'whole' && !hasUnpairedQuote(text) && !this.#addRow(table, state)) {
+      // This is a row by itself, so the one before was cut off.
       this.end();
     } else {
       open.text += `\n${text}`;
@@ -76,11 +80,11 @@ export class LineReader {
   #readOther(untrimmed: string, lackAsRow: string | undefined): void {
     // Trimming also drops a byte-order mark. A log that was truncated while open starts with NULs.
     const text = (untrimmed[0] === '\0' ? untrimmed.replace(/^\0+/, '') : untrimmed).trim();
-    const format = this.#readAlone(text);
+    const format = this.#readAlone(text.includes(NO_BREAK_SPACE) ? text.replaceAll(NO_BREAK_SPACE, ' ') : text);
     const lack = format ? this.#listener.request(format) : (lackAsRow ?? 'not a request in a known format');
     if (!lack) return;
     const table = format ? undefined : Table.headedBy(untrimmed.replace(/^\uFEFF/, ''), this.#fields);
     if (table) this.#table = table;
-    else if (!NO_CONTENT.test(text)) this.#listener.skip(this.#line, lack, text);
+    else if (!NO_CONTENT.test(text)) this.#listener.skip(this.#line, lack, this.#table ? maskedCells(text) : text);
   }
 }

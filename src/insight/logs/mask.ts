@@ -13,3 +13,8 @@ export function masked(line: string): string {
     .replace(/\w[\w-]*(?:":)?/g, (word) => (HARMLESS.test(word) ? word : '…'));
   return text.length > LONGEST_SHOWN ? `${text.slice(0, LONGEST_SHOWN)}…` : text;
 }
+
+/** In a table, a cell of one word may be a key even if it has only letters. */
+export function maskedCells(row: string): string {
+  return row.slice(0, 2 * LONGEST_SHOWN).replace(/(?<=^|[,;|\t"] ?)[a-z]{6,}(?= ?[,;|\t"]|$)/gi, '…');
+}

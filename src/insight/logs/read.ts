@@ -42,6 +42,7 @@ const MOST_EXAMPLES = 5;
 const EXPECTED = `Expected UTF-8 text, plain or gzipped, in one of these formats:
   Apache or NGINX   192.0.2.1 - - [02/Jan/2027:10:00:00 +0000] "GET /users HTTP/1.1" 200 512
   JSON lines        {"time":"2027-01-02T10:00:00Z","client_ip":"192.0.2.1","method":"GET","path":"/users"}
+                    with one object a line; jq -c '.[]' makes that of an array
   CSV or TSV        below a header such as time,client_ip,method,path,status
   Envoy, AWS load balancer or W3C
 If the time or the client goes by another name, name the fields: --field time=NAME --field client=NAME.`;
@@ -53,7 +54,7 @@ export async function readLogs(
 ): Promise<{ traffic: Traffic; summary: LogSummary }> {
   for (const part of named.keys()) oneOf(part, [...PARTS, ...wanted.keys], '--field');
   const fields = new Fields(wanted.keys, named);
-  const wantsAllFields = wanted.keys.length > 0 || wanted.forwarded || named.size > 0;
+  const wantsAllFields = wanted.keys.some((key) => key.startsWith('header:')) || wanted.forwarded || named.size > 0;
   const builder = new TrafficBuilder({ ...wanted, dateOrder });
   const formats = new Set<string>();
   const skippedExamples: SkippedLine[] = [];
@@ -81,6 +82,8 @@ export async function readLogs(
     reader.end();
   }
   if (builder.requests === 0) throw nothingRead(files, skippedExamples[0]);
+  const missing = [...named.values()].find((name) => !fields.wasSeen(name));
+  if (missing) throw new ConfigError(`The logs have no field called ${JSON.stringify(missing)}.`);
 
   const traffic = builder.finish();
   const [from, to] = [0, -1].map((index) => new Date(traffic.times[traffic.rows.at(index)!]!).toISOString());

@@ -56,9 +56,15 @@ function cellsOf(row: string, separator: string): { cells: string[]; open: boole
   for (const piece of pieces) {
     if (open) cells[cells.length - 1] += separator + piece;
     else cells.push(piece);
-    if ((open || piece.trimStart().startsWith('"')) && piece.split('"').length % 2 === 0) open = !open;
+    if ((open || piece.trimStart().startsWith('"')) && hasUnpairedQuote(piece)) open = !open;
   }
   return { cells: cells.map(unquoted), open };
+}
+
+export function hasUnpairedQuote(text: string): boolean {
+  let unpaired = false;
+  for (let at = text.indexOf('"'); at >= 0; at = text.indexOf('"', at + 1)) unpaired = !unpaired;
+  return unpaired;
 }
 
 function unquoted(cell: string): string {

@@ -10,6 +10,7 @@ export interface LoggedTime {
 }
 
 const UNREADABLE: LoggedTime = { time: Number.NaN };
+const SPREADSHEET_1970 = 25_569;
 const LONGEST_TIME = 80;
 const MONTHS = ['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec'];
 const ZONE_HOURS = new Map(
@@ -70,6 +71,12 @@ export function createTimeReader(): (text: string) => LoggedTime {
   };
 }
 
+/** A date that a time of day can follow. A spreadsheet may have made it a number, or given it the time 00:00. */
+export function bareDate(date: string): string {
+  if (!/^\d{5}$/.test(date)) return date.replace(/[ T]0?0:00(?::00(?:\.0+)?)?Z?$/, '');
+  return new Date((Number(date) - SPREADSHEET_1970) * DAY).toISOString().slice(0, 10);
+}
+
 function parseTime(text: string): LoggedTime {
   if (/^\d+([.,]\d+)?(e\+?\d+)?$/i.test(text) && !COMPACT.test(text)) {
     return { time: fromNumber(Number(text.replace(',', '.'))) };
@@ -90,7 +97,7 @@ function parseTime(text: string): LoggedTime {
 
 /** Each unit puts the years 1973 to 2286 in a range of its own, so the size of a number tells its unit. */
 function fromNumber(value: number): number {
-  const spreadsheetDays = value - 25_569;
+  const spreadsheetDays = value - SPREADSHEET_1970;
   if (spreadsheetDays > 1200 && spreadsheetDays < 100_000) return Math.round(spreadsheetDays * DAY);
   for (let unitMs = SECOND; unitMs > 1e-7; unitMs /= 1000) {
     const time = Math.round(value * unitMs);

@@ -1,7 +1,7 @@
 import { ConfigError } from '../../core/errors.js';
 import { Column, Dictionary, sortRows } from './columns.js';
 import { CLIENT, DATE, type Entry, FIRST_KEY, FORWARDED, METHOD, PATH, QUERY, STATUS, TIME } from './fields.js';
-import { createTimeReader } from './time.js';
+import { bareDate, createTimeReader } from './time.js';
 
 /** For each request the number of a text, and the texts. Number 0 means that the log has none. */
 export interface TextColumn {
@@ -131,8 +131,9 @@ function timeIn(entry: Entry): string {
   const time = entry[TIME]!;
   const date = entry[DATE]!;
   if (date === '') return time;
-  // A spreadsheet gives a bare date the time 00:00.
-  if (/^\d\d?:/.test(time)) return `${date.replace(/[ T]0?0:00[\d:.]*Z?$/, '')} ${time}`;
+  if (/^\d\d?:/.test(time)) return `${bareDate(date)} ${time}`;
+  // A spreadsheet counts days, and a time is a fraction of one.
+  if (/^\d{5}$/.test(date) && /^0[.,]/.test(time)) return date + time.slice(1);
   // Beside a date, a small number called `time` is a duration.
   return time.length < 9 ? date : time;
 }
@@ -152,7 +153,7 @@ function fromQuery(entry: Entry, parameter: string): string | null {
 /** A log without the peer's address has it last among the forwarded ones, where its server put it. */
 function chainOf(entry: Entry, keepForwarded: boolean): string {
   const client = entry[CLIENT] || entry[FORWARDED]!;
-  const comma = client.lastIndexOf(',');
+  const comma = client.includes(',') ? client.lastIndexOf(',') : -1;
   let peer = comma < 0 ? client : client.slice(comma + 1).trim();
   // The port changes with each connection.
   if (peer.includes(':')) peer = peer.replace(PORT, '$1$2');
