@@ -2,9 +2,9 @@
 import { readFileSync } from 'node:fs';
 import { openLimiter } from './redis-limiters.mjs';
 
-const { subject, urls, pids, inFlight, keys, count, keyLength = 0, ms = 600 } = JSON.parse(process.argv[2]);
+const { subject, urls, pids, inFlight, keys, count, ms = 500 } = JSON.parse(process.argv[2]);
 const { take, close } = await openLimiter(subject, urls, count);
-const names = Array.from({ length: keys }, (_, key) => `user-${key}`.padEnd(keyLength, '-'));
+const names = Array.from({ length: keys }, (_, key) => `user-${key}`);
 const redisMicroseconds = () =>
   pids.reduce((sum, pid) => sum + parseInt(readFileSync(`/proc/${pid}/schedstat`), 10), 0) / 1000;
 let next = 0;

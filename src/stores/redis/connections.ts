@@ -1,60 +1,9 @@
 import type { ConnectionOptions } from 'node:tls';
-import { detached } from '../../core/async-context.js';
+import { ignoreFailure } from '../../core/awaitable.js';
+import { Connection } from './connection.js';
 import { reasonOf } from './failure.js';
-import { AS_BYTES, type Command, type Link, Redirect, type Transport } from './link.js';
+import { type Command, type Link, Redirect, type Transport } from './link.js';
 import { type Address, type Server, servernameOf } from './server-url.js';
-
-interface Client {
-  sendCommand(command: Command | string[], options?: object): Promise<Buffer>;
-  destroy(): void;
-}
-
-/** One connection, from its opening to its first failure. It never reconnects, so it never sends anything twice. */
-class Connection {
-  readonly opened: Promise<Client>;
-  isOpen = false;
-  isBroken = false;
-  readonly #abort = new AbortController();
-  #client: Client | undefined;
-
-  constructor(server: Server, tls: ConnectionOptions | undefined) {
-    this.opened = detached(() => this.#open(server, tls));
-    this.opened.catch(() => this.destroy());
-  }
-
-  destroy(): void {
-    this.isBroken = true;
-    this.#client?.destroy();
-    // The client cannot close a socket that is still connecting.
-    if (!this.isOpen) this.#abort.abort();
-  }
-
-  async #open(
-    { host, port, secure, servername, ...login }: Server,
-    tls: ConnectionOptions | undefined,
-  ): Promise<Client> {
-    // Loaded only now: it is slow to load, and users who bring a client never need it.
-    const { createClient } = await import('@redis/client');
-    const security = secure && { servername, ...tls, tls: true };
-    const socket = { ...security, host, port, reconnectStrategy: false, signal: this.#abort.signal };
-    const commandOptions = { timeout: undefined };
-    const client = createClient({
-      ...login,
-      socket: socket as object,
-      commandOptions,
-      RESP: 2,
-      disableClientInfo: true,
-    });
-    const failed = new Promise<never>((_, reject) => client.on('error', reject));
-    failed.catch(() => queueMicrotask(() => this.destroy()));
-    this.#abort.signal.throwIfAborted();
-    this.#client = client as unknown as Client;
-    client.unref();
-    await Promise.race([failed, client.connect()]);
-    this.isOpen = true;
-    return this.#client;
-  }
-}
 
 /** Our own connections: one to a single Redis, or one to each cluster node that holds a shard in use. */
 export class Connections implements Transport {
@@ -65,6 +14,7 @@ export class Connections implements Transport {
   /** Every node that was given or heard of, by host and port. */
   readonly #nodes = new Map<string, { server: Server; connection?: Connection }>();
   readonly #first: Server;
+  #isClosed = false;
 
   constructor(servers: readonly Server[], clustered: boolean, tls: ConnectionOptions | undefined) {
     for (const server of servers) this.#nodes.set(nameOf(server), { server });
@@ -74,54 +24,20 @@ export class Connections implements Transport {
     this.label = `${clustered ? 'Redis Cluster' : 'Redis'} at ${nameOf(this.#first)}`;
   }
 
-  /** A shard is one slot, so a link needs no map of the cluster: it asks any node, and follows where that points. */
   link(): Link {
-    let home: Address | undefined = this.clustered ? undefined : this.#first;
-    let used: Connection | undefined;
-    const sendTo = (address: Address, command: Command, asking = false): Promise<Buffer> => {
-      used = this.#connectionTo(address);
-      return used.opened.then((client) => {
-        if (asking) client.sendCommand(['ASKING']).catch(() => {});
-        return client.sendCommand(command, AS_BYTES);
-      });
-    };
-    const abandon = (): void => {
-      used?.destroy();
-      if (this.clustered) home = undefined;
-    };
-    const follow = (error: unknown, command: Command): Promise<Buffer> => {
-      const reason = reasonOf(error);
-      const [, redirect, host, port] = (this.clustered && /^(MOVED|ASK) \d+ (.*):(\d+)$/.exec(reason)) || [];
-      if (redirect === undefined) {
-        // After a failover, a new connection to the same name may reach the new primary.
-        if (used?.isBroken || reason.includes('READONLY')) abandon();
-        throw error;
-      }
-      const address = { host: host || (home ?? this.#first).host, port: Number(port) };
-      if (redirect === 'ASK') return sendTo(address, command, true).catch((error) => follow(error, command));
-      home = address;
-      throw new Redirect(reason);
-    };
-    const send = (command: Command): Promise<Buffer> => {
-      if (home !== undefined) return sendTo(home, command).catch((error) => follow(error, command));
-      return this.#anyNode().then((address) => {
-        home ??= address;
-        return send(command);
-      });
-    };
-    return { send, abandon };
+    return new Route(this, this.clustered ? undefined : this.#first);
   }
 
   close(): void {
     for (const { connection } of this.#nodes.values()) connection?.destroy();
-    this.#nodes.clear();
+    this.#isClosed = true;
   }
 
-  #connectionTo(address: Address): Connection {
+  connectionTo(address: Address): Connection {
+    if (this.#isClosed) throw new Error('the store has been closed');
     const name = nameOf(address);
     let node = this.#nodes.get(name);
     if (node === undefined) {
-      if (this.#nodes.size === 0) throw new Error('the store is closed');
       // A cluster may point to bare addresses, while its certificate bears only the name that was given.
       node = {
         server: { ...this.#first, ...address, servername: servernameOf(address.host) ?? this.#first.servername },
@@ -133,11 +49,64 @@ export class Connections implements Transport {
   }
 
   /** A node that is connected, or else the first to answer. */
-  async #anyNode(): Promise<Address> {
+  async anyNode(): Promise<Address> {
     const nodes = [...this.#nodes.values()];
     const open = nodes.filter(({ connection }) => connection?.isOpen && !connection.isBroken);
     const candidates = open.length > 0 ? open : nodes;
-    return Promise.any(candidates.map(({ server }) => this.#connectionTo(server).opened.then(() => server)));
+    return Promise.any(candidates.map(({ server }) => this.connectionTo(server).opened.then(() => server)));
+  }
+}
+
+/** A shard is one slot, so it needs no map of the cluster: it asks any node, and follows where that points. */
+class Route implements Link {
+  readonly #connections: Connections;
+  #home: Address | undefined;
+  #connection: Connection | undefined;
+
+  constructor(connections: Connections, home: Address | undefined) {
+    this.#connections = connections;
+    this.#home = home;
+  }
+
+  send(command: Command): Promise<Buffer> {
+    if (this.#home === undefined) {
+      return this.#connections.anyNode().then((address) => {
+        if (this.#home === undefined) this.#moveTo(address);
+        return this.send(command);
+      });
+    }
+    if (this.#connection?.isBroken ?? true) this.#moveTo(this.#home);
+    return this.#sendOn(this.#connection!, this.#home, command);
+  }
+
+  abandon(): void {
+    this.#connection?.destroy();
+    if (this.#connections.clustered) this.#home = undefined;
+  }
+
+  #moveTo(home: Address): void {
+    this.#home = home;
+    this.#connection = this.#connections.connectionTo(home);
+  }
+
+  #sendOn(connection: Connection, sentTo: Address, command: Command): Promise<Buffer> {
+    return connection.send(command).catch((error) => {
+      const reason = reasonOf(error);
+      const [, kind, host, port] = (this.#connections.clustered && /^(MOVED|ASK) \d+ (.*):(\d+)$/.exec(reason)) || [];
+      if (kind === undefined) {
+        // After a failover, a new connection to the same name may reach the new primary.
+        if (connection === this.#connection && (connection.isBroken || reason.includes('READONLY'))) this.abandon();
+        throw error;
+      }
+      const address = { host: host || sentTo.host, port: Number(port) };
+      if (kind === 'MOVED') {
+        this.#moveTo(address);
+        throw new Redirect(reason);
+      }
+      const importer = this.#connections.connectionTo(address);
+      ignoreFailure(importer.send(['ASKING']));
+      return this.#sendOn(importer, address, command);
+    });
   }
 }
 
