@@ -9,7 +9,7 @@ import { sqliteDeadLetters } from 'ratepact/sqlite';
 import { fakeApi } from 'ratepact/testing';
 import { createBatcher, replayWorkflow, runWorkflow } from 'ratepact/workflow';
 
-const total = Number(process.argv[2] ?? 400);
+const total = Number(process.argv[2] ?? 200);
 if (!Number.isInteger(total) || total < 1) {
   console.error('Usage: node examples/enrich-customers.mjs [RECORDS], with a whole number of records');
   process.exit(2);
@@ -58,7 +58,7 @@ async function json(pending) {
 
 const contacts = createBatcher({
   size: 50,
-  wait: '100ms',
+  wait: '500ms',
   key: (contact) => contact.id,
   send: (items) => json(crm.fetch('/contacts', { method: 'PUT', body: JSON.stringify(items) })),
 });
@@ -80,7 +80,7 @@ function* customers() {
 
 const file = join(mkdtempSync(join(tmpdir(), 'ratepact-example-')), 'dead-letters.db');
 const deadLetters = sqliteDeadLetters(file);
-const options = { name: 'enrich', concurrency: Math.min(50, Math.ceil(total / 8)), deadLetters, logger: false };
+const options = { name: 'enrich', concurrency: Math.min(50, Math.ceil(total / 6)), deadLetters, logger: false };
 const statuses = new Map();
 const counts = { done: 0, degraded: 0, failed: 0 };
 const tally = () => `${counts.done} done, ${counts.degraded} without a summary, ${counts.failed} parked`;

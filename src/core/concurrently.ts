@@ -1,3 +1,8 @@
+import { systemClock } from './clock.js';
+
+/** How long a stop waits for an item that was asked for already. A source that is idle may never answer. */
+const LAST_READ_MS = 1000;
+
 /**
  * Runs `task` on each item, and yields the results as they finish. At most `concurrency` items are read ahead of the
  * consumer. Reading ends when `stop` aborts, which it also does when a task throws or the consumer
@@ -19,6 +24,8 @@ export async function* concurrently<Item, Result>(
   let free = concurrency;
   let reading = false;
   let exhausted = false;
+  let isReadAbandoned = false;
+  let cancelTimer: (() => void) | undefined;
   let wake = (): void => {};
 
   const change = (): Promise<void> => new Promise((resolve) => (wake = resolve));
@@ -69,10 +76,19 @@ export async function* concurrently<Item, Result>(
     }
   };
 
-  stop.signal.addEventListener('abort', () => wake());
+  const isBusy = (): boolean => running > 0 || (reading && !isReadAbandoned);
+  const abandonRead = (): void => {
+    isReadAbandoned = true;
+    wake();
+  };
+
+  stop.signal.addEventListener('abort', () => {
+    if (reading) cancelTimer = systemClock.setTimer(abandonRead, LAST_READ_MS);
+    wake();
+  });
   try {
     read();
-    while (finished.length > 0 || running > 0 || !(exhausted || stop.signal.aborted)) {
+    while (finished.length > 0 || isBusy()) {
       if (finished.length === 0) await change();
       const results = finished;
       finished = [];
@@ -84,8 +100,8 @@ export async function* concurrently<Item, Result>(
     }
   } finally {
     stop.abort();
-    while (running > 0) await change();
-    // A source that is waiting for its next item may never answer.
+    while (isBusy()) await change();
+    cancelTimer?.();
     if (reading) Promise.resolve(items.return?.()).catch(fail);
     else if (!exhausted) await items.return?.();
     // biome-ignore lint/correctness/noUnsafeFinally: a consumer that leaves early must hear of a failure too.

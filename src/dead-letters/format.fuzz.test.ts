@@ -35,6 +35,7 @@ test.for([
   [{ at: new (class Money {})() }, 'record.at is an instance of Money'],
   [[Symbol('s')], 'record.0 is a symbol'],
   [new Map([[1, Promise.resolve()]]), 'instance of Promise'],
+  [{ [Symbol('s')]: 1 }, 'has a symbol as a key'],
   [cycle, 'is circular'],
   ['x'.repeat(2 ** 26), 'larger than 64 MiB'],
 ])('refuses what it would change: %#', ([record, message]) => {

@@ -56,6 +56,8 @@ function objectToJson(value: object, path: (string | number)[]): unknown {
       return Array.from(value as unknown[], child);
     case 'Object': {
       const keys = Object.keys(value);
+      if (Object.getOwnPropertySymbols(value).some((key) => Object.prototype.propertyIsEnumerable.call(value, key)))
+        throw unfaithful(path, 'has a symbol as a key');
       // As pairs, where a key would be taken for a tag or set the prototype.
       if (keys.includes('$') || keys.includes('__proto__')) return tagged('object', Object.entries(value).map(child));
       const json: Record<string, unknown> = {};

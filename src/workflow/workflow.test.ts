@@ -250,6 +250,24 @@ test('replays neither the records of another workflow nor uncertain ones, unless
   expect(await all(replayWorkflow(() => 1, { ...options, uncertain: true }))).toHaveLength(1);
 });
 
+test('a record that was being read as the signal came is parked before the loop ends', async () => {
+  const stop = new AbortController();
+  const { options } = setUp({ signal: stop.signal });
+  async function* slow() {
+    await tick();
+    stop.abort();
+    await tick();
+    yield 1;
+  }
+  const results = await all(runWorkflow(slow(), (_, step) => step('a', () => 1), options));
+  expect(results).toMatchObject([{ record: 1, deadLetterId: expect.any(String) }]);
+});
+
+test('a step may wait for a sub-step, even with one slot', async () => {
+  const workflow = (record, step) => step('outer', () => step('inner', () => record));
+  expect(await all(runWorkflow([1, 2], workflow, { concurrency: 1 }))).toMatchObject([{ value: 1 }, { value: 2 }]);
+});
+
 test('refuses a step name that is used twice', async () => {
   const [{ error }] = await all(
     runWorkflow([1], (_, step) => step('a', () => 1).then(() => step('a', () => 2)), { logger: false }),

@@ -25,6 +25,8 @@ const CHANGING_COLUMNS = 'cause, status, uncertain, replays, failedAt, dueAt, le
 const INSERT = `INSERT INTO letters (id, name, kind, key, correlationId, ${CHANGING_COLUMNS})
                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING`;
 const UPDATE = `UPDATE letters SET (${CHANGING_COLUMNS}, leasedUntil) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE id = ? AND lease = ?`;
+const OLDEST_SEARCHED = 2000;
+const OLDEST = `(SELECT seq, id, name, kind, key, correlationId, cause, status, uncertain, failedAt FROM letters ORDER BY seq LIMIT ${OLDEST_SEARCHED})`;
 const DELETE = 'DELETE FROM letters WHERE id = ?';
 
 /** Dead letters in a file that any number of processes on one machine may share. */
@@ -44,10 +46,14 @@ export function sqliteDeadLetters(file: string | URL, options: SqliteOptions = {
     },
     async list(filter, limit) {
       const [conditions, values] = where(filter);
-      // Matches are found in an index, and only those within the limit are read.
-      const sql = `SELECT letter FROM letters
-                   WHERE seq IN (SELECT seq FROM letters WHERE ${conditions} ORDER BY seq LIMIT ?) ORDER BY seq`;
-      return database.all<{ letter: string }>(sql, [...values, limit]).map(({ letter }) => decodeLetter(letter));
+      const firstIn = (table: string): DeadLetter[] => {
+        const sql = `SELECT letter FROM letters
+                     WHERE seq IN (SELECT seq FROM ${table} WHERE ${conditions} ORDER BY seq LIMIT ?) ORDER BY seq`;
+        return database.all<{ letter: string }>(sql, [...values, limit]).map(({ letter }) => decodeLetter(letter));
+      };
+      // An index would sort every match to find the first few. Where matches are common, those are near the start.
+      const early = limit <= OLDEST_SEARCHED && filter.id === undefined ? firstIn(OLDEST) : [];
+      return early.length === limit ? early : firstIn('letters');
     },
     async summary(filter) {
       const [conditions, values] = where(filter);
