@@ -1,40 +1,20 @@
-import { systemClock } from '../core/clock.js';
+import { cloneOf, readUpTo } from '../core/bodies.js';
 import { MINUTE, SECOND } from '../core/duration.js';
 import { readGoDuration, readNumber, toMs } from './read-values.js';
 import type { Gauge } from './reading.js';
 
 const LARGEST_BODY = 64 * 1024;
 
-/** Some Node releases cancel a response's body when its clone is collected, so each clone lives as long as that body. */
-const clones = new WeakMap<object, Response>();
-
 /** The body as JSON if all of it comes within the bounds, else undefined. The caller can still read the response. */
 export async function peekJson(response: Response, waitMs: number): Promise<unknown> {
   if (Number(response.headers.get('content-length')) > LARGEST_BODY) return undefined;
-  let stop: (() => void) | undefined;
-  let cancelTimer: (() => void) | undefined;
   try {
-    const clone = response.clone();
-    clones.set(response.body!, clone);
-    const reader = clone.body!.getReader();
-    // Not awaited: one branch's cancellation settles only when the other's does.
-    stop = () => void reader.cancel().catch(() => {});
-    cancelTimer = systemClock.setTimer(stop, waitMs);
-    const decoder = new TextDecoder();
-    let text = '';
-    for (let bytes = 0; bytes <= LARGEST_BODY; ) {
-      const { done, value } = await reader.read();
-      if (done) return JSON.parse(text);
-      bytes += value.byteLength;
-      if (bytes <= LARGEST_BODY) text += decoder.decode(value, { stream: true });
-    }
+    const { bytes } = await readUpTo(cloneOf(response).body, LARGEST_BODY, waitMs);
+    return JSON.parse(new TextDecoder().decode(bytes));
   } catch {
-    // A body that is missing, used, cut off or not JSON says nothing. Whoever reads the response meets the same fault.
-  } finally {
-    cancelTimer?.();
-    stop?.();
+    // A body that is used, cut off or not JSON says nothing. Whoever reads the response meets the same fault.
+    return undefined;
   }
-  return undefined;
 }
 
 /** What a body says. */

@@ -11,7 +11,7 @@ const BODY_WAIT_MS = 500;
 const SPEAKS_OF_LIMITS = /limit|retry/;
 /** The statuses under which providers refuse. */
 const REFUSING = new Set([400, 403, 429]);
-const TRANSIENT = new Set([408, 500, 502, 503, 504, 529]);
+
 const NO_FIELDS: Fields = new Map();
 
 /**
@@ -88,7 +88,7 @@ function interpret({ status, headers }: Response, fields: Fields, nowMs: number,
   const waitMs = limited ? (askedMs ?? lastResetMs(spent) ?? signs.usualWaitMs) : status >= 500 ? askedMs : undefined;
   return {
     limited,
-    retryable: (limited || status >= 400) && (shouldRetry ?? (limited ? !signs.final : TRANSIENT.has(status))),
+    retryable: (limited || status >= 400) && (shouldRetry ?? (limited ? !signs.final : isTransient(status))),
     retryAfterMs: waitMs ?? null,
     quotas,
     shouldRetry,
@@ -96,6 +96,10 @@ function interpret({ status, headers }: Response, fields: Fields, nowMs: number,
     global: signs.global || fields.get('x-ratelimit-global') === 'true',
     date,
   };
+}
+
+function isTransient(status: number): boolean {
+  return status === 408 || (status >= 500 && status !== 501 && status !== 505);
 }
 
 function askedWaitMs(fields: Fields, serverNow: number, inBodyMs: number | undefined): number | undefined {

@@ -8,6 +8,9 @@ interface Opening {
   spent: number;
 }
 
+/** The unit of a claim that is given back at the answer. Unlike a lease, it runs out by itself if the call is slow. */
+export const SLOT = 'fleet-slots';
+
 const openings = new WeakMap<Counter, Map<string, Opening>>();
 
 /** A full bucket starts to refill when the first call reaches it. Until then, nothing beyond its burst may leave. */
@@ -53,7 +56,7 @@ export class Booking {
     for (const [index, claim] of receipt.claims.entries()) {
       const { counter, key, cost } = claim;
       const { count, windowMs, capacity } = counter.limit;
-      if (windowMs === 0 || cost === 0) continue;
+      if (!hasWindow(claim)) continue;
       this.windowMs = Math.min(this.windowMs, (windowMs * capacity) / count);
       if (!isBucket(counter.limit)) continue;
       const byKey = openings.get(counter) ?? new Map<string, Opening>();
@@ -73,7 +76,7 @@ export class Booking {
     const { claims } = this.#receipt;
     const spent = this.#close();
     if (!isLater) return;
-    const windows = claims.filter(({ counter: { limit }, cost }) => cost * limit.windowMs > 0 && !isBucket(limit));
+    const windows = claims.filter((claim) => hasWindow(claim) && !isBucket(claim.counter.limit));
     const amounts = claims.map((claim, index) => (windows.includes(claim) ? claim.cost : spent[index]!));
     this.#moved = [...windows, ...this.#opened];
     // A window is charged before it is refunded, so that no gap opens. A bucket must be emptied to start afresh.
@@ -84,6 +87,8 @@ export class Booking {
 
   release(): void {
     ignoreFailure(this.#store.release(this.#receipt));
+    const slots = this.#receipt.claims.map(({ counter, cost }) => (counter.limit.unit === SLOT ? cost : 0));
+    if (slots.includes(1)) ignoreFailure(this.#store.refund(this.#receipt, slots));
   }
 
   undo(): void {
@@ -96,7 +101,7 @@ export class Booking {
     const correct = (receipt: Receipt, reserved: readonly Claim[]): Awaitable<void> => {
       const actual = receipt.claims.map(({ counter, key, cost }) => {
         const own = reserved.find((claim) => claim.counter === counter && claim.key === key);
-        return own && counter.limit.windowMs > 0 ? cost - own.cost + (amountOf(counter.limit.unit) ?? own.cost) : cost;
+        return own && isSpent(counter.limit) ? cost - own.cost + (amountOf(counter.limit.unit) ?? own.cost) : cost;
       });
       return settle(this.#store, receipt, actual);
     };
@@ -122,6 +127,15 @@ export class Booking {
       return spent;
     });
   }
+}
+
+/** Whether a cost stays charged to this limit after the call. */
+function isSpent({ windowMs, unit }: Limit): boolean {
+  return windowMs > 0 && unit !== SLOT;
+}
+
+function hasWindow({ counter, cost }: Claim): boolean {
+  return cost > 0 && isSpent(counter.limit);
 }
 
 function isBucket({ kind }: Limit): boolean {

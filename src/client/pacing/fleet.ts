@@ -5,6 +5,7 @@ import { MINUTE } from '../../core/duration.js';
 import { type Cost, PAUSE } from '../../limits/limit.js';
 import { parseLimits } from '../../limits/parse.js';
 import type { Claim, Counter, Receipt, Store } from '../../stores/store.js';
+import { SLOT } from './booking.js';
 import { type Bucket, statedCost, unknownName } from './buckets.js';
 import { halved, isPace, type Pace } from './pace.js';
 import type { Scope } from './scope.js';
@@ -33,7 +34,7 @@ export class Fleet {
     this.#pause = store.counter(this.#name, PAUSE, clock);
     this.#slots = store.counter(
       `${this.#name}:advertised`,
-      parseLimits({ concurrency: MOST_SLOTS }, 'slots')[0]!,
+      parseLimits({ rate: `${MOST_SLOTS}/s`, unit: SLOT }, 'slots')[0]!,
       clock,
     );
   }

@@ -75,9 +75,8 @@ export class Flight implements Turn, Timed {
     const bucket = scope.buckets.learn(call, reading.bucket, gauges, status < 300);
     scope.isUnmetered = !scope.buckets.hasRoutes;
     const spent = this.#readGauges(bucket, gauges, limited, now);
-    const isOverload = status === 503 || status === 529;
     let pausedMs = 0;
-    if (limited || isOverload) pausedMs = this.#refused(reading, bucket, spent, now);
+    if (limited || status === 503 || status === 529) pausedMs = this.#refused(reading, bucket, spent, now);
     else if (scope.prober.accepted(this.#number, this.sentAt, now)) this.#context.fleet?.publish(scope);
 
     // A refused call has used no tokens, though the provider may count the request.
@@ -185,13 +184,8 @@ export class Flight implements Turn, Timed {
     const waitMs = retryAfterMs ?? 0;
     if (waitMs > LONGEST_CREDIBLE_MS) return 0;
     const isExplained = limited && spent.length > 0;
-    if (
-      !isExplained &&
-      retryable &&
-      scope.prober.refused(this.#number, this.sentAt, now, call.attempt, waitMs, !limited)
-    ) {
-      scope.ramp.restart();
-    }
+    const refusal = { number: this.#number, sentAt: this.sentAt, attempt: call.attempt, waitMs, isOverload: !limited };
+    if (!isExplained && retryable && scope.prober.refused(refusal, now)) scope.ramp.restart();
     // A bucket's reset says when it is full. Its meter knows when there is enough, which is much sooner.
     const refills = isExplained && spent.every(({ forecast }) => forecast.kind === 'bucket');
     if (refills && quotas.some(({ resetMs }) => resetMs === waitMs)) return 0;

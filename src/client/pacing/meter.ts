@@ -2,11 +2,13 @@ import { HOUR, MINUTE, SECOND } from '../../core/duration.js';
 import type { Gauge } from '../../wire/reading.js';
 import { Forecast } from './forecast.js';
 import type { Link } from './link.js';
+import { Lookout } from './lookout.js';
 
 /** One call's share of a meter, and what was known when it left. */
 export interface Hold {
   readonly meter: Meter;
   readonly cost: number;
+  /** Whether the call did not state its cost in this unit. */
   readonly guessed: boolean;
   readonly sentAt: number;
   readonly number: number;
@@ -15,6 +17,7 @@ export interface Hold {
   readonly promised: number;
   readonly promisedByBucket: number;
   readonly isLook: boolean;
+  /** The latest answer at the time. */
   previous: Sample | undefined;
   landed: boolean;
 }
@@ -30,8 +33,6 @@ interface Sample {
 /** How long the answer to a call past the reset is awaited before another goes. */
 const LONGEST_SCOUT_MS = 10 * SECOND;
 const LEAST_SLOTS = 20;
-/** Beyond this, a second lost to a rounded reset does not matter. */
-const SHORT_RESET_MS = 30 * SECOND;
 
 /**
  * One quota that a provider advertises. A header is old when it is read, so each is turned into a ceiling on the
@@ -44,6 +45,8 @@ export class Meter {
   inFlight = 0;
   answeredAt = 0;
   readonly #link: Link;
+  readonly #lookout: Lookout;
+  /** In a fleet the other spenders keep to `fleetSlots`, so no margin is left for them. */
   readonly #inFleet: boolean;
   #sent = 0;
   #calls = 0;
@@ -60,46 +63,45 @@ export class Meter {
   #sharedUntil = -Infinity;
   #typicalCost = 1;
   #costSamples = 0;
-  /** How many last calls are kept back, to see whether the quota returns before a coarsely rounded reset. */
-  #looks: number | undefined;
-  /** The least that the present window may last, and when it would then be over. */
-  #trialMs = 0;
-  #trialAt = 0;
-  #trialEnd = 0;
 
   constructor(unit: string, link: Link, inFleet: boolean) {
     this.#inFleet = inFleet;
     this.unit = unit;
     this.#link = link;
     this.forecast = new Forecast(link);
+    this.#lookout = new Lookout(this.forecast);
   }
 
   get resetAt(): number {
     return this.#reset - (this.#resetIsAbsolute ? this.#link.skewMs : 0);
   }
 
-  /** When a call may leave. `Infinity` means after an answer. `backlog` is how many calls wait, this one included. */
+  /**
+   * When a call may leave; `Infinity` means after an answer. `backlog` is how many calls wait, this one included,
+   * and `isAwaiting` whether any answer is still to come.
+   */
   readyAt(now: number, stated: number | undefined, backlog: number, isAwaiting: boolean): number {
     const { forecast, inFlight } = this;
-    const shared = now < this.#sharedUntil;
-    const cost = this.costOf(stated);
-    const need = Math.min(cost + (shared && !this.#inFleet ? this.#margin : 0), forecast.limit || Infinity);
+    const isShared = now < this.#sharedUntil;
+    const cost = this.#costOf(stated);
+    const need = Math.min(cost + (isShared && !this.#inFleet ? this.#margin : 0), forecast.limit || Infinity);
     const left = this.#ceiling - this.#sent;
     // After a silence one call goes ahead: the limit may have been lowered, or spent by others.
-    const isStale = this.#isStale(now);
-
-    if (inFlight > 0 && isStale && (shared || left < need)) return Infinity;
-    // Calls that will wait for the next window anyway need not all be at risk if the limit falls.
+    if (inFlight > 0 && this.#isStale(now) && (isShared || left < need)) return Infinity;
+    // When the backlog must wait for the next window anyway, hurrying only puts more at risk if the limit falls.
+    const mustWait = forecast.kind !== 'bucket' && backlog * cost > Math.max(left, forecast.limit);
     const enough = Math.max(LEAST_SLOTS * cost, (10 * forecast.limit * this.#link.roundTripMs) / forecast.windowMs);
-    if (inFlight >= enough && forecast.kind !== 'bucket' && backlog * cost > Math.max(left, forecast.limit))
-      return Infinity;
-    if (left >= need) {
-      if (backlog * cost <= left || !this.#isLook(now, cost)) return now;
-      const lookAt = Math.max(this.answeredAt + this.#lookGapMs(), this.#isTrial(cost, backlog) ? this.#trialAt : 0);
-      return inFlight > 0 ? Infinity : Math.min(lookAt, this.resetAt);
+    if (mustWait && inFlight >= enough) return Infinity;
+    if (left < need) {
+      const mayScout = !isAwaiting || now - this.#lastSentAt >= LONGEST_SCOUT_MS;
+      return Math.min(forecast.readyAt(now, need + inFlight), mayScout ? this.resetAt : Infinity);
     }
-    const forecastAt = forecast.readyAt(now, need + inFlight);
-    return isAwaiting && now - this.#lastSentAt < LONGEST_SCOUT_MS ? forecastAt : Math.min(forecastAt, this.resetAt);
+    if (backlog * cost <= left || !this.#isLook(now, cost)) return now;
+    const lookAt = Math.max(
+      this.answeredAt + this.#lookout.gapMs,
+      left === cost ? this.#lookout.lastLookAt(backlog) : 0,
+    );
+    return inFlight > 0 ? Infinity : Math.min(lookAt, this.resetAt);
   }
 
   /** When a quota that is spent will have room again. */
@@ -112,11 +114,11 @@ export class Meter {
     const landed = this.#sent - this.inFlight;
     if (this.#isStale(now)) return 1;
     const isAlone = this.#sharedUntil === -Infinity && this.#sent > this.forecast.limit / 2;
-    return Math.max(this.#ceiling - landed, this.forecast.available(now)) / this.costOf(stated) / (isAlone ? 1 : 4);
+    return Math.max(this.#ceiling - landed, this.forecast.available(now)) / this.#costOf(stated) / (isAlone ? 1 : 4);
   }
 
   hold(now: number, stated: number | undefined): Hold {
-    const cost = this.costOf(stated);
+    const cost = this.#costOf(stated);
     const landedBefore = this.#sent - this.inFlight;
     const hold: Hold = {
       meter: this,
@@ -127,7 +129,7 @@ export class Meter {
       landedBefore,
       promised: Math.max(this.#ceiling, landedBefore + Math.floor(this.forecast.available(now))),
       promisedByBucket: landedBefore + Math.floor(this.forecast.inBucket(now)),
-      isLook: this.inFlight === 0 && now >= this.answeredAt + this.#lookGapMs() && this.#isLook(now, cost),
+      isLook: this.inFlight === 0 && now >= this.answeredAt + this.#lookout.gapMs && this.#isLook(now, cost),
       previous: this.#latest,
       landed: false,
     };
@@ -171,19 +173,8 @@ export class Meter {
     // At worst, every call that had not landed when this one left arrived after it.
     const proven = remaining + cost + hold.landedBefore;
     const unsure = now < this.#sharedUntil || hold.guessed;
-    if (hold.isLook && proven <= this.#ceiling) this.#looks!--;
-    else if (
-      hold.isLook &&
-      this.#trialMs > 0 &&
-      hold.sentAt >= this.#trialAt &&
-      gauge.resetAt! - gauge.resetMs! < this.#trialEnd
-    )
-      forecast.measuredMs ??= this.#trialMs;
-    if (gauge.resetAt !== undefined && remaining + cost >= forecast.limit) {
-      this.#trialMs = gauge.resetMs! - SECOND;
-      this.#trialAt = now + this.#trialMs;
-      this.#trialEnd = gauge.resetAt;
-    }
+    if (hold.isLook) this.#lookout.saw(proven > this.#ceiling, hold.sentAt, gauge);
+    this.#lookout.observe(gauge, remaining + cost >= forecast.limit, now);
     this.#ceiling = Math.max(proven, unsure ? Math.min(this.#ceiling, remaining + landed) : this.#ceiling);
     this.#tail = Math.min(this.#tail, remaining);
     if (isLast) this.#ceiling = Math.max(this.#ceiling, landed + this.#tail);
@@ -194,22 +185,10 @@ export class Meter {
     this.#latest = sample;
     this.#resetIsAbsolute = gauge.resetAt !== undefined;
     this.#reset = gauge.resetAt ?? now + (gauge.resetMs ?? usualResetMs(gauge.windowMs));
-    if ((gauge.slackMs ?? 0) >= SECOND) this.#looks ??= this.#resetIsAbsolute ? 3 : 1;
   }
 
-  costOf(stated: number | undefined): number {
+  #costOf(stated: number | undefined): number {
     return Math.min(stated ?? Math.ceil(this.#typicalCost), this.forecast.limit || Infinity);
-  }
-
-  /**
-   * A reset given as a whole second hides up to a second in every window that starts with a call. So one call is
-   * kept until the window may be over, unless that would leave a single call for a window of its own.
-   */
-  #isTrial(cost: number, backlog: number): boolean {
-    const { limit, measuredMs } = this.forecast;
-    const windows = backlog / limit;
-    const isWorthIt = (backlog - 1) % limit !== 0 || (windows - 2) * SECOND > this.#trialMs;
-    return this.#ceiling - this.#sent === cost && measuredMs === undefined && this.#trialMs > 0 && isWorthIt;
   }
 
   #isStale(now: number): boolean {
@@ -217,17 +196,7 @@ export class Meter {
   }
 
   #isLook(now: number, cost: number): boolean {
-    const { kind, statedMs, capacity, limit } = this.forecast;
-    const left = this.#ceiling - this.#sent;
-    if (kind === 'bucket' || (statedMs !== undefined && capacity >= limit)) return false;
-    const kept = Math.min(this.#looks ?? 0, Math.ceil(capacity / cost / 16), capacity / cost - 1);
-    return left >= cost && left <= kept * cost && this.resetAt - now < SHORT_RESET_MS && now >= this.#sharedUntil;
-  }
-
-  /** Long enough for a bucket to have gained something. */
-  #lookGapMs(): number {
-    const { windowMs, limit } = this.forecast;
-    return Math.max(this.#resetIsAbsolute ? 150 : 60, Math.min(400, (1.5 * windowMs) / (limit || 1)));
+    return now >= this.#sharedUntil && this.#lookout.keeps(this.#ceiling - this.#sent, cost, this.resetAt - now);
   }
 
   #makeRoom(shortfall: number, now: number): void {

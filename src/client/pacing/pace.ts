@@ -5,7 +5,7 @@ import type { Tally } from './tally.js';
 export type Pace = WindowPace | RatePace;
 
 /** So many in a window, as quickly as they come. Up to `sure` have passed twice. */
-interface WindowPace {
+export interface WindowPace {
   readonly kind: 'window';
   readonly count: number;
   readonly sure: number;
@@ -22,8 +22,7 @@ interface RatePace {
   readonly burst: number;
   readonly burstMs: number;
   readonly patience: number;
-  /** Refusals in a row that came below the estimate. */
-  readonly surprises: number;
+  
   /** The latest measurement: so many calls passed in so long. */
   readonly passed: number;
   readonly passedMs: number;
@@ -54,7 +53,7 @@ export function isPace(value: Pace | undefined): value is Pace {
     value?.kind === 'rate'
       ? [
           [value.rate, value.patience],
-          [value.burst, value.burstMs, value.surprises, value.passed, value.passedMs],
+          [value.burst, value.burstMs,  value.passed, value.passedMs],
         ]
       : [
           [value?.count, value?.windowMs],
@@ -73,9 +72,18 @@ export function halved(pace: Pace): Pace {
 export function revisePace(old: Pace | undefined, cycle: Cycle, isRepeat: boolean): Pace | undefined {
   if (cycle.count === 0) return old;
   if (looksLikeWindow(old, cycle)) return reviseWindow(old, cycle);
-  if (old?.kind === 'rate') return reviseRate(old, cycle);
+  if (old?.kind === 'rate') {
+    const last = lastOfWindows(old, cycle);
+    return last ? reviseWindow(old, last) : reviseRate(old, cycle);
+  }
   const isOneOff = old === undefined && !isRepeat && cycle.count < LEAST_EVIDENCE && cycle.refusedCalls < 3;
   return isOneOff ? undefined : guessRate(old, cycle);
+}
+
+/** Whether a refusal came although the pace was kept, or before there was a sign of any limit. */
+export function isSurprise(pace: Pace | undefined, { count, rate }: Cycle): boolean {
+  if (pace === undefined) return count < LEAST_EVIDENCE;
+  return pace.kind === 'rate' ? rate <= 1.05 * pace.rate : count < 0.8 * pace.count;
 }
 
 export function isAbout(count: number, other: number): boolean {
@@ -90,6 +98,14 @@ function looksLikeWindow(old: Pace | undefined, cycle: Cycle): boolean {
   // Rounding, or the gap before the last try, can add a second to a block.
   const sureMs = stated ? resumedAt - refusedAt - SECOND : lastRefusedAt - refusedAt;
   return isMostlyBlocked(cycle) && sureMs > Math.max(SECOND / 2, old?.kind === 'rate' ? 4 / old.rate : 0);
+}
+
+/** A run of exactly a few times the first burst spanned that many windows. Returns the share of one. */
+function lastOfWindows({ burst }: RatePace, cycle: Cycle): Cycle | undefined {
+  const windows = cycle.count / burst;
+  const windowMs = (cycle.resumedAt - cycle.startedAt) / windows;
+  const fits = Number.isInteger(windows) && windows <= 5 && burst >= 20 && windowMs >= SECOND;
+  return fits ? { ...cycle, count: burst, startedAt: cycle.resumedAt - windowMs } : undefined;
 }
 
 function reviseWindow(old: Pace | undefined, cycle: Cycle): WindowPace {
@@ -116,7 +132,7 @@ function guessRate(old: WindowPace | undefined, cycle: Cycle): RatePace {
   if (old && count < old.count / 2) rate = count / Math.max(1, lastRefusedAt - refusedBeforeAt);
   const burst = Math.max(count, old?.count ?? 0);
   const patience = Math.max(8, 1.5 * count);
-  return { kind: 'rate', rate, burst, burstMs: refusedAt - startedAt, patience, surprises: 0, passed: 0, passedMs: 0 };
+  return { kind: 'rate', rate, burst, burstMs: refusedAt - startedAt, patience,  passed: 0, passedMs: 0 };
 }
 
 function reviseRate(old: RatePace, cycle: Cycle): RatePace {
@@ -131,20 +147,23 @@ function reviseRate(old: RatePace, cycle: Cycle): RatePace {
     const beyond = Math.min(count, successes.after(refusedAt - spanMs)) - old.burst - 0.5;
     rate = Math.max(rate, beyond / (spanMs - old.burstMs));
   }
-  const isSurprise = cycle.rate <= old.rate;
-  rate = isSurprise ? Math.min(rate, 0.9 * old.rate) : Math.min(cycle.rate, Math.max(rate, 0.9 * old.rate));
+  rate = isSurprise(old, cycle) ? Math.min(rate, 0.9 * old.rate) : Math.min(cycle.rate, Math.max(rate, 0.9 * old.rate));
   const agrees = old.passed > 0 && Math.abs(rate - old.rate) < 0.15 * old.rate;
   // A refusal with a wait costs a second, so it is risked less often.
   const least = Math.max(16, (stated ? 5 : 3) * SECOND * rate);
   const patience = agrees ? Math.min(2 * Math.max(old.patience, least), 10 * least) : least;
-  return { ...old, rate, patience, surprises: isSurprise ? old.surprises + 1 : 0, passed, passedMs };
+  return { ...old, rate, patience,  passed, passedMs };
 }
 
-/** Of the recent past only, so that a long quiet time before a burst does not count. */
+/** The best of several spans, so that a slow start or a long quiet time before a burst does not count. */
 function averageRate({ successes, count, startedAt, refusedAt, resumedAt, stated }: Cycle): number {
-  const from = Math.max(startedAt, resumedAt - Math.max(2 * SECOND, 10 * (resumedAt - refusedAt)));
+  
   const until = stated ? Math.max(refusedAt, resumedAt - SECOND / 2) : resumedAt;
-  return Math.max(1, from === startedAt ? count : successes.after(from)) / Math.max(1, until - from);
+  let rate = count / Math.max(1, until - startedAt);
+  for (let spanMs = Math.max(SECOND, 2 * (until - refusedAt)); spanMs < refusedAt - startedAt; spanMs *= 2) {
+    rate = Math.max(rate, successes.after(refusedAt - spanMs) / (until - refusedAt + spanMs));
+  }
+  return rate;
 }
 
 function isMostlyBlocked({ startedAt, refusedAt, resumedAt }: Cycle): boolean {

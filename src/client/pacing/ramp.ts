@@ -1,11 +1,11 @@
 /** With every slot taken and no answer for this long, the calls are merely slow, and more slots open. */
 const PATIENCE_MS = 600;
 const PLATEAU_SLOTS = 16;
-const PLATEAU_ANSWERS = 256;
+const PLATEAU_ANSWERS = 320;
 
 /**
  * How many calls may be in flight while the limit is unknown. Those in flight when a limit is first met are the ones
- * refused, so the slots rest on a plateau through the first answers, where most limits lie, and then open fully.
+ * refused, so the slots rest on a plateau through the first answers, where most limits lie, and then go on rising.
  */
 export class Ramp {
   #answers = 0;
@@ -44,6 +44,7 @@ export class Ramp {
     // With slow answers the plateau would last long, so it also rises with time.
     const rise = Math.max(0, Math.min(answers / 8, (now - this.#firstAnswerAt - PATIENCE_MS) / 50));
     const start = 1 + (this.#wasRefused ? 0.5 : 3) * answers;
-    return Math.min(start, PLATEAU_SLOTS + rise) + Math.max(0, answers - PLATEAU_ANSWERS);
+    const beyond = Math.max(0, answers - PLATEAU_ANSWERS);
+    return Math.min(start, PLATEAU_SLOTS + rise) + Math.min(beyond, 48 + beyond / 6);
   }
 }

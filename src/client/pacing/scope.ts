@@ -35,6 +35,8 @@ export class Scope {
   readonly lanes = new Map<string, number>();
   /** The first of each lane, if it waits for something that all lanes need. */
   readonly contenders = new Map<string, Ticket>();
+  /** The waiting calls that would rather give up than sit out a pause. */
+  readonly hasty = new Set<Ticket>();
   readonly #number: number;
   readonly #origin: string;
   #latestLane = '';

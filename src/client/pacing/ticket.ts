@@ -5,7 +5,7 @@ import { Wait, Waiter, waitFor } from '../../limiter/waiter.js';
 import { neverFits, type WaitingLine, waitTooLong } from '../../limiter/waiting-line.js';
 import { type Cost, PRIORITIES } from '../../limits/limit.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
-import { outrunsBucket, withMargin } from './booking.js';
+import { outrunsBucket, SLOT, withMargin } from './booking.js';
 import type { Bucket } from './buckets.js';
 import type { Fleet } from './fleet.js';
 import { Flight } from './flight.js';
@@ -26,6 +26,9 @@ export interface Context {
 
 /** An answer wakes the lane, so this matters only when answers are slow. */
 const RECHECK_MS = 100;
+const SLOT_POLL_MS = 20;
+/** A call that will sit out no more than this is told of a longer wait at once, wherever it stands in the line. */
+const HASTY_MS = 1000;
 /** An hour's window must fit a `maxWait` of an hour, although its reset is rounded up. */
 const WAIT_TOLERANCE = 1.01;
 
@@ -83,7 +86,7 @@ export class Ticket extends Waiter<Flight | undefined> {
     if (this.#lane !== '' && scope.buckets.find(call) !== bucket) return undefined;
     const now = clock.now();
     if (scope.pausedUntil > now) return this.#waitUntil(scope.pausedUntil, now, true, true);
-    if (scope.prober.blockedMs > call.maxWaitMs && scope.waiting > 1) throw waitTooLong(0);
+    if (scope.prober.searchedMs > call.maxWaitMs && scope.waiting > 1) throw waitTooLong(0);
     const bucketAt = scope.bucketReadyAt(bucket, this.cost, now);
     if (bucketAt > now) {
       const isFirm = bucket.inFlight === 0 || bucketAt === bucket.pausedUntil;
@@ -142,8 +145,12 @@ export class Ticket extends Waiter<Flight | undefined> {
     }
     flight.cancel();
     fleet?.notice(scope, this.#bucket, receipt, clock.now());
-    const isNarrow = receipt.claims.some((claim, index) => !receipt.decisions[index]!.allowed && plan.isNarrow(claim));
-    return this.#block(waitFor(store, receipt), !isNarrow && !(fleet && scope.buckets.isDivided));
+    const refused = receipt.claims.filter((_, index) => !receipt.decisions[index]!.allowed);
+    const isNarrow = refused.some((claim) => plan.isNarrow(claim));
+    const wait = refused.some(({ counter }) => counter.limit.unit === SLOT)
+      ? new Wait(0, SLOT_POLL_MS)
+      : waitFor(store, receipt);
+    return this.#block(wait, !isNarrow && !(fleet && scope.buckets.isDivided));
   }
 
   /** `isFirm` says that no answer can shorten the wait. */
@@ -157,11 +164,18 @@ export class Ticket extends Waiter<Flight | undefined> {
   /** `isCommon` says that the other lanes need the same thing, and so must not take it first. */
   #block(wait: Wait, isCommon: boolean): Wait {
     if (wait.leastMs > this.call.maxWaitMs * WAIT_TOLERANCE && wait.leastMs < Infinity) throw waitTooLong(wait.leastMs);
+    if (wait.leastMs > HASTY_MS * WAIT_TOLERANCE && wait.leastMs < Infinity) this.#dismissHasty(wait.leastMs);
     const first = this.scope.contenders.get(this.#lane);
     if (!isCommon) this.#resign();
     else if (this.next !== undefined && (first === undefined || this.#precedes(first)))
       this.scope.contenders.set(this.#lane, this);
     return wait;
+  }
+
+  #dismissHasty(waitMs: number): void {
+    for (const other of this.scope.hasty) {
+      if (other.#lane === this.#lane) this.#context.line.eject(other.#lane, other, waitTooLong(waitMs));
+    }
   }
 
   #mustYield(): boolean {
@@ -191,6 +205,7 @@ export class Ticket extends Waiter<Flight | undefined> {
     this.#lane = scope.laneFor(bucket, this.plan.id, call.attempt > 1);
     scope.lanes.set(this.#lane, (scope.lanes.get(this.#lane) ?? 0) + 1);
     scope.waiting++;
+    if (call.maxWaitMs <= HASTY_MS) scope.hasty.add(this);
     line.enter(this.#lane, this, call.signal, call.deadline - clock.now());
   }
 
@@ -200,6 +215,7 @@ export class Ticket extends Waiter<Flight | undefined> {
     if (left === 0) lanes.delete(this.#lane);
     else lanes.set(this.#lane, left);
     this.scope.waiting--;
+    if (this.call.maxWaitMs <= HASTY_MS) this.scope.hasty.delete(this);
     if (contenders.get(this.#lane) === this) this.#resign();
   }
 
