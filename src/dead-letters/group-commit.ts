@@ -4,7 +4,7 @@ import { detached } from '../core/async-context.js';
 /** Keeps one commit, which holds up the event loop in SQLite, to a few milliseconds. */
 const LARGEST_GROUP = 250;
 
-export interface GroupCommit<Write, Result> {
+interface GroupCommit<Write, Result> {
   add(write: Write): Promise<Result>;
   /** Resolves once nothing is pending. */
   idle(): Promise<void>;

@@ -30,7 +30,7 @@ export interface Work {
 }
 
 /** A failure as it is stored. */
-export interface PastFailure extends Failure {
+interface PastFailure extends Failure {
   cause: FailureCause;
   /** Milliseconds since the epoch. */
   failedAt: number;

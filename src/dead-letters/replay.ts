@@ -32,7 +32,7 @@ export interface ReplayCounts {
 }
 
 /** Whose letters are replayed. */
-export interface LetterOwner {
+interface LetterOwner {
   deadLetters: DeadLetterStore;
   name: string;
   kind: LetterKind;
@@ -43,7 +43,7 @@ export interface LetterOwner {
  * Tries one letter. No `failure` means delivered. A failure with the cause `interrupted` that is not uncertain puts the
  * letter back as it was, and so does throwing, which also ends the replay.
  */
-export type Deliver<Outcome extends { failure?: Failure | undefined }> = (
+type Deliver<Outcome extends { failure?: Failure | undefined }> = (
   letter: DeadLetter,
   hand: { stopping: AbortSignal; save(letter: DeadLetter): Promise<void> },
 ) => Promise<Outcome>;

@@ -61,7 +61,7 @@ export interface Lease {
 }
 
 /** What differs between stores. It gets checked arguments, and may throw anything. */
-export interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' | 'close'> {
+interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' | 'close'> {
   /** How long a lease lasts without renewal. */
   leaseMs: number;
   list(filter: LetterFilter, limit: number): Promise<DeadLetter[]>;

@@ -11,7 +11,7 @@ export interface StepInfo {
   readonly idempotencyKey: string;
 }
 
-export type StepTask<Value> = (info: StepInfo) => Value | PromiseLike<Value>;
+type StepTask<Value> = (info: StepInfo) => Value | PromiseLike<Value>;
 
 /** Runs one part of a record's work, unless it finished before a replay. Each step of a record has its own name. */
 export interface Step {

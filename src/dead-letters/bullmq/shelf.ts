@@ -21,7 +21,7 @@ export function shelfTime({ uncertain, replays, dueAt }: DeadLetter): number {
 }
 
 /** The letters with these ids that are in the queue, in whatever state. */
-export async function readLetters(session: Session, queue: string, ids: readonly string[]): Promise<DeadLetter[]> {
+async function readLetters(session: Session, queue: string, ids: readonly string[]): Promise<DeadLetter[]> {
   const { toKey } = session.queue(queue);
   const texts = await Promise.all(
     ids.filter(isLetterId).map((id) => session.command<string | null>('HGET', toKey(id), 'data')),

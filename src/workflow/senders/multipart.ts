@@ -1,6 +1,6 @@
 import { parseBody, type Subresponse } from './subrequest.js';
 
-export interface HttpPart extends Subresponse {
+interface HttpPart extends Subresponse {
   contentId: string | undefined;
 }
 
