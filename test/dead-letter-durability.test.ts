@@ -1,7 +1,10 @@
 import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
+import { createClient } from '../dist/client.js';
 import { sqliteDeadLetters } from '../dist/sqlite.js';
+import { runWorkflow } from '../dist/workflow.js';
 import { runChaos } from './support/chaos.mjs';
 import { temporaryPath } from './support/letters.js';
 import { startRedis } from './support/redis.mjs';
@@ -22,7 +25,8 @@ test('a file that can grow no further fails the call, and keeps what was acknowl
   const path = temporaryPath();
   const script = `
     import { createClient } from 'ratepact/client';
-    import { sqliteDeadLetters } from 'ratepact/sqlite';
+    import { createClient } from '../dist/client.js';
+import { sqliteDeadLetters } from 'ratepact/sqlite';
     const fetch = async () => new Response(null, { status: 503 });
     const api = createClient({ fetch, deadLetters: sqliteDeadLetters(process.argv[1]), logger: false });
     let parked = 0;
@@ -45,4 +49,19 @@ test('a file that can grow no further fails the call, and keeps what was acknowl
   expect(error).toEqual({ name: 'StoreError', message: expect.stringContaining('Could not park a dead letter') });
   expect(parked).toBeGreaterThan(0);
   expect(await sqliteDeadLetters(path).list()).toHaveLength(parked);
+});
+
+test('no credential reaches the database or its log, from a request or from a record', async () => {
+  const path = temporaryPath();
+  const options = { name: 'crm', deadLetters: sqliteDeadLetters(path), logger: false };
+  const fetch = (url) => Promise.reject(new TypeError(`request to ${url} failed`));
+  const api = createClient({ ...options, fetch, retry: { retries: 0 } });
+  const headers = { authorization: 'Bearer canary', cookie: 'id=canary', 'x-api-key': 'canary' };
+  const write = () => api.fetch('https://a.example/orders?api_key=canary', { method: 'PUT', headers, body: 'kept' });
+  await expect(write()).rejects.toThrow();
+  await runWorkflow([1], (_, step) => step('write', write), options).next();
+
+  expect(await options.deadLetters.list()).toHaveLength(2);
+  const stored = ['', '-wal'].map((suffix) => readFileSync(path + suffix, 'latin1')).join();
+  expect([stored.includes('kept'), stored.includes('canary')]).toEqual([true, false]);
 });
