@@ -29,6 +29,8 @@ export function isRepeated({ rawHeaders = [] }: IncomingMessage, name: string): 
 
 export const nodeReader: RequestReader<Routed, ServerResponse> = {
   stacks: true,
+  // Express swaps each request's prototype, after which every new property costs V8 a new hidden class.
+  notesOn: (request) => request.rawHeaders,
   method: (request) => request.method!,
   target: (request) => request.originalUrl ?? request.url!,
   routedTarget: (request) => request.url!,

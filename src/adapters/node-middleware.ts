@@ -15,7 +15,9 @@ export function middlewareOf<Request extends IncomingMessage>(
     const { headers, exposed, refusal } = verdict;
     followResponse(verdict, response);
     if (!response.headersSent) {
-      for (let index = 0; index < headers.length; index += 2) response.setHeader(headers[index]!, headers[index + 1]!);
+      // Looked up once, since on Express every look-up walks a fresh chain of prototypes.
+      const { setHeader } = response;
+      for (let at = 0; at < headers.length; at += 2) setHeader.call(response, headers[at]!, headers[at + 1]!);
       if (exposed !== undefined) expose(response, exposed);
     }
     if (refusal === undefined) return void next();

@@ -71,6 +71,7 @@ export class Enforcer {
 
   #match(request: unknown, method: string, target: string): readonly LiveRule[] {
     const rules = this.#matcher.match(method, target);
+    if (rules.length === this.rules.length) return rules;
     const routed = this.#setting.reader.routedTarget?.(request);
     if (routed === undefined || routed === target) return rules;
     const more = this.#matcher.match(method, routed).filter((rule) => !rules.includes(rule));

@@ -31,10 +31,10 @@ export class Ruling {
   /** Set while the request is charged. */
   receipt: Receipt | undefined;
   firstUses: readonly FirstUse[] = NONE;
-  readonly #visit: Visit;
+  readonly visit: Visit;
 
   constructor(visit: Visit, charges: readonly Charge[]) {
-    this.#visit = visit;
+    this.visit = visit;
     this.charges = charges;
   }
 
@@ -49,7 +49,7 @@ export class Ruling {
 
   /** Takes back the charges of a request that will not be served after all. */
   cancel(): void {
-    if (this.receipt) undo(this.#visit.setting.store, this.receipt);
+    if (this.receipt) undo(this.visit.setting.store, this.receipt);
     this.receipt = undefined;
     this.wakeQueues();
   }
@@ -63,14 +63,14 @@ export class Ruling {
     const note = (use: FirstUse | undefined): void => {
       if (use) this.firstUses = [...this.firstUses, use];
     };
-    const looked = inOrder(this.charges, (each) => each.isUnproven && andThen(findFirstUse(this.#visit, each), note));
+    const looked = inOrder(this.charges, (each) => each.isUnproven && andThen(findFirstUse(this.visit, each), note));
     return andThen(looked, () => {
       const barred = this.firstUses.find(({ decision }) => !decision.allowed);
       if (barred === undefined) return this.#take();
       const { charge, decision } = barred;
       // The refusal is the address's, and is told under its name.
       charge.ledger = charge.live.state.badKeys;
-      charge.key = this.#visit.origin!.key;
+      charge.key = this.visit.origin!.key;
       this.adverts = charge.ledger.tier(charge.rule.badKeys!).adverts;
       this.decisions = this.adverts.map(() => decision);
       this.#refuse(charge, 'bad-keys', decision);
@@ -78,7 +78,7 @@ export class Ruling {
   }
 
   #take(): Awaitable<void> {
-    const { priority, setting } = this.#visit;
+    const { priority, setting } = this.visit;
     let claims: Claim[] | undefined;
     let busy: Charge | undefined;
     for (const charge of this.charges) {
@@ -99,10 +99,10 @@ export class Ruling {
 
   async #wait(queued: Charge, claims: readonly Claim[]): Promise<void> {
     const signal = this.#signal();
-    const receipt = await waitInQueue(this.#visit, queued, this.charges, claims, signal);
+    const receipt = await waitInQueue(this.visit, queued, this.charges, claims, signal);
     if (receipt) return this.#conclude(receipt);
     if (signal?.aborted) return this.#refuse(queued, 'abandoned', turnedAway(queued.rule.name, 0));
-    const state = await this.#visit.setting.store.peek(claims);
+    const state = await this.visit.setting.store.peek(claims);
     if (!state.allowed) return this.#conclude(state);
     // There is room, but it belongs to those who are waiting.
     const { name, limit } = state.decisions[queued.first]!;
@@ -122,7 +122,7 @@ export class Ruling {
 
   async #delay(): Promise<void> {
     try {
-      await sleep(this.#visit.setting.clock, this.binding.delayMs, this.#signal());
+      await sleep(this.visit.setting.clock, this.binding.delayMs, this.#signal());
     } catch {
       this.cancel();
       this.#refuse(this.charges[0]!, 'abandoned', turnedAway(this.binding.name, 0));
@@ -138,7 +138,7 @@ export class Ruling {
       if (blockedMs === 0 && own.allowed) return;
       charge.outcome = own.retryAfterMs === Infinity ? 'too-large' : blockedMs > 0 ? 'blocked' : 'refused';
       if (!charge.blocks) return;
-      return andThen(charge.outcome === 'refused' ? strike(this.#visit.setting, charge) : blockedMs, (forMs) => {
+      return andThen(charge.outcome === 'refused' ? strike(this.visit.setting, charge) : blockedMs, (forMs) => {
         for (let index = charge.first; index < end; index++) decisions[index] = whileBlocked(decisions[index]!, forMs);
       });
     });
@@ -166,7 +166,7 @@ export class Ruling {
   }
 
   #signal(): AbortSignal | undefined {
-    const { setting, request, rest } = this.#visit;
+    const { setting, request, rest } = this.visit;
     return setting.reader.signal(request, rest);
   }
 }

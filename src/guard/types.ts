@@ -11,6 +11,8 @@ import type { Policy } from './policy.js';
 export interface RequestReader<Request, Rest = undefined> {
   /** Set where several guards may see one request in turn, and request objects are never reused. */
   readonly stacks?: boolean;
+  /** Where the guard keeps its notes on a request, if adding a property to the request itself is slow. */
+  notesOn?(request: Request): object | undefined;
   method(request: Request): string;
   /** The whole path as the caller sent it, with its query; or an absolute URL. */
   target(request: Request): string;

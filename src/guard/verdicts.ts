@@ -19,7 +19,7 @@ const PASS: Verdict = {
 };
 
 /** The limits that a request's headers show. */
-type Shown = Pick<Ruling, 'adverts' | 'decisions' | 'binding'>;
+type Shown = Pick<Ruling, 'visit' | 'adverts' | 'decisions' | 'binding'>;
 
 /** Marks a request with what earlier guards showed for it. */
 const SHOWN = Symbol('ratepact.shown');
@@ -31,7 +31,7 @@ export class Verdicts {
   readonly totals = { allowed: 0, refused: 0, shed: 0, inFlight: 0 };
   readonly mostRefused = new MostRefused();
   readonly #setting: Setting;
-  /** Marks a request with this guard's rulings. A property costs a tenth of a `WeakMap` entry. */
+  /** Marks a request with this guard's rulings. A `WeakMap` would keep them, and so the request, alive for longer. */
   readonly #mark = Symbol('ratepact.rulings');
 
   constructor(setting: Setting) {
@@ -39,7 +39,7 @@ export class Verdicts {
   }
 
   rulingsOf(request: unknown): readonly Ruling[] {
-    return ((request as Marked)[this.#mark] as Ruling[] | undefined) ?? NONE;
+    return (this.#notesOn(request)[this.#mark] as Ruling[] | undefined) ?? NONE;
   }
 
   /** For a request that nothing applies to. */
@@ -62,9 +62,10 @@ export class Verdicts {
     this.totals.allowed++;
     const isCounted = visit.room < Infinity;
     if (isCounted) this.totals.inFlight++;
-    (visit.request as Marked)[this.#mark] = rulings;
+    const notes = this.#notesOn(visit.request);
+    notes[this.#mark] = rulings;
     const shown = rulings[0]?.charges[0];
-    const headers = !shown || shown.rule.shadow || shown.isPreflight ? NONE : this.#limitHeaders(visit, rulings[0]!);
+    const headers = !shown || shown.rule.shadow || shown.isPreflight ? NONE : this.#limitHeaders(rulings[0]!, notes);
     return {
       headers,
       exposed: headers.length > 0 ? exposedTo(visit) : undefined,
@@ -82,7 +83,12 @@ export class Verdicts {
     if (showsLimits) this.mostRefused.add(culprit);
     if (outcome !== 'abandoned') this.#tell(ruling, 'refused');
     const problem = new Problem(outcome, ruling.binding, culprit);
-    return this.#turnAway(visit, charges, problem, showsLimits ? this.#limitHeaders(visit, ruling) : []);
+    return this.#turnAway(
+      visit,
+      charges,
+      problem,
+      showsLimits ? this.#limitHeaders(ruling, this.#notesOn(visit.request)) : [],
+    );
   }
 
   shed(visit: Visit, charges: readonly Charge[]): Verdict {
@@ -106,18 +112,24 @@ export class Verdicts {
   }
 
   /** Guards in a row write the same headers, so each shows the earlier ones' limits beside its own. */
-  #limitHeaders({ writer, request }: Visit, own: Shown): string[] {
+  #limitHeaders(own: Shown, notes: Marked): string[] {
+    const { visit } = own;
+    const { writer } = visit;
     if (writer.names.length === 0) return [];
     let shown = own;
     if (this.#setting.reader.stacks) {
-      const earlier = (request as Marked)[SHOWN] as Shown | undefined;
-      if (earlier) {
+      const earlier = notes[SHOWN] as Shown | undefined;
+      if (earlier !== undefined && earlier.visit.request === visit.request) {
         const decisions = earlier.decisions.concat(own.decisions);
-        shown = { adverts: earlier.adverts.concat(own.adverts), decisions, binding: tightest(decisions) };
+        shown = { visit, adverts: earlier.adverts.concat(own.adverts), decisions, binding: tightest(decisions) };
       }
-      (request as Marked)[SHOWN] = shown;
+      notes[SHOWN] = shown;
     }
     return writer.write(shown.binding, shown.adverts, shown.decisions);
+  }
+
+  #notesOn(request: unknown): Marked {
+    return (this.#setting.reader.notesOn?.(request) ?? request) as Marked;
   }
 
   #answerHook(rulings: readonly Ruling[]): Verdict['answered'] {

@@ -56,7 +56,7 @@ export function advertise(name: string, { kind, count, capacity, windowMs, unit 
   // Windows are stated in whole seconds, so a shorter one is scaled up.
   const seconds = Math.ceil(windowMs / 1000);
   const quota = Math.floor(count * ((seconds * 1000) / windowMs));
-  const window = `w=${seconds}${kind === 'token-bucket' && capacity !== count ? `;burst=${capacity}` : ''}`;
+  const window = `w=${seconds}${capacity !== count ? `;burst=${capacity}` : ''}`;
   const stated = (parameter: string): string => (unit === 'requests' ? '' : `;${parameter}=${quote(unit)}`);
   return {
     label,
