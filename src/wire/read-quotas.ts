@@ -13,6 +13,8 @@ const limit: Read = (value) => {
   return { limit, ...(value.includes('w=') && readIetfPolicy(value, limit)) };
 };
 const remaining: Read = (value) => ({ remaining: leadingNumber(value) });
+/** Mostly an epoch time, so it is one whenever it is not in the past. That also holds on a test's clock near 0. */
+const epoch: Read = (value, serverNow) => readReset(value, serverNow, Math.floor(serverNow / SECOND));
 const delay: Read = (value, serverNow) => {
   const reset = readReset(value, serverNow);
   return reset && { ...reset, resetAt: undefined, slackMs: 1 };
@@ -37,6 +39,7 @@ const HEADERS: readonly [name: RegExp, read: Read][] = [
   [/^((?:x-)?rate-?limit)-limit(-.+)?$/, limit],
   [/^((?:x-)?rate-?limit)-remaining(-.+)?$/, remaining],
   [/^((?:x-)?rate-?limit)-reset-after$/, delay], // Discord
+  [/^(x-rate-?limit)-reset$/, epoch],
   [/^((?:x-)?rate-?limit)-reset(-.+)?$/, readReset],
   [/^(x-rate-limit)$/, limit], // Zendesk
   [/^(zendesk-ratelimit-.+)$/, zendesk],

@@ -48,11 +48,20 @@ function fullYear(digits: string, nowMs: number): number {
 const EPOCH_FROM = 1e9;
 
 /** A reset in any notation: a delay, a duration, an epoch time or a date. `serverNow` is the response's `Date`. */
-export function readReset(text: string, serverNow: number): Pick<Gauge, 'resetMs' | 'resetAt' | 'slackMs'> | undefined {
+export function readReset(
+  text: string,
+  serverNow: number,
+  epochFrom = EPOCH_FROM,
+): Pick<Gauge, 'resetMs' | 'resetAt' | 'slackMs'> | undefined {
   const number = readNumber(text);
   const inMs = number !== undefined && number >= EPOCH_FROM * SECOND;
   const slackMs = inMs || /\.|ms$/.test(text) ? 1 : SECOND;
-  const resetMs = number === undefined ? readGoDuration(text) : number < EPOCH_FROM ? toMs(number, SECOND) : undefined;
+  const resetMs =
+    number === undefined
+      ? readGoDuration(text)
+      : number < Math.min(epochFrom, EPOCH_FROM)
+        ? toMs(number, SECOND)
+        : undefined;
   if (resetMs !== undefined) return { resetMs, slackMs };
   const resetAt = number === undefined ? readDate(text, serverNow) : toMs(number, inMs ? 1 : SECOND);
   return resetAt === undefined ? undefined : { resetMs: Math.max(0, resetAt - serverNow), resetAt, slackMs };

@@ -1,14 +1,11 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, expect, test } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
 import { redisStore } from '../../src/entries/redis.js';
 import { API, startFake } from '../support/client.js';
 import { startRedis } from '../support/redis.mjs';
 
-let redis;
-beforeAll(async () => {
-  redis = await startRedis();
-});
+const redis = await startRedis();
 afterAll(() => redis.stop());
 
 /** Clients that share nothing but Redis, as processes do. */
@@ -37,13 +34,16 @@ test.concurrent('four clients keep to one advertised limit', async (context) => 
   expect(refused()).toBeLessThanOrEqual(8);
 });
 
-test.concurrent.for(['draft-8', 'github'])('a newcomer waits out a %s quota that another has spent', async (dialect, context) => {
-  const { join, refused } = await startFleet(context, { limit: '3/2s', dialect });
-  await many(join(), 3);
-  await delay(100);
-  await many(join(), 1);
-  expect(refused()).toBe(0);
-});
+test.concurrent.for(['draft-8', 'github'])(
+  'a newcomer waits out a %s quota that another has spent',
+  async (dialect, context) => {
+    const { join, refused } = await startFleet(context, { limit: '3/2s', dialect });
+    await many(join(), 3);
+    await delay(100);
+    await many(join(), 1);
+    expect(refused()).toBe(0);
+  },
+);
 
 test.concurrent('a pause reaches the others, and no credential reaches Redis', async (context) => {
   const faults = [{ at: 1, status: 429, retryAfter: '2s' }];
@@ -58,7 +58,11 @@ test.concurrent('a pause reaches the others, and no credential reaches Redis', a
 });
 
 test.concurrent('a newcomer starts from the pace that another has found', async (context) => {
-  const { join, refused } = await startFleet(context, { limit: '10/2s', dialect: 'retry-after' }, { retry: { jitter: 'none' } });
+  const { join, refused } = await startFleet(
+    context,
+    { limit: '10/2s', dialect: 'retry-after' },
+    { retry: { jitter: 'none' } },
+  );
   await many(join(), 16);
   const before = refused();
   await many(join(), 10);

@@ -7,7 +7,8 @@ import { API, always, simulate } from '../support/client.js';
 import { attemptAt } from '../support/pacing-simulation.js';
 
 const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
-const many = (api, count, path = '/items', init?) => Promise.all(times(count, (id) => api.fetch(`${path}/${id}`, init)));
+const many = (api, count, path = '/items', init?) =>
+  Promise.all(times(count, (id) => api.fetch(`${path}/${id}`, init)));
 const refusals = (upstream) => upstream.requests.filter(({ refused }) => refused).length;
 const arrivalOf = (upstream, path) => upstream.requests.find((request) => request.path === path)?.at;
 const spending = (tokens) => ({ rateLimit: { cost: { tokens } } });
@@ -114,7 +115,10 @@ describe('tokens', () => {
     await expect(call('/chat', { rateLimit: { cost: { tokns: 1 } } })).rejects.toThrow(/did you mean "tokens"/);
   });
 
-  const bucket = [{ rate: '500/min', burst: 500 }, { rate: '30000/min', burst: 30_000, unit: 'tokens' }];
+  const bucket = [
+    { rate: '500/min', burst: 500 },
+    { rate: '30000/min', burst: 30_000, unit: 'tokens' },
+  ];
   const sizeOf = (url) => 300 + ((Number(url.split('/').at(-1)) * 7919) % 600);
   test.each([
     ['openai', true, 0],
@@ -144,9 +148,12 @@ describe('order', () => {
   });
 
   test('a pause holds everyone on that key, then retries go first, and other keys carry on', async () => {
-    const { api, clock, upstream } = await simulate({ faults: [{ at: 1, status: 429, retryAfter: '2s' }] }, {
-      retry: { jitter: 'none' },
-    });
+    const { api, clock, upstream } = await simulate(
+      { faults: [{ at: 1, status: 429, retryAfter: '2s' }] },
+      {
+        retry: { jitter: 'none' },
+      },
+    );
     const paused = many(api.with({ key: 'a' }), 50);
     await clock.advance(100);
     await api.fetch('/other', { rateLimit: { key: 'b' } });
@@ -208,7 +215,9 @@ describe('advertised limits', () => {
 
   test('a spent bucket holds up no other', async () => {
     const named = (url) =>
-      url.includes('/search') ? quota(0, 60, { 'x-ratelimit-resource': 'search' }) : quota(4, 60, { 'x-ratelimit-resource': 'core' });
+      url.includes('/search')
+        ? quota(0, 60, { 'x-ratelimit-resource': 'search' })
+        : quota(4, 60, { 'x-ratelimit-resource': 'core' });
     const { api, clock, upstream } = await simulate({ dialect: 'silent', ...answering(named) });
     await clock.run(Promise.all([many(api, 2, '/search'), many(api, 2, '/repos')]));
     expect(['/search/1', '/repos/0', '/repos/1'].map((path) => arrivalOf(upstream, path))).toEqual([60_000, 0, 0]);
@@ -223,7 +232,10 @@ describe('advertised limits', () => {
   });
 
   test('Discord channels are counted apart', async () => {
-    const { call, arrivals } = await simulate({ dialect: 'silent', ...answering(() => quota(0, 5, { 'x-ratelimit-bucket': 'b' })) });
+    const { call, arrivals } = await simulate({
+      dialect: 'silent',
+      ...answering(() => quota(0, 5, { 'x-ratelimit-bucket': 'b' })),
+    });
     for (const channel of [1, 2, 1]) await call(`/api/v10/channels/10000000000000000${channel}/messages`);
     expect(arrivals()).toEqual([0, 0, 5000]);
   });
@@ -244,7 +256,10 @@ describe('advertised limits', () => {
     quota(0, 60, { 'x-ratelimit-limit': '0' }),
     quota(1e9, 1),
   ])('%j neither stalls nor hurries the client', async (headers) => {
-    const { api, clock, arrivals } = await simulate({ dialect: 'silent', ...answering(() => headers) }, { limit: '2/s' });
+    const { api, clock, arrivals } = await simulate(
+      { dialect: 'silent', ...answering(() => headers) },
+      { limit: '2/s' },
+    );
     await clock.run(many(api, 5));
     expect(arrivals()).toEqual([0, 0, 1000, 1000, 2000]);
   });
@@ -297,7 +312,9 @@ test('idle keys are forgotten, and a paused one is not', async () => {
   const pacer = createPacer({ clock: manualClock(0) });
   const answer = (key, retryAfterMs) => {
     const limited = retryAfterMs !== null;
-    pacer.turn(attemptAt('/', { key })).answered(limited ? 429 : 200, { limited, retryable: limited, retryAfterMs, quotas: [] });
+    pacer
+      .turn(attemptAt('/', { key }))
+      .answered(limited ? 429 : 200, { limited, retryable: limited, retryAfterMs, quotas: [] });
   };
   answer('paused', 60_000);
   for (let key = 0; key < 30_000; key++) answer(`${key}`, null);

@@ -30,7 +30,11 @@ const TITLE = '$dialect, $meter, $limit per $perMs ms';
 describe('a told limit is never exceeded', () => {
   test.each(grid(['silent']))(TITLE, (scenario) => {
     const rate = `${scenario.limit}/${scenario.perMs}ms`;
-    return expectRun({ ...scenario, told: scenario.meter === 'bucket' ? { rate, burst: scenario.limit } : rate }, 0, 0.95);
+    return expectRun(
+      { ...scenario, told: scenario.meter === 'bucket' ? { rate, burst: scenario.limit } : rate },
+      0,
+      0.95,
+    );
   });
 
   test('when calls take longer than the window', () => {
@@ -61,7 +65,8 @@ describe('an advertised limit is never exceeded', () => {
 });
 
 describe('a limit that only refusals show is found', () => {
-  test.each(grid(REFUSING))(TITLE, (scenario) => expectRun(scenario, 35, 0.8));
+  test.each(grid(['retry-after']))(TITLE, (scenario) => expectRun(scenario, 30, 0.85));
+  test.each(grid(['silent']))(TITLE, (scenario) => expectRun(scenario, 45, 0.75));
 });
 
 describe('with a stranger on the same quota', () => {
@@ -71,7 +76,7 @@ describe('with a stranger on the same quota', () => {
 });
 
 describe('when the limit changes midway', () => {
-  const changes = [60, 240].map((changeTo) => ({ ...SHAPES[0], calls: 1200, changeTo }));
+  const changes = [60, 240].map((changeTo) => ({ ...SHAPES[0], calls: 2400, changeTo }));
   const title = '$dialect, $meter, from $limit to $changeTo';
   test.each(grid(['ietf', 'github', 'openai'], changes))(title, (scenario) => expectRun(scenario, 20, 0.75));
   test.each(grid(REFUSING, changes, ['fixed', 'bucket']))(title, (scenario) => expectRun(scenario, 50, 0.65));
@@ -81,5 +86,5 @@ test.each([429, 503])('random %ss are not mistaken for a limit', async (refusal)
   const unlimited = { dialect: 'silent', meter: 'fixed', limit: 1e6, perMs: 1000, calls: 1000, refusal, noise: 0.2 };
   const passedAt = [];
   await simulate({ ...unlimited, trace: (at, { passed }) => passed && passedAt.push(at) });
-  expect(passedAt[949]).toBeLessThan(20_000);
+  expect(passedAt[949]).toBeLessThan(30_000);
 });

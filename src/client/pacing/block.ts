@@ -2,7 +2,9 @@ import { MINUTE, SECOND } from '../../core/duration.js';
 import { isAbout, type Pace } from './pace.js';
 
 /** Providers choose round windows, so these times after a run of successes began are the ones worth a try. */
-const MARKS_MS = [1, 2, 3, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600].map((seconds) => seconds * SECOND);
+const MARKS_MS = [1, 2, 3, 4, 5, 6, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600].map(
+  (seconds) => seconds * SECOND,
+);
 /** The longest gap between tries where nothing suggests a window. */
 const OUTAGE_GAP_MS = 250;
 /** Server errors for longer than this are an outage, and not a limit like NGINX's. */
@@ -47,6 +49,8 @@ export class Block {
   stated = false;
   /** How many different calls were refused. */
   calls = 0;
+  /** How many passed although they left after the first that was refused. */
+  overtakers = 0;
   #isOverload = false;
 
   constructor(lastBefore: number, sentAt: number, rate: number) {

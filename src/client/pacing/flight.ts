@@ -1,5 +1,5 @@
 import { type Awaitable, andThen, ignoreFailure } from '../../core/awaitable.js';
-import { SECOND } from '../../core/duration.js';
+
 import type { Timed } from '../../core/timeline.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Receipt } from '../../stores/store.js';
@@ -147,8 +147,9 @@ export class Flight implements Turn, Timed {
     const { scope, call } = this.#ticket;
     const { fleet } = this.#context;
     for (const hold of this.#holds) hold.meter.land(hold, now, !refused && bucket === this.#bucket);
-    for (const gauge of gauges) {
-      const name = meterName(gauge);
+    const names = gauges.map(meterName);
+    for (const [index, gauge] of gauges.entries()) {
+      const name = names[index]!;
       const meter = bucket.meters.get(name) ?? this.#openMeter(bucket, name, gauge.unit);
       if (meter === undefined) continue;
       const held = this.#holds.find((hold) => hold.meter === meter);
@@ -160,7 +161,7 @@ export class Flight implements Turn, Timed {
     }
     if (gauges.length === 0) return spent;
     for (const [name, meter] of bucket.meters) {
-      if (now > Math.max(meter.resetAt, meter.answeredAt + SECOND / 4)) bucket.meters.delete(name);
+      if (!names.includes(name) && meter.overlook(gauges[0]!, now)) bucket.meters.delete(name);
     }
     const heldMs = fleet && spent.length > 0 ? Math.max(...spent.map((meter) => meter.refilledAt(now))) - now : 0;
     if (heldMs > 0) fleet!.pause(scope, bucket, call, heldMs);

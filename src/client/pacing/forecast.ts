@@ -44,6 +44,10 @@ export class Forecast {
     return this.statedMs ?? this.measuredMs ?? this.#longestMs - (this.#longestIsAbsolute ? this.#link.skewMs : 0);
   }
 
+  get knowsWindow(): boolean {
+    return this.statedMs !== undefined || this.#sawEmpty;
+  }
+
   landedBy(time: number): number {
     return this.#landed.total - this.#landed.after(time);
   }
@@ -119,7 +123,7 @@ export class Forecast {
   }
 
   #room(now: number): number {
-    if (this.statedMs === undefined && !this.#sawEmpty) return -Infinity;
+    if (!this.knowsWindow) return -Infinity;
     return this.limit - (now < this.#foreignUntil + this.windowMs ? this.#foreign : 0);
   }
 

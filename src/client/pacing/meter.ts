@@ -61,6 +61,9 @@ export class Meter {
   /** What is left alone for somebody else who was seen to spend this quota, and until when. */
   #margin = 0;
   #sharedUntil = -Infinity;
+  /** Since when answers have left it out, and whether it has come back from that before. */
+  #hiddenAt: number | undefined;
+  #hasReturned = false;
   #typicalCost = 1;
   #costSamples = 0;
 
@@ -94,7 +97,9 @@ export class Meter {
     if (mustWait && inFlight >= enough) return Infinity;
     if (left < need) {
       const mayScout = !isAwaiting || now - this.#lastSentAt >= LONGEST_SCOUT_MS;
-      return Math.min(forecast.readyAt(now, need + inFlight), mayScout ? this.resetAt : Infinity);
+      const forecastAt = forecast.readyAt(now, need + inFlight);
+      const isBlind = this.#hasReturned && this.#hiddenAt !== undefined && forecastAt < Infinity;
+      return mayScout && !isBlind ? Math.min(forecastAt, this.resetAt) : forecastAt;
     }
     if (backlog * cost <= left || !this.#isLook(now, cost)) return now;
     const lookAt = Math.max(
@@ -181,14 +186,35 @@ export class Meter {
     forecast.bound(now, this.#ceiling - landed, remaining + (unsure ? 0 : 1 + forecast.rate * (now - hold.sentAt)));
 
     this.answeredAt = now;
+    this.#hasReturned ||= hold.sentAt >= (this.#hiddenAt ?? Infinity);
+    this.#hiddenAt = undefined;
     if (hold.number < (this.#latest?.number ?? 0) && now < this.resetAt) return;
     this.#latest = sample;
     this.#resetIsAbsolute = gauge.resetAt !== undefined;
     this.#reset = gauge.resetAt ?? now + (gauge.resetMs ?? usualResetMs(gauge.windowMs));
   }
 
+  /**
+   * Takes in an answer that shows other quotas but not this one, and returns whether to forget it. Some headers show
+   * only the tightest quota, so it is followed blind until it should have been the tightest.
+   */
+  overlook(shown: Gauge, now: number): boolean {
+    const { forecast } = this;
+    this.#hiddenAt ??= now;
+    this.answeredAt = now;
+    if (forecast.knowsWindow) forecast.ruleOutBucket();
+    const left = Math.max(0, this.#ceiling - this.#sent + this.inFlight, forecast.available(now)) + 1;
+    const { remaining = 0, limit = Infinity } = shown;
+    if (!this.#hasReturned && 2 * left < remaining * Math.min(1, forecast.limit / limit)) return true;
+    return now > this.resetAt && (!forecast.knowsWindow || now - this.#hiddenAt > 10 * MINUTE);
+  }
+
   #costOf(stated: number | undefined): number {
-    return Math.min(stated ?? Math.ceil(this.#typicalCost), this.forecast.limit || Infinity);
+    // A guess is generous, the more so the fewer calls it rests on.
+    return Math.min(
+      stated ?? Math.ceil(this.#typicalCost * (1.1 + 6 / (2 + this.#costSamples))),
+      this.forecast.limit || Infinity,
+    );
   }
 
   #isStale(now: number): boolean {

@@ -10,6 +10,7 @@ export interface WindowPace {
   readonly count: number;
   readonly sure: number;
   readonly windowMs: number;
+
   /** Whether the provider says how long to wait. */
   readonly stated: boolean;
   readonly patience: number;
@@ -22,7 +23,7 @@ interface RatePace {
   readonly burst: number;
   readonly burstMs: number;
   readonly patience: number;
-  
+
   /** The latest measurement: so many calls passed in so long. */
   readonly passed: number;
   readonly passedMs: number;
@@ -53,7 +54,7 @@ export function isPace(value: Pace | undefined): value is Pace {
     value?.kind === 'rate'
       ? [
           [value.rate, value.patience],
-          [value.burst, value.burstMs,  value.passed, value.passedMs],
+          [value.burst, value.burstMs, value.passed, value.passedMs],
         ]
       : [
           [value?.count, value?.windowMs],
@@ -86,6 +87,11 @@ export function isSurprise(pace: Pace | undefined, { count, rate }: Cycle): bool
   return pace.kind === 'rate' ? rate <= 1.05 * pace.rate : count < 0.8 * pace.count;
 }
 
+/** A brief refusal early in a window is jitter at its edge, and changes nothing. */
+export function isHiccup(pace: Pace | undefined, { count, refusedAt, resumedAt }: Cycle): boolean {
+  return pace?.kind === 'window' && count > 1 && count < 0.8 * pace.count && resumedAt - refusedAt < pace.windowMs / 10;
+}
+
 export function isAbout(count: number, other: number): boolean {
   return Math.abs(count - other) <= other / 25;
 }
@@ -94,17 +100,18 @@ export function isAbout(count: number, other: number): boolean {
 function looksLikeWindow(old: Pace | undefined, cycle: Cycle): boolean {
   const { count, startedAt, refusedAt, lastRefusedAt, resumedAt, stated } = cycle;
   if (count < 3 || resumedAt - startedAt < SECOND) return false;
-  if (old && isAbout(count, burstOf(old))) return true;
+  if (old && isAbout(count, burstOf(old))) return old.kind === 'window' || heldOn(old, cycle);
   // Rounding, or the gap before the last try, can add a second to a block.
   const sureMs = stated ? resumedAt - refusedAt - SECOND : lastRefusedAt - refusedAt;
   return isMostlyBlocked(cycle) && sureMs > Math.max(SECOND / 2, old?.kind === 'rate' ? 4 / old.rate : 0);
 }
 
 /** A run of exactly a few times the first burst spanned that many windows. Returns the share of one. */
-function lastOfWindows({ burst }: RatePace, cycle: Cycle): Cycle | undefined {
+function lastOfWindows(old: RatePace, cycle: Cycle): Cycle | undefined {
+  const { burst } = old;
   const windows = cycle.count / burst;
   const windowMs = (cycle.resumedAt - cycle.startedAt) / windows;
-  const fits = Number.isInteger(windows) && windows <= 5 && burst >= 20 && windowMs >= SECOND;
+  const fits = Number.isInteger(windows) && windows <= 5 && burst >= 20 && windowMs >= SECOND && heldOn(old, cycle);
   return fits ? { ...cycle, count: burst, startedAt: cycle.resumedAt - windowMs } : undefined;
 }
 
@@ -112,12 +119,12 @@ function reviseWindow(old: Pace | undefined, cycle: Cycle): WindowPace {
   const { count, stated } = cycle;
   const isSame = old !== undefined && isAbout(count, burstOf(old));
   const agreed = isSame && old.kind === 'window' ? old : undefined;
-  const windowMs = wholeSeconds(cycle);
+  const lastedMs = wholeSeconds(cycle);
   return {
     kind: 'window',
     count,
     sure: Math.min(count, old ? burstOf(old) : count),
-    windowMs: agreed?.windowMs === windowMs + SECOND ? agreed.windowMs : windowMs,
+    windowMs: agreed?.windowMs === lastedMs + SECOND ? agreed.windowMs : lastedMs,
     patience: isSame ? Math.min(2 * count + 1.25 * (agreed?.patience ?? 0), 8 * count + 64) : 0,
     stated,
   };
@@ -132,7 +139,7 @@ function guessRate(old: WindowPace | undefined, cycle: Cycle): RatePace {
   if (old && count < old.count / 2) rate = count / Math.max(1, lastRefusedAt - refusedBeforeAt);
   const burst = Math.max(count, old?.count ?? 0);
   const patience = Math.max(8, 1.5 * count);
-  return { kind: 'rate', rate, burst, burstMs: refusedAt - startedAt, patience,  passed: 0, passedMs: 0 };
+  return { kind: 'rate', rate, burst, burstMs: refusedAt - startedAt, patience, passed: 0, passedMs: 0 };
 }
 
 function reviseRate(old: RatePace, cycle: Cycle): RatePace {
@@ -150,20 +157,24 @@ function reviseRate(old: RatePace, cycle: Cycle): RatePace {
   rate = isSurprise(old, cycle) ? Math.min(rate, 0.9 * old.rate) : Math.min(cycle.rate, Math.max(rate, 0.9 * old.rate));
   const agrees = old.passed > 0 && Math.abs(rate - old.rate) < 0.15 * old.rate;
   // A refusal with a wait costs a second, so it is risked less often.
-  const least = Math.max(16, (stated ? 5 : 3) * SECOND * rate);
+  const least = Math.max(passed < 8 ? 8 : 16, (stated ? 5 : 3) * SECOND * rate);
   const patience = agrees ? Math.min(2 * Math.max(old.patience, least), 10 * least) : least;
-  return { ...old, rate, patience,  passed, passedMs };
+  return { ...old, rate, patience, passed, passedMs };
 }
 
 /** The best of several spans, so that a slow start or a long quiet time before a burst does not count. */
 function averageRate({ successes, count, startedAt, refusedAt, resumedAt, stated }: Cycle): number {
-  
   const until = stated ? Math.max(refusedAt, resumedAt - SECOND / 2) : resumedAt;
   let rate = count / Math.max(1, until - startedAt);
   for (let spanMs = Math.max(SECOND, 2 * (until - refusedAt)); spanMs < refusedAt - startedAt; spanMs *= 2) {
     rate = Math.max(rate, successes.after(refusedAt - spanMs) / (until - refusedAt + spanMs));
   }
   return rate;
+}
+
+/** Whether the block may have outlasted what a bucket needs to refill a few. */
+function heldOn({ rate }: RatePace, { stated, refusedAt, resumedAt }: Cycle): boolean {
+  return stated || resumedAt - refusedAt > Math.min(SECOND, 100 + 3 / rate);
 }
 
 function isMostlyBlocked({ startedAt, refusedAt, resumedAt }: Cycle): boolean {

@@ -1,7 +1,7 @@
 import { HOUR, MINUTE, SECOND } from '../../core/duration.js';
 import { Block, LEAST_RUN, type Refusal } from './block.js';
 import type { Link } from './link.js';
-import { type Cycle, isSurprise, type Pace, revisePace, type WindowPace } from './pace.js';
+import { type Cycle, isHiccup, isSurprise, type Pace, revisePace, type WindowPace } from './pace.js';
 import { Tally } from './tally.js';
 
 /** This many refusals that slowing down did not prevent are not about the rate, and are ignored. */
@@ -29,6 +29,8 @@ export class Prober {
   #block: Block | undefined;
   #blocks = 0;
   #surprises = 0;
+  #peakRate = 0;
+  #ignored = 0;
   #calls = 0;
   /** Calls up to this number left before the pace was last revised. */
   #staleUpTo = 0;
@@ -103,12 +105,13 @@ export class Prober {
     if (this.#noise !== undefined) this.#noise = Math.max(0, this.#noise - 1);
     const block = this.#block;
     const endsBlock = block !== undefined && number > block.lastBefore;
-    if (endsBlock) this.#learn(block, sentAt);
+    if (block && !endsBlock && sentAt > block.sentAt) block.overtakers++;
+    const endsRun = endsBlock && this.#learn(block, sentAt);
     const { pace } = this;
     const windowMs = pace?.kind === 'window' ? pace.windowMs : 0;
     const isFresh = block === undefined && number > this.#staleUpTo;
     const isNextWindow = isFresh && windowMs > 0 && sentAt - this.#run.sentAt >= windowMs;
-    if (endsBlock || isNextWindow || (isFresh && sentAt - this.#lastSuccessAt > MINUTE)) {
+    if (endsRun || isNextWindow || (isFresh && sentAt - this.#lastSuccessAt > MINUTE)) {
       const before = isNextWindow ? { ...this.#run, before: undefined } : undefined;
       this.#run = { sentAt, answeredAt: now, successesBefore: this.#successes.total, before };
     }
@@ -122,10 +125,8 @@ export class Prober {
 
   /** Returns whether this refusal starts a block. */
   refused(refusal: Refusal, now: number): boolean {
-    if (this.#noise !== undefined && ++this.#noise < NOISE_LEAD) return false;
-    // After a long time of random refusals, this is likelier a run of bad luck than a limit.
-    if (this.#noise !== undefined && this.#sinceBlock > 50) this.#surprises = SURPRISES_TO_IGNORE - 0.5;
-    this.#noise = undefined;
+    if (this.#noise !== undefined && this.#isIgnored()) return false;
+
     if (refusal.number <= this.#staleUpTo) return false;
     const { pace } = this;
     const starts = this.#block === undefined;
@@ -137,6 +138,17 @@ export class Prober {
     this.#block.add(refusal, now, { pace, runLength: this.#runLength, runAnsweredAt, patienceMs: this.#patienceMs });
     this.#nextAt = now + this.#scoutMs;
     return starts;
+  }
+
+  #isIgnored(): boolean {
+    this.#ignored++;
+    if (++this.#noise! < NOISE_LEAD) return true;
+    // After a long time of scattered refusals, this is likelier a run of bad luck than a limit.
+    if (this.#sinceBlock > 50 + 1.5 * this.#ignored) this.#surprises = SURPRISES_TO_IGNORE - 0.5;
+    else this.#peakRate = 0;
+    this.#ignored = 0;
+    this.#noise = undefined;
+    return false;
   }
 
   /** How long one try is awaited before the next goes. */
@@ -170,7 +182,8 @@ export class Prober {
     return inFlight + 1 <= slots ? now : Infinity;
   }
 
-  #learn(block: Block, resumedAt: number): void {
+  /** Ends a block, and returns whether it ended the run too. */
+  #learn(block: Block, resumedAt: number): boolean {
     const cycle: Cycle = {
       successes: this.#successes,
       count: this.#runLength,
@@ -184,13 +197,21 @@ export class Prober {
       refusedCalls: block.calls,
     };
     this.#blocks = block.sentAt - this.#lastRefusedAt < HOUR ? this.#blocks + 1 : 1;
-    this.#surprises = Math.max(0, this.#surprises + (isSurprise(this.pace, cycle) ? 1 : -0.5));
-    if (!block.isOutage) this.pace = revisePace(this.pace, cycle, this.#blocks > 2);
-    if (this.#surprises >= SURPRISES_TO_IGNORE) [this.#surprises, this.#noise] = [0, NOISE_LEAD - 3];
+    // At the edge of a real limit, jitter brings surprises too, but there the rate does not keep falling.
+    if (this.pace?.kind === 'rate' && this.pace.passed > 0) this.#peakRate = Math.max(this.#peakRate, this.pace.rate);
+    const isSteady =
+      this.pace?.kind === 'rate' && this.pace.rate > 0.7 * this.#peakRate && cycle.count >= 2 * LEAST_RUN;
+    this.#surprises = Math.max(0, this.#surprises + (isSurprise(this.pace, cycle) && !isSteady ? 1 : -0.5));
+    // No limit lets most calls through while refusing a few, so early on.
+    const isScattered = this.pace === undefined && cycle.count < 20 && block.overtakers >= Math.max(2, block.calls);
+    const endsRun = this.#surprises > 1 || !isHiccup(this.pace, cycle);
+    if (endsRun && !block.isOutage) this.pace = revisePace(this.pace, cycle, this.#blocks > 2);
+    if (isScattered || this.#surprises >= SURPRISES_TO_IGNORE) [this.#surprises, this.#noise] = [0, NOISE_LEAD - 3];
     this.#lastRefusedAt = block.lastSentAt;
     this.#staleUpTo = block.lastBefore;
     this.#block = undefined;
     this.#sinceBlock = 0;
     this.#nextAt = resumedAt + 1 / this.#rate();
+    return endsRun;
   }
 }
