@@ -25,8 +25,7 @@ test('a file that can grow no further fails the call, and keeps what was acknowl
   const path = temporaryPath();
   const script = `
     import { createClient } from 'ratepact/client';
-    import { createClient } from '../dist/client.js';
-import { sqliteDeadLetters } from 'ratepact/sqlite';
+    import { sqliteDeadLetters } from 'ratepact/sqlite';
     const fetch = async () => new Response(null, { status: 503 });
     const api = createClient({ fetch, deadLetters: sqliteDeadLetters(process.argv[1]), logger: false });
     let parked = 0;
