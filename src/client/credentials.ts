@@ -41,7 +41,7 @@ export class Credentials {
     }
     this.baseUrl = base?.href.replace(/\/$/, '');
     this.origin = option && base?.origin;
-    const fixedHeaders = typeof headers === 'function' ? undefined : toHeaders(headers);
+    const fixedHeaders = !headers || typeof headers === 'function' ? undefined : toHeaders(headers);
     const fixedQuery = new URLSearchParams(typeof query === 'function' ? {} : query);
     this.#headers = fixedHeaders ?? headers;
     this.#query = query;

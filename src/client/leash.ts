@@ -1,11 +1,13 @@
 import { onAbort } from '../core/abort.js';
 import { type Clock, sleep } from '../core/clock.js';
+import type { Job } from './running.js';
 
 /**
  * Everything that can end a call early. The caller's signal, the deadline and `cut` end whatever it is doing.
  * `stopping` and `stop` end only its waits, and let an attempt in flight finish.
  */
-export class Leash {
+export class Leash implements Job {
+  place = -1;
   /** By the clock, or `Infinity`. */
   readonly deadline: number;
   readonly #clock: Clock;
@@ -69,6 +71,7 @@ export class Leash {
       let over = false;
       const end = (): void => {
         over = true;
+        if (this.#reject === fail) this.#reject = undefined;
         stopListening?.();
         cancelTimer?.();
       };

@@ -29,7 +29,7 @@ export async function replay(context: Context, options: ClientReplayOptions): Pr
   checkDeadLetters(deadLetters);
   const { name, clock, running } = context;
   const ending = new AbortController();
-  const job = { stop: (): void => ending.abort() };
+  const job = { stop: (): void => ending.abort(), place: -1 };
   if (signal?.aborted) job.stop();
   const stopListening = signal && onAbort(signal, job.stop);
   running.add(job);
