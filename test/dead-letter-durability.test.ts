@@ -30,7 +30,7 @@ test('a file that can grow no further fails the call, and keeps what was acknowl
     const api = createClient({ fetch, deadLetters: sqliteDeadLetters(process.argv[1]), logger: false });
     let parked = 0;
     try {
-      for (; parked < 1000; parked++) await api.fetch('https://a.example', { method: 'POST', body: 'x'.repeat(9000) });
+      for (; parked < 1000; parked++) await api.fetch('https://a.example', { method: 'POST', body: 'x'.repeat(60000) });
     } catch ({ name, message }) {
       console.log(JSON.stringify({ parked, name, message }));
     }`;

@@ -29,7 +29,12 @@ const deadLetters = {
   ...store,
   async *claim(claim) {
     for await (const lease of store.claim(claim)) {
-      yield { ...lease, remove: () => lease.remove().then(() => print(lease.letter.request.body)) };
+      yield {
+        ...lease,
+        remove: () => lease.remove().then(() => print(lease.letter.request.body)),
+        // Without its backoff, or the unluckiest letter would set the length of the run.
+        release: (letter) => lease.release(letter && { ...letter, dueAt: letter.failedAt }),
+      };
     }
   },
 };
