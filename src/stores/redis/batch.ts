@@ -33,10 +33,14 @@ export class Batch {
     const { names, claims } = step;
     for (let index = 0; index < names.length; index++) {
       const name = names[index]!;
-      let slot = this.#slotByName.get(name);
+      const claim = claims[index]!;
+      // Looking up a name costs more than the rest of a step, so a busy key skips it.
+      const latest = this.firstClaims.at(-1);
+      const isLatest = latest?.counter === claim.counter && latest.key === claim.key;
+      let slot = isLatest ? this.keys.length - 1 : this.#slotByName.get(name);
       if (slot === undefined) {
         slot = this.keys.push(name) - 1;
-        this.firstClaims.push(claims[index]!);
+        this.firstClaims.push(claim);
         this.#slotByName.set(name, slot);
       }
       this.slots.push(slot);

@@ -35,7 +35,8 @@ export class Lane {
   readonly #watchdog: Watchdog;
   #queue: Call[] = [];
   #next = 0;
-  readonly #inFlight = new Set<Call>();
+  /** Not a `Set`, whose discarded tables would keep every answered call from being collected young. */
+  #inFlight: Call[] = [];
   /** Calls that came back undone. Nothing else is sent until they have gone again, which keeps the order. */
   #returned: Call[] = [];
   /** Why they did, if Redis said. */
@@ -51,7 +52,7 @@ export class Lane {
   }
 
   get isIdle(): boolean {
-    return this.#inFlight.size + this.#returned.length === 0;
+    return this.#inFlight.length + this.#returned.length === 0;
   }
 
   send(call: Call): void {
@@ -66,7 +67,7 @@ export class Lane {
 
   #pump(): void {
     if (this.#returned.length > 0) return;
-    while (this.#inFlight.size < this.#options.mostInFlight && this.#next < this.#queue.length) {
+    while (this.#inFlight.length < this.#options.mostInFlight && this.#next < this.#queue.length) {
       this.#transmit(this.#queue[this.#next++]!);
     }
     this.#isScriptMissing = false;
@@ -85,11 +86,18 @@ export class Lane {
     const earliest = this.clock.earliestAt(sentAt);
     const deadline = this.clock.earliestAt(this.#watchdog.barksAt + graceMs);
     const args = call.args(earliest, Math.max(earliest, deadline));
-    const inFlight = this.#inFlight.add(call);
+    this.#inFlight.push(call);
     this.#link.send(commandOf(call.script, this.#isScriptMissing, call.keys, deadline, args)).then(
-      (reply) => inFlight.delete(call) && this.#onReply(call, reply, sentAt),
-      (error) => inFlight.delete(call) && this.#onError(call, error),
+      (reply) => this.#land(call) && this.#onReply(call, reply, sentAt),
+      (error) => this.#land(call) && this.#onError(call, error),
     );
+  }
+
+  /** False if the call has been given up on. */
+  #land(call: Call): boolean {
+    const index = this.#inFlight.indexOf(call);
+    if (index >= 0) this.#inFlight.splice(index, 1);
+    return index >= 0;
   }
 
   #onReply(call: Call, reply: Buffer, sentAt: number): void {
@@ -130,7 +138,7 @@ export class Lane {
 
   #proceed(): void {
     if (this.#returned.length === 0) this.#pump();
-    else if (this.#inFlight.size > 0) return;
+    else if (this.#inFlight.length > 0) return;
     else if (this.#obstacle === undefined || this.#obstacle instanceof Redirect) this.#resend(this.#returned);
     else setTimeout((returned) => this.#resend(returned), MIGRATION_PAUSE_MS, this.#returned);
   }
@@ -150,7 +158,7 @@ export class Lane {
 
   #fail(cause: unknown): void {
     const calls = [...this.#returned, ...this.#inFlight, ...this.#queue.slice(this.#next)];
-    this.#inFlight.clear();
+    this.#inFlight = [];
     this.#returned = [];
     this.#queue = [];
     this.#next = this.#lateness = 0;
