@@ -60,7 +60,7 @@ export async function startRedis({ password, config = [], sentinel = false } = {
       rmSync(folder, { recursive: true, force: true });
     },
   };
-  await server.restart();
+  await server.restart().catch((error) => server.stop().then(() => Promise.reject(error)));
   return server;
 }
 
@@ -76,6 +76,7 @@ function launch(args) {
     child.stdout.on('data', read);
     child.stderr.on('data', read);
     child.on('error', (cause) => {
+      running.delete(child);
       reject(new Error(`Could not start ${PROGRAM}. Run: node scripts/install-programs.mjs`, { cause }));
     });
     child.on('exit', () => running.delete(child));
@@ -85,13 +86,12 @@ function launch(args) {
 
 /** Starts a Redis Cluster of three primaries. */
 export async function startCluster() {
-  const nodes = [];
-  const busPorts = [];
-  for (let index = 0; index < 3; index++) {
-    // Before Redis 7 the bus port cannot be set, and is the port plus 10,000.
-    busPorts.push(await freePort());
-    nodes.push(await startRedis({ config: ['cluster-enabled yes', `cluster-port ${busPorts[index]}`] }));
-  }
+  // A node also listens on its port plus 10,000, which may be taken or out of range.
+  const startNode = (tries) =>
+    startRedis({ config: ['cluster-enabled yes'] }).catch((error) =>
+      tries > 1 ? startNode(tries - 1) : Promise.reject(error),
+    );
+  const nodes = await Promise.all([startNode(20), startNode(20), startNode(20)]);
   for (const [index, node] of nodes.entries()) {
     const [first, end] = [index, index + 1].map((third) => Math.floor((third * SLOTS) / 3));
     await node.command('CLUSTER', 'ADDSLOTS', ...Array.from({ length: end - first }, (_, slot) => first + slot));
@@ -99,7 +99,7 @@ export async function startCluster() {
   }
   for (const [index, node] of nodes.entries()) {
     const next = (index + 1) % 3;
-    await node.command('CLUSTER', 'MEET', '127.0.0.1', nodes[next].port, busPorts[next]);
+    await node.command('CLUSTER', 'MEET', '127.0.0.1', nodes[next].port);
   }
   for (const node of nodes) {
     while (!(await node.command('CLUSTER', 'INFO')).includes('cluster_state:ok')) await sleep(50);

@@ -75,6 +75,13 @@ test('a client that was never connected is an error', async () => {
   await expect(open('1/s').take('k')).rejects.toThrow(/Call connect\(\)/);
 });
 
+test('a wrong password in a client of ioredis is an error', async () => {
+  const server = await startRedis({ password: 'right' });
+  onTestFinished(() => server.stop());
+  const { open } = openStore({ client: ioredis(server.port, '127.0.0.1', { password: 'wrong' }) });
+  await expect(open('1/s').take('k')).rejects.toThrow(/WRONGPASS/);
+});
+
 test('a URL that leads to a web server is an error', async () => {
   const url = (await serve(() => {})).replace('http', 'redis');
   await expect(openStore({ url }).open('1/s').take('k')).rejects.toThrow(/leads to Redis/);
@@ -110,6 +117,8 @@ test('through Sentinel, usage survives the death of the primary', async () => {
   const opened = clients.map((client) => openStore({ client, prefix: 'shared:' }));
   const limiters = opened.map(({ open }) => open('5/h'));
   for (const limiter of limiters) await limiter.take('k');
+  const stateOn = (server) => server.command('GET', 'shared:limiter:api|sliding-log:3600000|k');
+  await vi.waitFor(async () => expect(await stateOn(replica)).toBe(await stateOn(primary)), 10_000);
   await vi.waitFor(() => sentinel.command('SENTINEL', 'FAILOVER', 'main'), 10_000);
   const address = () => sentinel.command('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', 'main');
   await vi.waitFor(async () => expect(await address()).toContain(`${replica.port}`), 10_000);

@@ -12,7 +12,7 @@ const USE_CLUSTER = 'This is a cluster: use redisStore({ cluster: [url] })';
 /** Mistakes of setup, and their remedies. Some could also be accidents, once Redis has been reached. */
 const MISTAKES: readonly [pattern: RegExp, remedy: string, evenAfterContact: boolean][] = [
   [/WRONGPASS|NOAUTH|ERR AUTH|invalid password/, 'Check the user and password in its URL', true],
-  [/NOPERM|ACL failure|can't (run|access)/, 'Allow EVAL, EVALSHA, TIME, GET, MGET, SET and DEL on its keys', true],
+  [/NOPERM|ACL failure|can't (run|access)/, 'Allow EVAL, EVALSHA, TIME, MGET, SET, SETRANGE and DEL on its keys', true],
   [/^CROSSSLOT/, USE_CLUSTER, true],
   [/^MOVED/, USE_CLUSTER, false],
   [/DB index|SELECT is not allowed/, 'Check the database number in its URL', false],

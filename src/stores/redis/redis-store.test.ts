@@ -25,7 +25,10 @@ function openPair(limit, options = {}) {
 async function commandsDuring(task) {
   await redis.command('CONFIG', 'RESETSTAT');
   await task();
-  return { scripts: await callsOf(redis, 'evalsha'), writes: await callsOf(redis, 'set') };
+  return {
+    scripts: await callsOf(redis, 'evalsha'),
+    writes: (await callsOf(redis, 'set')) + (await callsOf(redis, 'setrange')),
+  };
 }
 
 describe('sharing', () => {

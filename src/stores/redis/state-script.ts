@@ -59,7 +59,7 @@ local value, at, total, carry, expires, format, size = latest[index], NEVER, 0, 
 if value then
   if #value >= ${STATE_BYTES} then format, at, total, carry, expires, size = unpack_(${STATE}, value) end
   if format ~= '${FORMAT}' or #value ~= ${STATE_BYTES} + size or size % (kind == ${LEASES} and 24 or 16) > 0
-    or not (total >= 0 and (at + total + carry + expires) * 0 == 0) then
+    or not (total >= 0 and (at + total + carry + expires) * 0 == 0) then -- NaN or infinite
     unreadable, latest[index], value, at, total, carry, expires = index, false, false, NEVER, 0, 0, NEVER
   end
 end`;
@@ -176,6 +176,8 @@ for index = 1, keyCount do
     wrote = true
     if not value then
       call('DEL', key)
+    elseif not ttls[index] and #value == #found[index] then
+      call('SETRANGE', key, '0', value)
     elseif not ttls[index] then
       call('SET', key, value, 'KEEPTTL')
     else
