@@ -56,6 +56,11 @@ describe('an advertised limit is never exceeded', () => {
     expectRun(scenario, 0, 0.9),
   );
 
+  test.each(grid(['ietf', 'draft-6'], SHAPES, ['weighted']))(
+    'nearly so if the last window still weighs: $dialect, $limit',
+    (scenario) => expectRun(scenario, 3, 0.75),
+  );
+
   test('a reset rounded up to the second does not halve the pace of one-second windows', () =>
     expectRun({ dialect: 'github', meter: 'fixed', limit: 30, perMs: 1000, calls: 400 }, 0, 0.8));
 

@@ -17,6 +17,22 @@ const METERS = {
       return { passed, left: Math.max(0, shape.limit - ends.length), nextMs, fullMs: ends.at(-1) - now };
     };
   },
+  /** Counts this window in full, and the one before by how much of it still overlaps. */
+  weighted(shape) {
+    let [index, before, count] = [0, 0, 0];
+    return (now) => {
+      const { limit, perMs } = shape;
+      const current = Math.floor(now / perMs);
+      if (current !== index) [index, before, count] = [current, current === index + 1 ? count : 0, 0];
+      const endMs = (index + 1) * perMs - now;
+      const free = () => limit - count - (before * endMs) / perMs + 1e-9;
+      const passed = free() >= 1 && ++count > 0;
+      const short = Math.floor(free()) + 1 - free();
+      const inWindowMs = (short * perMs) / before;
+      const nextMs = inWindowMs <= endMs ? inWindowMs : endMs + perMs / count;
+      return { passed, left: Math.max(0, Math.floor(free())), nextMs, fullMs: endMs + (count > 0 ? perMs : 0) };
+    };
+  },
   bucket(shape) {
     let [level, at] = [Infinity, 0];
     return (now) => {

@@ -1,4 +1,5 @@
 import { SECOND } from '../../core/duration.js';
+import { EXACT_UP_TO, SLICES } from '../../limits/algorithms/sliding-log.js';
 import type { Gauge } from '../../wire/reading.js';
 import type { Link } from './link.js';
 import { Tally } from './tally.js';
@@ -13,7 +14,7 @@ export class Forecast {
   capacity = 0;
   /** The bucket refills at least this much per millisecond. */
   rate = 0;
-  /** Set once the answers have ruled the other kind out. */
+  /** Set once the other kind is ruled out, or can no longer be followed. */
   kind: 'window' | 'bucket' | undefined;
   statedMs: number | undefined;
   /** The length of a window that was seen to end before its rounded reset. */
@@ -26,8 +27,6 @@ export class Forecast {
   #longestMs = 0;
   #longestIsAbsolute = false;
   #sawEmpty = false;
-  /** Whether more than the limit has passed within one window. */
-  #outranWindow = false;
   /** What others, or an earlier run, have in the window. */
   #foreign = 0;
   #foreignUntil = 0;
@@ -61,7 +60,7 @@ export class Forecast {
     const inBucket = this.kind === 'window' ? Infinity : this.inBucket(now);
     return this.kind === 'bucket'
       ? inBucket
-      : Math.min(inBucket, this.#room(now) - this.#landed.after(now - this.windowMs));
+      : Math.min(inBucket, this.#room(now) - this.#landed.after(now - this.#heldMs));
   }
 
   /** When `amount` will be available. */
@@ -70,7 +69,7 @@ export class Forecast {
     const bucketAt =
       this.kind === 'window' || short <= 0 ? now : amount > this.capacity ? Infinity : now + short / this.rate;
     if (this.kind === 'bucket') return bucketAt;
-    return Math.max(bucketAt, this.#landed.whenAtMost(this.#room(now) - amount) + this.windowMs);
+    return Math.max(bucketAt, this.#landed.whenAtMost(this.#room(now) - amount) + this.#heldMs);
   }
 
   land(now: number, cost: number): void {
@@ -101,8 +100,6 @@ export class Forecast {
       this.#sawEmpty ||= remaining + cost >= limit;
       this.#weighReset(limit - remaining, resetMs, gauge);
     }
-    this.#outranWindow ||= this.#landed.after(now - this.windowMs / 2) > limit;
-    if (this.#outranWindow && this.kind === 'window') this.kind = undefined;
     const foreign = limit - remaining - inFlight - this.#landed.after(sentAt - this.windowMs);
     if (foreign >= this.#foreign || now >= this.#foreignUntil) {
       this.#foreign = Math.max(0, foreign);
@@ -110,16 +107,16 @@ export class Forecast {
     }
   }
 
-  /** Less came back than a bucket would have refilled. */
-  ruleOutBucket(): void {
-    if (!this.#outranWindow) this.kind ??= 'window';
-  }
-
   /** Forgets what was inferred, because the provider or its other callers have changed. */
   doubt(): void {
     this.kind = this.measuredMs = undefined;
     this.rate = this.#slowest = 0;
     this.#fastest = this.#shortestMs = Infinity;
+  }
+
+  /** How long a call counts. Servers may merge the entries of a long log into the latest of them, as ours does. */
+  get #heldMs(): number {
+    return this.limit > EXACT_UP_TO ? this.windowMs * (1 + 1 / SLICES) : this.windowMs;
   }
 
   #room(now: number): number {

@@ -13,9 +13,9 @@ export interface Hold {
   readonly sentAt: number;
   readonly number: number;
   landedBefore: number;
-  /** How far the total sent could then go: by all that was known, and if the quota is a bucket. */
+  /** How far the total sent could then go. */
   readonly promised: number;
-  readonly promisedByBucket: number;
+
   readonly isLook: boolean;
   /** The latest answer at the time. */
   previous: Sample | undefined;
@@ -133,7 +133,7 @@ export class Meter {
       number: ++this.#calls,
       landedBefore,
       promised: Math.max(this.#ceiling, landedBefore + Math.floor(this.forecast.available(now))),
-      promisedByBucket: landedBefore + Math.floor(this.forecast.inBucket(now)),
+
       isLook: this.inFlight === 0 && now >= this.answeredAt + this.#lookout.gapMs && this.#isLook(now, cost),
       previous: this.#latest,
       landed: false,
@@ -170,7 +170,7 @@ export class Meter {
     const sample = { remaining, sentAt: hold.sentAt, number: hold.number, sent: this.#sent };
     const shortfall = hold.previous ? hold.promised - this.#sent - remaining : 0;
     if (shortfall > 0 || (refused && hold.previous)) this.#makeRoom(Math.max(1, shortfall), now);
-    else if (hold.promisedByBucket - this.#sent > remaining && now >= this.#sharedUntil) forecast.ruleOutBucket();
+
     forecast.observe(gauge, cost, this.inFlight, hold.sentAt, now);
     if (hold.guessed) this.#learnCost(hold, gauge, remaining);
     else if (this.unit === 'requests' && cost === 1) this.#measureRefill(hold, sample, now);
@@ -202,7 +202,7 @@ export class Meter {
     const { forecast } = this;
     this.#hiddenAt ??= now;
     this.answeredAt = now;
-    if (forecast.knowsWindow) forecast.ruleOutBucket();
+    if (forecast.knowsWindow) forecast.kind ??= 'window';
     const left = Math.max(0, this.#ceiling - this.#sent + this.inFlight, forecast.available(now)) + 1;
     const { remaining = 0, limit = Infinity } = shown;
     if (!this.#hasReturned && 2 * left < remaining * Math.min(1, forecast.limit / limit)) return true;
@@ -236,11 +236,17 @@ export class Meter {
     if (forecast.kind !== 'bucket') forecast.doubt();
   }
 
-  /** What came back between two answers is a floor on a bucket's rate. */
+  /** What came back between two answers is a floor on a bucket's rate. Much at once shows a window. */
   #measureRefill(hold: Hold, sample: Sample, now: number): void {
     const { forecast } = this;
+    const refilledSince = ({ remaining, sent }: Sample): number =>
+      sample.remaining - remaining + hold.landedBefore - sent;
+    const { previous = sample } = hold;
+    const steadily = (forecast.limit * (now - previous.sentAt)) / forecast.windowMs;
+    if (forecast.knowsWindow && now >= this.#sharedUntil && refilledSince(previous) > 2 * steadily + 1)
+      forecast.kind ??= 'window';
     const base = this.#base ?? sample;
-    const refilled = sample.remaining - base.remaining + hold.landedBefore - base.sent;
+    const refilled = refilledSince(base);
     if (refilled > 0 && forecast.statedMs === undefined) {
       forecast.rate = Math.max(forecast.rate, refilled / (now - base.sentAt + 1));
     }
