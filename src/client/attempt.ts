@@ -1,3 +1,4 @@
+import { ignoreFailure } from '../core/awaitable.js';
 import { cloneOf, discard } from '../core/bodies.js';
 import { SECOND } from '../core/duration.js';
 import { describeError } from '../dead-letters/letter.js';
@@ -14,30 +15,39 @@ import { transmit } from './transport.js';
 const LONG_PAUSE_MS = 10 * SECOND;
 
 /** Sends the request once. Gives the answer if it is final, and else leaves what went wrong in `call.setback`. */
-export async function attempt(call: Call, turn: Turn, to: Addressed): Promise<Response | undefined> {
+export function attempt(call: Call, turn: Turn, to: Addressed): Promise<Response | undefined> {
   const { context, request, leash } = call;
-  const { counters, clock } = context;
+  const { counters } = context;
   const mustAbort = leash.deadline < Infinity || (context.deadLetters !== undefined && call.deservesParking);
   counters.attempts++;
   if (call.attempts++ > 0) counters.retries++;
   call.shelved = undefined;
-  let response: Response | undefined;
-  let reading: Reading;
+  let sent: Promise<Response>;
   try {
-    const signal = mustAbort ? leash.flightSignal() : undefined;
-    response = await leash.hold(transmit(context.send, request, to, signal), discardBody);
-    const read = readResponse(response, clock.now(), request.target.path, request.body);
-    reading = read instanceof Promise ? await leash.hold(read) : read;
+    sent = Promise.resolve(transmit(context.send, request, to, mustAbort ? leash.flightSignal() : undefined));
   } catch (error) {
-    discard(response?.body);
-    return unanswered(call, turn, withoutQuery(error, to.target));
+    sent = Promise.reject(error);
   }
+  const failed = (error: unknown): undefined => {
+    // An answer may still come, after the call has been ended.
+    ignoreFailure(sent.then(({ body }) => discard(body)));
+    return unanswered(call, turn, withoutQuery(error, to.target));
+  };
+  return leash.hold(sent).then((response) => {
+    if (typeof response?.headers?.get !== 'function') return failed(new TypeError('fetch gave no Response'));
+    const reading = readResponse(response, context.clock.now(), request.target.path, request.body);
+    if (!(reading instanceof Promise)) return answered(call, turn, response, reading);
+    return leash.hold(reading).then((read) => answered(call, turn, response, read), failed);
+  }, failed);
+}
 
+function answered(call: Call, turn: Turn, response: Response, reading: Reading): Response | undefined {
+  const { context, request } = call;
   const { status } = response;
   const waitMs = turn.answered(status, reading);
   const isFine = status < 400 && !reading.limited;
   const awaitsEarlier = call.mayBeApplied && request.hasIdempotencyKey;
-  call.setback = isFine ? undefined : setbackOf(response, reading, awaitsEarlier, clock.now());
+  call.setback = isFine ? undefined : setbackOf(response, reading, awaitsEarlier, context.clock.now());
   if (call.setback) noteSetback(call, call.setback);
   else context.retry.succeeded(request.target.origin);
   if (waitMs > 0) {
@@ -48,8 +58,6 @@ export async function attempt(call: Call, turn: Turn, to: Addressed): Promise<Re
   if (context.settle && response.ok) settle(call, turn, cloneOf(response));
   return response;
 }
-
-const discardBody = (response: Response): void => discard(response.body);
 
 function unanswered(call: Call, turn: Turn, error: unknown): undefined {
   try {

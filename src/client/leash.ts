@@ -56,38 +56,14 @@ export class Leash implements Job {
     this.#signal?.throwIfAborted();
   }
 
-  /** Settles as `work` does, unless the call is ended first. A result that comes after that goes to `abandon`. */
-  hold<Result>(work: Promise<Result>, abandon?: (late: Result) => void): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      const signal = this.#signal;
-      const stopListening = signal && onAbort(signal, () => fail(signal.reason));
-      const cancelTimer =
-        this.deadline === Infinity
-          ? undefined
-          : this.#clock.setTimer(
-              () => this.cut('The deadline of this call passed.'),
-              this.deadline - this.#clock.now(),
-            );
-      let over = false;
-      const end = (): void => {
-        over = true;
-        if (this.#reject === fail) this.#reject = undefined;
-        stopListening?.();
-        cancelTimer?.();
-      };
-      const fail = (reason: unknown): void => {
-        end();
-        reject(reason);
-      };
-      this.#reject = fail;
-      work.then((result) => {
-        if (over) return abandon?.(result);
-        end();
-        resolve(result);
-      }, fail);
-      if (signal?.aborted) fail(signal.reason);
-      else if (this.#cut) fail(this.#cut);
+  /** Settles as `work` does, unless the call is ended first. A call holds one thing at a time. */
+  hold<Result>(work: Promise<Result>): Promise<Result> {
+    const held = new Promise<Result>((resolve, reject) => {
+      this.#reject = reject;
+      work.then(resolve, reject);
     });
+    if (this.#cut) this.#reject!(this.#cut);
+    return this.#signal || this.deadline < Infinity ? this.#watch(held) : held;
   }
 
   stop(): void {
@@ -99,6 +75,20 @@ export class Leash implements Job {
     this.#cut ??= new DOMException(message, 'TimeoutError');
     this.#reject?.(this.#cut);
     this.#flight?.abort(this.#cut);
+  }
+
+  #watch<Result>(held: Promise<Result>): Promise<Result> {
+    const signal = this.#signal;
+    const abort = (): void => this.#reject!(signal!.reason);
+    const expire = (): void => this.cut('The deadline of this call passed.');
+    if (signal?.aborted) abort();
+    const stopListening = signal && onAbort(signal, abort);
+    const leftMs = this.deadline - this.#clock.now();
+    const cancelTimer = leftMs < Infinity ? this.#clock.setTimer(expire, leftMs) : undefined;
+    return held.finally(() => {
+      stopListening?.();
+      cancelTimer?.();
+    });
   }
 
   #withCaller(signal: AbortSignal): AbortSignal {

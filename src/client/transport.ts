@@ -16,10 +16,8 @@ export function sendThrough(custom: Send | undefined): Send {
   return (input, init) => {
     const { headers } = init;
     if (!headers) return custom(input, { ...init });
-    return custom(input, {
-      ...init,
-      headers: headers instanceof Headers ? new Headers(headers) : Object.assign({}, headers),
-    });
+    const copy = headers instanceof Headers ? new Headers(headers) : Object.assign({}, headers);
+    return custom(input, { ...init, headers: copy });
   };
 }
 

@@ -101,6 +101,17 @@ describe('what is repeated', () => {
     }
   });
 
+  test('a fetch that throws at once, or answers without a promise, is taken at its word', async () => {
+    let calls = 0;
+    const fetch = () => {
+      if (++calls === 1) throw new Error('not yet');
+      return new Response('now');
+    };
+    const { call, api } = await simulate({}, { fetch });
+    expect(await (await call('/a')).text()).toBe('now');
+    expect(api.stats()).toMatchObject({ attempts: 2, inFlight: 0 });
+  });
+
   test('wrong arguments and untrusted certificates fail without a retry', async () => {
     const { call, clock, api } = await simulate();
     await expect(call('/a', { body: 'x' })).rejects.toThrow('GET/HEAD');
