@@ -77,6 +77,12 @@ describe('advise', () => {
     expect(await advised(lines, { trustProxy: 1 })).toMatchObject({ clients: 5, notes: [], policy: { trustProxy: 1 } });
   });
 
+  test('counts the refusals of invented keys, as a replay does', async () => {
+    const lines = repeat(130, (index) => logLine('192.0.2.1', 0, `GET /?key=k${index}`, 401));
+    const { refused, policy } = await advised(lines, { by: 'query:key' });
+    expect([refused, (await replayed(policy, lines)).refused]).toEqual([30, 30]);
+  });
+
   test('folds a segment that has very many names', async () => {
     const name = (index) => index.toString(26).replace(/\d/g, (digit) => 'qrstuvwxyz'[digit]);
     const paths = [

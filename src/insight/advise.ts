@@ -3,6 +3,7 @@ import { parsePolicy } from '../guard/parse-policy.js';
 import type { PolicyOptions } from '../guard/policy.js';
 import { parseKeyParts } from '../rules/key-source.js';
 import { parseProxyTrust } from '../rules/proxy-trust.js';
+import { callersAbove, markBadKeys } from './at-risk.js';
 import { addressesOf, callersBy } from './callers.js';
 import { type ClientPeaks, heaviestClients } from './client-peaks.js';
 import { adviseEndpoints, type EndpointAdvice } from './endpoint-advice.js';
@@ -18,7 +19,7 @@ import type { RunOptions } from './run.js';
 import { breakTies } from './ties.js';
 import { type Timeline, timelineOf } from './timeline.js';
 
-export interface AdviseOptions extends LogOptions, Pick<RunOptions, 'createClock'> {
+interface AdviseOptions extends LogOptions, Pick<RunOptions, 'createClock'> {
   /** `ip`, a key as a policy names it, or the name of a logged field. */
   by: string;
   /** How many times the heaviest ordinary client's peak a limit is at least. */
@@ -78,21 +79,13 @@ export async function advise(options: AdviseOptions): Promise<Advice> {
   const separation = separate(peaks);
   const windows = proposeLimits(traffic, peaks, separation, headroom);
   const limits = windows.flatMap(({ limit }) => limit ?? []);
-  const above = (share: number): Uint8Array => {
-    const marks = new Uint8Array(callers.texts.length);
-    windows.forEach(({ count }, window) => {
-      peaks.byWindow[window]!.forEach((peak, index) => {
-        if (count && peak > count * share) marks[peaks.callers[index]!] = 1;
-      });
-    });
-    return marks;
-  };
-  const byEndpoint = adviseEndpoints(endpoints, { traffic, callers, grouped, isCaught: above(1) }, options);
+  const isCaught = callersAbove(1, windows, peaks, callers);
+  const byEndpoint = adviseEndpoints(endpoints, { traffic, callers, grouped, isCaught }, options);
 
-  // A client that never comes within half of a limit needs no replay, unless bad keys count against its address.
-  const atRisk = above(0.5);
-  const hasBadKeys = by !== 'ip' && (traffic.statuses.includes(401) || traffic.statuses.includes(403));
-  const rows = hasBadKeys ? traffic.rows : rowsWhere(traffic.rows, (row) => atRisk[callers.ids[row]!]);
+  // A client that never comes within half of a limit cannot be refused by it, and needs no replay.
+  const atRisk = callersAbove(0.5, windows, peaks, callers);
+  markBadKeys(atRisk, parsed.rules[0]!, traffic, callers, addresses);
+  const rows = rowsWhere(traffic.rows, (row) => atRisk[callers.ids[row]!]);
   const replayed = { ...traffic, rows, routes: new Uint32Array(traffic.routes.length) };
   breakTies(replayed, ANY_REQUEST);
   const policy = policyOf(limits);

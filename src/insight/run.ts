@@ -8,7 +8,7 @@ import type { Traffic } from './logs/traffic.js';
 import type { RouteClass } from './route-classes.js';
 
 /** What a replay needs of `manualClock`. */
-export interface LogClock extends Clock {
+interface LogClock extends Clock {
   set(time: number): void;
   advance(ms: number): Promise<void>;
   run<Result>(promise: PromiseLike<Result>): Promise<Result>;
@@ -22,7 +22,7 @@ export interface RunOptions {
   onProgress?: ((share: number) => void) | undefined;
 }
 
-export interface Observer {
+interface Observer {
   /** `time` is later than the row's own if the request had to wait. */
   verdict(row: number, verdict: Verdict, time: number): void;
   /** Called now and then, with all state that has run out dropped. Returns how many requests until the next call. */

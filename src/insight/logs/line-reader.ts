@@ -2,11 +2,11 @@ import { type Fields, PATH } from './fields.js';
 import { jsonFormat } from './json-format.js';
 import { LONGEST_LINE } from './lines.js';
 import { maskedCells } from './mask.js';
-import { hasUnpairedQuote, Table } from './table-format.js';
+import { Table } from './table-format.js';
 import { type LineFormat, textFormats } from './text-formats.js';
 
 /** Takes what a reader finds. */
-export interface LineListener {
+interface LineListener {
   /** The entry holds a line in `format`. Returns what it lacks, if it is no request after all. */
   request(format: string): string | undefined;
   skip(line: number, reason: string, text: string): void;
@@ -61,7 +61,7 @@ export class LineReader {
         const lack = this.#addRow(table, state);
         if (lack) this.#readOther(text, lack);
       }
-    } else if (state === 'whole' && !hasUnpairedQuote(text) && !this.#addRow(table, state)) {
+    } else if (state === 'whole' && text.split('"').length % 2 === 1 && !this.#addRow(table, state)) {
       // This is a row by itself, so the one before was cut off.
       this.end();
     } else {
@@ -79,8 +79,11 @@ export class LineReader {
 
   #readOther(untrimmed: string, lackAsRow: string | undefined): void {
     // Trimming also drops a byte-order mark. A log that was truncated while open starts with NULs.
-    const text = (untrimmed[0] === '\0' ? untrimmed.replace(/^\0+/, '') : untrimmed).trim();
-    const format = this.#readAlone(text.includes(NO_BREAK_SPACE) ? text.replaceAll(NO_BREAK_SPACE, ' ') : text);
+    const first = untrimmed.charCodeAt(0);
+    const text = first > 32 && first < 127 ? untrimmed : untrimmed.replace(/^\0+/, '').trim();
+    const format =
+      this.#readAlone(text) ??
+      (text.includes(NO_BREAK_SPACE) ? this.#readAlone(text.replaceAll(NO_BREAK_SPACE, ' ')) : undefined);
     const lack = format ? this.#listener.request(format) : (lackAsRow ?? 'not a request in a known format');
     if (!lack) return;
     const table = format ? undefined : Table.headedBy(untrimmed.replace(/^\uFEFF/, ''), this.#fields);

@@ -17,7 +17,7 @@ export interface LogOptions {
   onProgress?: ((text: string, share?: number) => void) | undefined;
 }
 
-export interface SkippedLine {
+interface SkippedLine {
   file: string;
   line: number;
   reason: string;

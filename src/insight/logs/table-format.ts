@@ -24,7 +24,7 @@ export class Table {
     this.format = separator === ' ' ? 'W3C' : separator === '\t' ? 'TSV' : 'CSV';
     this.#fields = fields;
     this.#separator = separator;
-    this.#columns = names.map((name) => fields.placesOf(name.trim()));
+    this.#columns = names.map((name) => fields.placesOf(unquoted(name)));
   }
 
   /** Fills the entry from a row. `open` rows end inside a quoted cell, which the next line may continue. */
@@ -33,7 +33,7 @@ export class Table {
     const { cells, open } = cellsOf(row, separator);
     this.#fields.clear();
     this.#columns.forEach((places, column) => {
-      if (places.length > 0) this.#fields.offer(places, cells[column]?.trim() ?? '');
+      if (places.length > 0) this.#fields.offer(places, unquoted(cells[column] ?? ''));
     });
     if (open) return 'open';
     return cells.length < this.#columns.length ? 'short' : 'whole';
@@ -48,26 +48,28 @@ function namesClient(slot: number): boolean {
   return slot === CLIENT || slot === FORWARDED || slot >= FIRST_KEY;
 }
 
+/** The cells, still with their quotes. */
 function cellsOf(row: string, separator: string): { cells: string[]; open: boolean } {
-  const pieces = row.split(separator);
-  if (!row.includes('"')) return { cells: pieces, open: false };
   const cells: string[] = [];
-  let open = false;
-  for (const piece of pieces) {
-    if (open) cells[cells.length - 1] += separator + piece;
-    else cells.push(piece);
-    if ((open || piece.trimStart().startsWith('"')) && hasUnpairedQuote(piece)) open = !open;
+  for (let start = 0; ; ) {
+    let from = start;
+    while (separator !== ' ' && row[from] === ' ') from++;
+    while (row[from] === '"') {
+      from = row.indexOf('"', from + 1) + 1;
+      if (from === 0) return { cells: [...cells, row.slice(start)], open: true };
+    }
+    const end = row.indexOf(separator, from);
+    cells.push(row.slice(start, end < 0 ? row.length : end));
+    if (end < 0) return { cells, open: false };
+    start = end + 1;
   }
-  return { cells: cells.map(unquoted), open };
-}
-
-export function hasUnpairedQuote(text: string): boolean {
-  let unpaired = false;
-  for (let at = text.indexOf('"'); at >= 0; at = text.indexOf('"', at + 1)) unpaired = !unpaired;
-  return unpaired;
 }
 
 function unquoted(cell: string): string {
   const text = cell.trim();
-  return text.startsWith('"') ? text.slice(1, text.endsWith('"') ? -1 : undefined).replaceAll('""', '"') : cell;
+  if (text[0] !== '"') return text;
+  return text
+    .slice(1, text.endsWith('"') ? -1 : undefined)
+    .replaceAll('""', '"')
+    .trim();
 }

@@ -14,7 +14,7 @@ const WORD = /(?:([\w.-]{1,64})=)?(?:"([^"\\]*(?:\\.[^"\\]*)*)"?|([^\s"]+))/g;
 
 /** The fields after the status, and what each position is called. Further ones are `extra1`, `extra2` and so on. */
 const COMBINED_TAIL = ['bytes', 'referer', 'user-agent'];
-const PLAIN_TAIL = /^ [\d-]+ "([^"]*)" "([^"]*)"(?: "-")?$/;
+const PLAIN_TAIL = /^ [\d-]+ "([^"]*)" "([^"]*)"(?: "-")? ?$/;
 const ENVOY_QUOTED = ['x-forwarded-for', 'user-agent', 'x-request-id', 'authority', 'upstream'];
 const LOAD_BALANCER_FIELDS = `time elb client target - - - status - - - request user-agent - - - - - - -
   request_creation_time`.split(/\s+/);

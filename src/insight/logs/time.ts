@@ -2,7 +2,7 @@ import { DAY, MINUTE, SECOND } from '../../core/duration.js';
 import { ownCopy } from './columns.js';
 
 /** A time as a log spells it. */
-export interface LoggedTime {
+interface LoggedTime {
   /** Milliseconds since the epoch, or NaN. For a date such as 01/02/2027, with the day first. */
   time: number;
   /** Only for such a date: the time with the month first, or NaN if it cannot be read that way. */
@@ -40,34 +40,32 @@ const CTIME = /^([a-z]{3} [a-z]{3} \d\d?) (\d\d:[\d:.]+)( [a-z]+)? (\d{4})$/;
 const COMPACT = /^(\d{4})(\d\d)(\d\d)t?(\d\d)(\d\d)(\d\d)(?!\d)/;
 
 const SECONDS = /^(.*\d:\d\d:)([0-5]\d)(?:[.,](\d{1,3})\d*)?(?![\d:])(.*)$/;
-const MOST_MINUTES = 100_000;
 
 /** Reads the usual spellings of a date with a time of day. One without a zone is taken as UTC. */
 export function createTimeReader(): (text: string) => LoggedTime {
-  // Lines share their minute with many others, so each is worked out once.
-  const minutes = new Map<string, LoggedTime>();
-  let [lastText, last] = ['', UNREADABLE];
-
+  // Lines share their minute with many others, and often their second.
+  const readMinute = remembering(parseTime, 100_000);
   function read(text: string): LoggedTime {
-    if (text.length > LONGEST_TIME) return UNREADABLE;
     const parts = SECONDS.exec(text);
     if (!parts) return parseTime(text);
-    const minuteText = `${parts[1]}00${parts[4]}`;
-    let minute = minutes.get(minuteText);
-    if (!minute) {
-      if (minutes.size === MOST_MINUTES) minutes.clear();
-      minute = parseTime(minuteText);
-      minutes.set(ownCopy(minuteText), minute);
-    }
+    const { time, monthFirst } = readMinute(`${parts[1]}00${parts[4]}`);
     const ms = Number(parts[2]) * SECOND + (parts[3] ? Number(parts[3].padEnd(3, '0')) : 0);
-    const { time, monthFirst } = minute;
     return { time: time + ms, monthFirst: monthFirst === undefined ? undefined : monthFirst + ms };
   }
+  const readSecond = remembering(read, 256);
+  return (text) => (text.length > LONGEST_TIME ? UNREADABLE : text.includes('.') ? read(text) : readSecond(text));
+}
 
+function remembering(read: (text: string) => LoggedTime, most: number): (text: string) => LoggedTime {
+  const known = new Map<string, LoggedTime>();
   return (text) => {
-    if (text !== lastText) last = read(text);
-    lastText = text;
-    return last;
+    let time = known.get(text);
+    if (!time) {
+      if (known.size === most) known.clear();
+      time = read(text);
+      known.set(ownCopy(text), time);
+    }
+    return time;
   };
 }
 
