@@ -16,6 +16,8 @@ header p, .lead { margin: 4px 0 0 }
 .heading h2 { margin-top: 24px }
 .windows { display: grid; grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)); gap: 12px }
 .windows p { margin: 8px 0 0; font-size: 13px }
+.tiles b { font-size: 23px; overflow-wrap: anywhere }
+.tiles .card { padding: 14px 16px }
 .tiles small { font-size: 14px; font-weight: 400 }
 .note { margin: 12px 0 0; border-left: 3px solid var(--warn) }
 .rows { padding-block: 8px }
@@ -73,7 +75,8 @@ function tile(name: string, value: Content, isBad = false): Markup {
 function traffic(timeline: Timeline): Markup {
   const step = formatDuration(timeline.stepMs)
     .replace(/^1(?=\D)/, '')
-    .replace(/\d+/, '$& ');
+    .replace(/\d+/, '$& ')
+    .replace(/ (day|week)$/, '$&s');
   return html`<div class="heading"><h2>Requests per ${step}</h2>${legend({ first: 'Allowed', second: 'Refused' })}</div>
     <div class="card">${timelineChart(timeline)}</div>`;
 }
