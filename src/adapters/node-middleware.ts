@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Guard } from '../guard/guard.js';
 import type { GuardOptions, Verdict } from '../guard/types.js';
+import { quickName } from '../wire/write-headers.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { asError, expose, followResponse } from './node-http.js';
 
@@ -17,7 +18,8 @@ export function middlewareOf<Request extends IncomingMessage>(
     if (!response.headersSent) {
       // Looked up once, since on Express every look-up walks a fresh chain of prototypes.
       const { setHeader } = response;
-      for (let at = 0; at < headers.length; at += 2) setHeader.call(response, headers[at]!, headers[at + 1]!);
+      for (let at = 0; at < headers.length; at += 2)
+        setHeader.call(response, quickName(headers[at]!), headers[at + 1]!);
       if (exposed !== undefined) expose(response, exposed);
     }
     if (refusal === undefined) return void next();

@@ -30,6 +30,13 @@ export function parseHeaderStyles(value: unknown, option: string): HeaderStyle[]
   return styles;
 }
 
+const LOWER_CASE = new Map(
+  Object.values(NAMES_BY_STYLE).flatMap((names) => names.map((name): [string, string] => [name, name.toLowerCase()])),
+);
+
+/** Node and Fastify index headers by their lower-case names, and making those anew costs more than a whole check. */
+export const quickName = (name: string): string => LOWER_CASE.get(name) ?? name;
+
 /** A list of exposed headers with the names of `added` that it lacks. */
 export function mergeExposed(existing: unknown, added: string): string {
   if (!existing) return added;
