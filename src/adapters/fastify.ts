@@ -47,6 +47,13 @@ const reader: RequestReader<FastifyRequest, FastifyReply> = {
   signal: (_, reply) => closeSignal(reply.raw),
 };
 
+/** Fastify would make a new lower-case string of each name for each response. The guard has only a dozen. */
+const lowerCaseNames = new Map<string, string>();
+
+function inLowerCase(name: string): string {
+  return lowerCaseNames.get(name) ?? lowerCaseNames.set(name, name.toLowerCase()).get(name)!;
+}
+
 const configOf = (request: FastifyRequest): RouteConfig<FastifyRequest> => request.routeOptions.config;
 
 /** A plugin for Fastify: `await app.register(rateLimit('100/min'))`. It covers the context that registers it. */
@@ -67,7 +74,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     const carryOut = (verdict: Verdict): void => {
       const { headers, exposed, refusal } = verdict;
       followResponse(verdict, reply.raw);
-      for (let at = 0; at < headers.length; at += 2) reply.header(headers[at]!, headers[at + 1]);
+      for (let at = 0; at < headers.length; at += 2) reply.header(inLowerCase(headers[at]!), headers[at + 1]);
       if (exposed !== undefined) request[EXPOSED] = exposed;
       if (refusal === undefined) decide(guards, index + 1, request, reply, done);
       else if (!reply.sent) refuse(refusal, request, reply, done);
@@ -85,14 +92,14 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   function refuse({ status, body, decision }: Refusal, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     const { onRefusal } = options;
     reply.code(status);
-    // Fastify would add a charset to the type of a string.
-    if (!onRefusal) return void reply.send(Buffer.from(body));
+    // With a serializer of its own, Fastify adds no charset to the type.
+    if (!onRefusal) return void reply.serializer(String).send(body);
     reply.removeHeader('content-type');
     (async () => {
       const own = await onRefusal(request, decision, reply);
       if (reply.sent) return;
       if (own instanceof Response) reply.send(own);
-      else reply.type(PROBLEM_TYPE).send(Buffer.from(body));
+      else reply.type(PROBLEM_TYPE).serializer(String).send(body);
     })().catch((error) => done(asError(error) as Error));
   }
 

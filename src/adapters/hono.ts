@@ -4,7 +4,8 @@ import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy.js';
 import type { GuardControls, GuardOptions, RequestReader, Verdict } from '../guard/types.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
-import { expose, followResponse } from './node-http.js';
+import { addToHead } from './node-head.js';
+import { followResponse } from './node-http.js';
 import { bodyOf, keyFieldsOf } from './web-body.js';
 import { carryOut, isResponse } from './web-response.js';
 import { IS_WORKER, leavingSignal, nodeResponseOf, outliveCaller, runtimePeer } from './web-runtime.js';
@@ -43,21 +44,23 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
     context.res = isResponse(own) ? own : context.newResponse(body, undefined, { 'content-type': PROBLEM_TYPE });
   }
 
-  async function middleware(context: In, next: Next): Promise<void> {
-    const checked = guard.check(context);
-    const verdict = checked instanceof Promise ? await checked : checked;
-    const { headers, exposed, refusal } = verdict;
+  function middleware(context: In, next: Next): Promise<void> {
+    const verdict = guard.check(context);
+    if (verdict instanceof Promise) return verdict.then((settled) => serve(settled, context, next));
+    return serve(verdict, context, next);
+  }
+
+  function serve(verdict: Verdict, context: In, next: Next): Promise<void> {
+    const { refusal } = verdict;
     const answer = refusal ? () => refuse(context, refusal) : next;
     const nodeResponse = nodeResponseOf(context.env);
-    if (nodeResponse && !nodeResponse.headersSent) {
-      // On Node, a `Headers` object costs several times the whole decision.
-      for (let index = 0; index < headers.length; index += 2) {
-        if (headers[index] !== 'Content-Type') nodeResponse.setHeader(headers[index]!, headers[index + 1]!);
-      }
-      if (exposed !== undefined) expose(nodeResponse, exposed);
-      followResponse(verdict, nodeResponse);
-      return void (await answer());
-    }
+    if (!nodeResponse || nodeResponse.headersSent) return serveByWebStandards(verdict, context, answer);
+    addToHead(nodeResponse, verdict);
+    followResponse(verdict, nodeResponse);
+    return answer();
+  }
+
+  async function serveByWebStandards(verdict: Verdict, context: In, answer: Next): Promise<void> {
     const response = await carryOut(verdict, context.req.raw, context.env, () => answer().then(() => context.res));
     if (response === context.res) return;
     // Else Hono would copy the old headers over the new.

@@ -1,7 +1,9 @@
 import { setImmediate } from 'node:timers/promises';
+import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
 import { handle } from 'hono/aws-lambda';
 import { describe, expect, it, vi } from 'vitest';
+import { serve } from '../../test/support/serve.js';
 import { ConfigError } from '../core/errors.js';
 import { LARGEST_BODY } from './body-fields.js';
 import { rateLimit as forHono } from './hono.js';
@@ -158,6 +160,26 @@ describe('Hono', () => {
     const app = new Hono().post('/', ({ req }, next) => req[read]().then(next), guard, ok);
     await app.fetch(request({ method: 'POST', body }), ENV);
     expect(await guard.usage('a')).toMatchObject([{ remaining: 0 }]);
+  });
+
+  it("keeps cookies and the handler's own limit headers on Node, under two guards", async () => {
+    const cookies = [
+      ['set-cookie', 'a=1'],
+      ['set-cookie', 'b=2'],
+    ];
+    const app = new Hono()
+      .use(forHono('9/h'))
+      .get('/cookies', () => new Response('ok', { headers: cookies }))
+      .get('/two', forHono('2/h'), () => new Response('ok', { headers: cookies }))
+      .get('/own', () => new Response('ok', { headers: { 'ratelimit-limit': '5' } }));
+    const url = await serve(getRequestListener(app.fetch, { overrideGlobalObjects: false }));
+    const seen = async (path) => {
+      const { headers } = await fetch(url + path);
+      return [headers.get('ratelimit-limit'), ...headers.getSetCookie()];
+    };
+    expect(await seen('/cookies')).toEqual(['9', 'a=1', 'b=2']);
+    expect(await seen('/two')).toEqual(['2', 'a=1', 'b=2']);
+    expect(await seen('/own')).toEqual(['5']);
   });
 
   it('shows the tighter of two guards', async () => {
