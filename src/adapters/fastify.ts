@@ -3,7 +3,7 @@ import { oneOf } from '../core/options.js';
 import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy.js';
 import type { GuardControls, GuardOptions, Refusal, RequestReader, Verdict } from '../guard/types.js';
-import { EXPOSE_HEADERS, mergeExposed } from '../wire/write-headers.js';
+import { EXPOSE_HEADERS, mergeExposed, quickName } from '../wire/write-headers.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { type RouteConfig, RouteGuards } from './fastify-routes.js';
 import { asError, closeSignal, followResponse, isRepeated, nodeReader, peerOf } from './node-http.js';
@@ -47,13 +47,6 @@ const reader: RequestReader<FastifyRequest, FastifyReply> = {
   signal: (_, reply) => closeSignal(reply.raw),
 };
 
-/** Fastify would make a new lower-case string of each name for each response. The guard has only a dozen. */
-const lowerCaseNames = new Map<string, string>();
-
-function inLowerCase(name: string): string {
-  return lowerCaseNames.get(name) ?? lowerCaseNames.set(name, name.toLowerCase()).get(name)!;
-}
-
 const configOf = (request: FastifyRequest): RouteConfig<FastifyRequest> => request.routeOptions.config;
 
 /** A plugin for Fastify: `await app.register(rateLimit('100/min'))`. It covers the context that registers it. */
@@ -74,7 +67,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     const carryOut = (verdict: Verdict): void => {
       const { headers, exposed, refusal } = verdict;
       followResponse(verdict, reply.raw);
-      for (let at = 0; at < headers.length; at += 2) reply.header(inLowerCase(headers[at]!), headers[at + 1]);
+      for (let at = 0; at < headers.length; at += 2) reply.header(quickName(headers[at]!), headers[at + 1]);
       if (exposed !== undefined) request[EXPOSED] = exposed;
       if (refusal === undefined) decide(guards, index + 1, request, reply, done);
       else if (!reply.sent) refuse(refusal, request, reply, done);

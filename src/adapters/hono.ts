@@ -1,5 +1,6 @@
 import type { Context, Next } from 'hono';
 import type { StatusCode } from 'hono/utils/http-status';
+import { IS_WORKER } from '../core/runtime.js';
 import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy.js';
 import type { GuardControls, GuardOptions, RequestReader, Verdict } from '../guard/types.js';
@@ -8,7 +9,7 @@ import { addToHead } from './node-head.js';
 import { followResponse } from './node-http.js';
 import { bodyOf, keyFieldsOf } from './web-body.js';
 import { carryOut, isResponse } from './web-response.js';
-import { IS_WORKER, leavingSignal, nodeResponseOf, outliveCaller, runtimePeer } from './web-runtime.js';
+import { leavingSignal, nodeResponseOf, outliveCaller, runtimePeer } from './web-runtime.js';
 
 export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
   (context: Context, next: Next): Promise<Response | undefined>;

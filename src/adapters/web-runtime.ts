@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { IS_WORKER } from '../core/runtime.js';
 import { peerOf } from './node-http.js';
 
 /** What runtimes pass after the request: the second argument of `fetch`, which Hono calls `env`. */
@@ -15,9 +16,6 @@ export interface RuntimeInfo {
   /** AWS Lambda behind API Gateway or a function URL, through Hono. */
   requestContext?: { http?: { sourceIp?: string }; identity?: { sourceIp?: string } };
 }
-
-const { navigator } = globalThis as { navigator?: { userAgent: string } };
-export const IS_WORKER: boolean = navigator?.userAgent === 'Cloudflare-Workers';
 
 /** The caller's address. A header is believed only on a platform whose edge overwrites it on every request. */
 export function runtimePeer(request: Request, info: RuntimeInfo | undefined): string | undefined {

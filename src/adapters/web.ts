@@ -1,11 +1,12 @@
 import type { Awaitable } from '../core/awaitable.js';
+import { IS_WORKER } from '../core/runtime.js';
 import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy.js';
 import type { GuardControls, GuardOptions, RequestReader } from '../guard/types.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { bodyOf } from './web-body.js';
 import { carryOut, isResponse } from './web-response.js';
-import { IS_WORKER, leavingSignal, outliveCaller, type RuntimeInfo, runtimePeer } from './web-runtime.js';
+import { leavingSignal, outliveCaller, type RuntimeInfo, runtimePeer } from './web-runtime.js';
 
 export interface WebGuard<In extends Request = Request> extends GuardControls<In> {
   /** Runs `handler` for the requests that pass, with all of its arguments. If a callback throws, the call rejects. */

@@ -2,6 +2,7 @@ import { onAbort } from '../core/abort.js';
 import type { Awaitable } from '../core/awaitable.js';
 import type { Clock } from '../core/clock.js';
 import { RateLimitError } from '../core/errors.js';
+import { IS_WORKER } from '../core/runtime.js';
 import type { Priority } from '../limits/limit.js';
 import { Alarm } from './alarm.js';
 import { Lane } from './lane.js';
@@ -9,6 +10,7 @@ import { Wait, Waiter } from './waiter.js';
 
 const MOST_WAITING = 1_000_000;
 const LONGEST_STRIDE = 256;
+const WORKER_POLL_MS = 20;
 
 export interface Turn<Grant> extends Pick<Waiter<Grant>, 'attempt' | 'undo'> {
   priority?: Priority | undefined;
@@ -69,6 +71,7 @@ export class WaitingLine {
     if (lane.first === waiter) this.#serve(lane);
     else if (!lane.serving && waiter.at < Infinity) this.#rest(lane, lane.at);
     if (signal !== undefined && waiter.next !== undefined) this.#ejectOnAbort(key, waiter, signal);
+    if (IS_WORKER) this.#keepAwake(key, waiter);
   }
 
   /** Fails a waiter, if it still waits. */
@@ -103,6 +106,15 @@ export class WaitingLine {
 
   sizeOf(key: string): number {
     return this.#lanes.get(key)?.size ?? 0;
+  }
+
+  /** A Worker's timers die with the request that set them, and a request without a timer is cancelled as hung. */
+  #keepAwake(key: string, waiter: Waiter): void {
+    if (waiter.next === undefined) return;
+    setTimeout(() => {
+      if (this.#lanes.get(key)?.first === waiter || waiter.at <= this.#clock.now()) this.wake(key);
+      this.#keepAwake(key, waiter);
+    }, WORKER_POLL_MS);
   }
 
   #ejectOnAbort(key: string, waiter: Waiter, signal: AbortSignal): void {
