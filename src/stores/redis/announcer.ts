@@ -14,13 +14,14 @@ const CONSEQUENCES: Record<OutagePolicy, string> = {
 export class Announcer {
   readonly #settings: Settings;
   readonly #own: Report<StoreEvent>;
+  readonly #standardError: Report<StoreEvent> = createReport({}, systemClock);
   readonly #watchers = new Set<Report<StoreEvent>>();
   readonly #failing = new Set<object>();
   #hasToldOfSetup = false;
 
   constructor(settings: Settings) {
     this.#settings = settings;
-    this.#own = createReport(settings, systemClock);
+    this.#own = createReport({ ...settings, logger: settings.logger ?? false }, systemClock);
   }
 
   get isHealthy(): boolean {
@@ -55,9 +56,8 @@ export class Announcer {
   }
 
   #tell(level: LogLevel, event: StoreEvent, message: string): void {
-    const { logger, onEvent } = this.#settings;
-    const reports = [...this.#watchers];
-    if (reports.length === 0 || logger || onEvent) reports.push(this.#own);
+    const reports = [this.#own, ...this.#watchers];
+    if (this.#watchers.size === 0 && this.#settings.logger === undefined) reports.push(this.#standardError);
     // Later, so that a listener can neither re-enter the store halfway nor, by throwing, leave steps unanswered.
     for (const report of reports) queueMicrotask(() => report(level, event, message));
   }

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { createClient, createSentinel } from 'redis';
-import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
 import { freePort } from '../../../test/support/ports.mjs';
 import { startRedis } from '../../../test/support/redis.mjs';
 import { admitted, openStore, startRelay } from '../../../test/support/redis-store.js';
@@ -24,7 +24,7 @@ function nodeRedis(client) {
   return client.on('error', () => {}).connect();
 }
 
-describe.each([
+const CLIENTS = [
   ['ioredis', (url) => ioredis(url, { retryStrategy: () => 10 })],
   [
     'ioredis with auto-pipelining and a key prefix',
@@ -32,29 +32,29 @@ describe.each([
   ],
   ['redis', (url) => nodeRedis(createClient({ url }))],
   ['redis on protocol 2', (url) => nodeRedis(createClient({ url, RESP: 2 }))],
-])('a client of %s', (_, connect) => {
-  test('carries decisions and notes, and stays open', async () => {
-    const client = await connect(redis.url);
-    const { store, open } = openStore({ client });
-    await store.ready();
-    await redis.command('SCRIPT', 'FLUSH');
-    expect(await admitted(open('300/min'), 1000)).toBe(300);
-    await store.notes.write('scope', 'k', 'text', 1000);
-    expect(await store.notes.read('scope', 'k')).toBe('text');
-    await store.close();
-    expect(await client.ping()).toBe('PONG');
-  });
+];
 
-  test('charges once for a lost reply, even if it sends the call again', async () => {
-    const relay = await startRelay(redis);
-    const { store, open } = openStore({ client: await connect(relay.url) });
-    const limiter = open('10/min');
-    await limiter.take('k');
-    relay.loseNextReply = true;
-    expect((await limiter.take('k')).allowed).toBe(true);
-    await store.ready();
-    expect(await limiter.usage('k')).toMatchObject([{ remaining: 8 }]);
-  });
+test.each(CLIENTS)('a client of %s carries decisions and notes, and stays open', async (_, connect) => {
+  const client = await connect(redis.url);
+  const { store, open } = openStore({ client });
+  await store.ready();
+  await redis.command('SCRIPT', 'FLUSH');
+  expect(await admitted(open('300/min'), 1000)).toBe(300);
+  await store.notes.write('scope', 'k', 'text', 1000);
+  expect(await store.notes.read('scope', 'k')).toBe('text');
+  await store.close();
+  expect(await client.ping()).toBe('PONG');
+});
+
+test.each([['our own', null], ...CLIENTS])('on a client of %s, a lost reply is charged once', async (_, connect) => {
+  const relay = await startRelay(redis);
+  const { store, open } = openStore(connect ? { client: await connect(relay.url) } : { url: relay.url });
+  const limiter = open('10/min');
+  await limiter.take('k');
+  relay.loseNextReply = true;
+  expect((await limiter.take('k')).allowed).toBe(true);
+  await store.ready();
+  expect(await limiter.usage('k')).toMatchObject([{ remaining: 8 }]);
 });
 
 test('what ioredis queued during an outage charges nothing afterwards', async () => {

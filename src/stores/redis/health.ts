@@ -3,7 +3,7 @@ import type { Failure } from './failure.js';
 
 const PROBE_EVERY_MS = 500;
 
-export interface HealthOptions {
+interface HealthOptions {
   /** Resolves if the shard can be used. */
   probe(background: boolean): Promise<void>;
   failureOf(cause: unknown): Failure;

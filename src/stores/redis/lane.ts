@@ -20,7 +20,7 @@ export interface Call {
   split?(): Call[];
 }
 
-export interface LaneOptions {
+interface LaneOptions {
   readonly timeoutMs: number;
   readonly mostInFlight: number;
   /** Told once, before the calls fail. */

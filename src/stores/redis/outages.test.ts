@@ -96,17 +96,6 @@ test('a connection that Redis closes while idle is no outage', async () => {
   expect(events).toEqual([]);
 });
 
-test('a lost reply is charged once', async () => {
-  const relay = await startRelay((await setUp()).redis);
-  const { store, open } = openStore({ url: relay.url });
-  const limiter = open('10/min');
-  await limiter.take('k');
-  relay.loseNextReply = true;
-  expect((await limiter.take('k')).allowed).toBe(true);
-  await store.ready();
-  expect(await limiter.usage('k')).toMatchObject([{ remaining: 8 }]);
-});
-
 test('a slow first connection is no outage', async () => {
   const relay = await startRelay((await setUp()).redis);
   relay.connectDelayMs = 450;
