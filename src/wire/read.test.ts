@@ -70,6 +70,11 @@ test('an overloaded server is not a limit, but its wait is reported', async () =
   expect(info).toMatchObject({ limited: false, retryable: true, retryAfterMs: 7000 });
 });
 
+test('a policy with a burst describes a bucket of that size', async () => {
+  const { quotas } = await read(200, { ratelimit: '"a";r=49;t=1', 'ratelimit-policy': '"a";q=10;w=1;burst=50' });
+  expect(quotas).toEqual([{ limit: 50, remaining: 49, resetMs: 1000 }]);
+});
+
 test('data in a success is never taken for a refusal', async () => {
   expect((await read(200, {}, { message: 'API rate limit exceeded', retry_after: 5 })).limited).toBe(false);
 });

@@ -72,6 +72,7 @@ describe('an advertised limit is never exceeded', () => {
 describe('a limit that only refusals show is found', () => {
   test.each(grid(['retry-after']))(TITLE, (scenario) => expectRun(scenario, 30, 0.85));
   test.each(grid(['silent']))(TITLE, (scenario) => expectRun(scenario, 45, 0.75));
+  test.each(grid(['no-reset'], [SHAPES[1]]))(TITLE, (scenario) => expectRun(scenario, 30, 0.75));
 });
 
 describe('with a stranger on the same quota', () => {

@@ -71,6 +71,7 @@ const DIALECTS = {
     'ratelimit-policy': `"a";q=${limit};w=${perMs / 1000}`,
   }),
   'draft-6': (state, { limit }) => ({ ...wait(state), ...trio('ratelimit', '', limit, state.left, up(state.nextMs)) }),
+  'no-reset': (state, { limit }) => ({ 'x-ratelimit-limit': limit, 'x-ratelimit-remaining': state.left }),
   github: (state, { limit }, now) => trio('x-ratelimit', '', limit, state.left, up(now + state.fullMs)),
   openai: (state, { limit, burst }) =>
     trio('x-ratelimit', '-requests', burst ?? limit, state.left, `${Math.ceil(state.fullMs)}ms`),

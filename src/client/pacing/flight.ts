@@ -184,7 +184,8 @@ export class Flight implements Turn, Timed {
     const { limited, retryable, retryAfterMs, quotas, global } = reading;
     const waitMs = retryAfterMs ?? 0;
     if (waitMs > LONGEST_CREDIBLE_MS) return 0;
-    const isExplained = limited && spent.length > 0;
+    // A quota that never says when it returns leaves that to be found by probing.
+    const isExplained = limited && spent.some(({ forecast }) => waitMs > 0 || forecast.statedMs !== undefined);
     const refusal = { number: this.#number, sentAt: this.sentAt, attempt: call.attempt, waitMs, isOverload: !limited };
     if (!isExplained && retryable && scope.prober.refused(refusal, now)) scope.ramp.restart();
     // A bucket's reset says when it is full. Its meter knows when there is enough, which is much sooner.

@@ -60,7 +60,11 @@ export function isPace(value: Pace | undefined): value is Pace {
           [value?.count, value?.windowMs],
           [value?.sure, value?.patience],
         ];
-  return [...positive, ...others].every(Number.isFinite) && positive.every((number) => number! > 0);
+  return (
+    [...positive, ...others].every(Number.isFinite) &&
+    positive.every((number) => number! > 0) &&
+    others.every((number) => number! >= 0)
+  );
 }
 
 /** What a newcomer starts from. The process that found the pace may still be using it, so only half is counted on. */

@@ -187,7 +187,8 @@ export class Prober {
     const cycle: Cycle = {
       successes: this.#successes,
       count: this.#runLength,
-      startedAt: this.#run.sentAt,
+      // A slow refusal can be of a call that left before the run's first.
+      startedAt: Math.min(this.#run.sentAt, block.sentAt),
       refusedAt: block.sentAt,
       lastRefusedAt: block.lastSentAt,
       refusedBeforeAt: this.#lastRefusedAt,

@@ -138,7 +138,6 @@ export class Ticket extends Waiter<Flight | undefined> {
   #taken(flight: Flight, receipt: Receipt): Flight | Wait {
     const { scope, plan } = this;
     const { store, clock, fleet } = this.#context;
-
     if (receipt.allowed) {
       flight.book(receipt);
       return flight;
