@@ -1,5 +1,7 @@
+import { once } from 'node:events';
+import { connect } from 'node:http2';
 import Fastify from 'fastify';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished } from 'vitest';
 import { rateLimit } from './fastify.js';
 
 const ok = async () => 'ok';
@@ -121,4 +123,22 @@ it.each([
 it('frees a slot under inject', async () => {
   const app = await Fastify().register(rateLimit({ concurrency: 1 }));
   expect(await statuses(app.get('/', ok), '/', '/')).toEqual([200, 200]);
+});
+
+it('counts failures and frees slots over HTTP/2', async () => {
+  const rules = [{ limit: ['2/h', { concurrency: 1 }], count: 'failures', queue: { size: 1, maxWait: '10s' } }];
+  const app = await Fastify({ http2: true }).register(rateLimit({ rules }));
+  app.get('/:status', async (request, reply) => reply.code(Number(request.params.status)).send());
+  const session = connect(await app.listen({ host: '127.0.0.1', port: 0 }));
+  onTestFinished(() => {
+    session.destroy();
+    return app.close();
+  });
+  const seen = [];
+  for (const status of [200, 200, 200, 401, 401, 200]) {
+    const stream = session.request({ ':path': `/${status}` }).resume();
+    const [[headers]] = await Promise.all([once(stream, 'response'), once(stream, 'close')]);
+    seen.push(headers[':status']);
+  }
+  expect(seen).toEqual([200, 200, 200, 401, 401, 429]);
 });

@@ -21,7 +21,7 @@ const CLAIMS = {
   concurrency: 'Concurrent calls do not slip through',
 };
 
-export type CheckName = keyof typeof CLAIMS;
+type CheckName = keyof typeof CLAIMS;
 
 export interface ProbeReport {
   method: string;
@@ -34,7 +34,7 @@ export interface ProbeReport {
   checks: ({ name: CheckName; claim: string } & Finding)[];
 }
 
-export interface ProbeContext {
+interface ProbeContext {
   clock?: Clock;
   /** `share` is the part of the checks that is done, from 0 to 1. */
   onProgress?: (text: string, share: number) => void;
