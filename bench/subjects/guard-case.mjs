@@ -21,7 +21,7 @@ class Exchange {
     this.url = url;
     this.body = body;
     this.headers = headers;
-    this.rawHeaders = rawHeaders;
+    this.rawHeaders = [...rawHeaders];
     this.socket = socket;
     this.req = this;
   }

@@ -7,6 +7,9 @@ import type { Outcome, Refusal } from './types.js';
 
 const STATUSES: Partial<Record<Outcome, ProblemStatus>> = { invalid: 400, 'too-large': 413, shed: 503 };
 
+/** A flood is told the same thing many times over. */
+let last: { name?: string; retryAfter?: number | undefined; body: string } = { body: '' };
+
 /** What a refused caller is told. */
 export class Problem implements Refusal {
   readonly status: ProblemStatus;
@@ -32,6 +35,15 @@ export class Problem implements Refusal {
   }
 
   get body(): string {
+    const { name } = this.decision;
+    if (this.#outcome !== 'refused') return this.#write();
+    if (name !== last.name || this.#retryAfter !== last.retryAfter) {
+      last = { name, retryAfter: this.#retryAfter, body: this.#write() };
+    }
+    return last.body;
+  }
+
+  #write(): string {
     const wait = this.#retryAfter === undefined ? '' : ` Try again in ${this.#retryAfter} s.`;
     return writeProblem(this.status, this.#cause() + wait, this.#retryAfter);
   }

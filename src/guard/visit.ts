@@ -32,7 +32,10 @@ export function originOf(text: string, ipv6Prefix: number): Origin {
   const address = parseAddress(text);
   if (address === undefined) return { address, key: text.slice(0, 255).toLowerCase() };
   // Bare IPv4 parses in one spelling only.
-  return { address, key: /^[\d.]+$/.test(text) ? text : formatAddress(address, ipv6Prefix) };
+  return {
+    address,
+    key: typeof address === 'number' && /^[\d.]+$/.test(text) ? text : formatAddress(address, ipv6Prefix),
+  };
 }
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
