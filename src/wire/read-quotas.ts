@@ -65,17 +65,20 @@ const WINDOWS = new Map([
 
 const MOST_QUOTAS = 16;
 
+type Meaning = Pick<Gauge, 'name' | 'unit' | 'windowMs'> & { read: Read };
+
+/** The table is searched once for each header name. */
+const meanings = new Map<string, Meaning | null>();
+const MOST_MEANINGS = 256;
+
 /** Every distinct quota that the headers report. */
 export function readQuotas(fields: Fields, serverNow: number): Gauge[] {
   const byName = new Map<string, Gauge>();
   for (const [header, value] of fields) {
-    for (const [pattern, read] of HEADERS) {
-      const match = pattern.exec(header);
-      if (!match) continue;
-      const name = match[1] + (match[2] ?? '');
-      byName.set(name, Object.assign(byName.get(name) ?? gaugeNamed(name), read(value, serverNow)));
-      break;
-    }
+    const meaning = meaningOf(header);
+    if (meaning === null) continue;
+    const { name, unit, windowMs, read } = meaning;
+    byName.set(name, Object.assign(byName.get(name) ?? { name, unit, windowMs }, read(value, serverNow)));
   }
   const policy = fields.get('ratelimit-policy') ?? fields.get('x-ratelimit-policy');
   const field = fields.get('ratelimit');
@@ -87,18 +90,24 @@ export function readQuotas(fields: Fields, serverNow: number): Gauge[] {
     else gauges[twin] = merge(gauges[twin]!, gauge);
   }
   for (const gauge of gauges)
-    if (gauge.windowMs === undefined) Object.assign(gauge, readIetfPolicy(policy, gauge.limit));
+    if (policy && gauge.windowMs === undefined) Object.assign(gauge, readIetfPolicy(policy, gauge.limit));
   return gauges;
 }
 
-function gaugeNamed(name: string): Gauge {
+function meaningOf(header: string): Meaning | null {
+  let meaning = meanings.get(header);
+  if (meaning !== undefined) return meaning;
+  const [pattern, read] = HEADERS.find(([pattern]) => pattern.test(header)) ?? [];
+  const name = pattern?.exec(header)?.slice(1).join('') ?? '';
   const unit = /(?:input-|output-)?tokens/.exec(name)?.[0] ?? 'requests';
-  return { name, unit, windowMs: WINDOWS.get(name.slice(name.lastIndexOf('-') + 1)) };
+  meaning = read ? { name, unit, windowMs: WINDOWS.get(name.slice(name.lastIndexOf('-') + 1)), read } : null;
+  if (meanings.size < MOST_MEANINGS) meanings.set(header, meaning);
+  return meaning;
 }
 
 /** The number before any parameters or further members, as in `100;w=21600` or `20, 20;w=1`. */
 function leadingNumber(value: string): number | undefined {
-  return readNumber(value.split(/[,;]/, 1)[0]);
+  return readNumber(value) ?? readNumber(value.split(/[,;]/, 1)[0]);
 }
 
 function hasCount(gauge: Gauge): boolean {

@@ -74,7 +74,7 @@ function interpret({ status, headers }: Response, fields: Fields, nowMs: number,
   if (status < 400 && fields.size === 0 && !signs.limited && !signs.quota) {
     return { limited: false, retryable: false, retryAfterMs: null, quotas: [] };
   }
-  const date = readDate(headers.get('date') ?? '', nowMs);
+  const date = dateOf(headers, nowMs);
   const serverNow = date ?? nowMs;
   // A cache repeats the quotas of some earlier moment.
   const quotas = readNumber(headers.get('age')) ? [] : readQuotas(fields, serverNow);
@@ -98,6 +98,15 @@ function interpret({ status, headers }: Response, fields: Fields, nowMs: number,
   };
 }
 
+/** A second's responses all have the same `Date`, so the latest is kept. */
+let latestDate: { text: string; time: number | undefined } | undefined;
+
+function dateOf(headers: Headers, nowMs: number): number | undefined {
+  const text = headers.get('date') ?? '';
+  if (latestDate?.text !== text) latestDate = { text, time: readDate(text, nowMs) };
+  return latestDate.time;
+}
+
 function isTransient(status: number): boolean {
   return status === 408 || (status >= 500 && status !== 501 && status !== 505);
 }
@@ -105,7 +114,8 @@ function isTransient(status: number): boolean {
 function askedWaitMs(fields: Fields, serverNow: number, inBodyMs: number | undefined): number | undefined {
   const exact = readNumber(fields.get('retry-after-ms') ?? fields.get('x-ms-retry-after-ms'));
   if (exact !== undefined) return toMs(exact, 1);
-  const inHeaderMs = readRetryAfter(fields.get('retry-after') ?? '', serverNow);
+  const header = fields.get('retry-after');
+  const inHeaderMs = header === undefined ? undefined : readRetryAfter(header, serverNow);
   return inHeaderMs === undefined ? inBodyMs : Math.max(inHeaderMs, inBodyMs ?? 0);
 }
 
