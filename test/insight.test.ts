@@ -156,6 +156,23 @@ describe('replay', () => {
     expect(await replayed(policy, lines)).toMatchObject(expected);
   });
 
+  test('tells a key from an address with the same text, also within a key of several parts', async () => {
+    const lines = repeat(2, () => [logLine('192.0.2.1', 0), logLine('192.0.2.1', 0, 'GET /?key=192.0.2.1')]);
+    const hash = `sha256:${digest('192.0.2.1')}`;
+    const refusedBy = async (by) =>
+      (await replayed({ rules: [{ by, limit: '1/min' }] }, lines)).byClient
+        .map(({ client, refused }) => [client, refused])
+        .sort();
+    expect(await refusedBy('query:key')).toEqual([
+      ['192.0.2.1', 1],
+      [hash, 1],
+    ]);
+    expect(await refusedBy(['ip', 'query:key'])).toEqual([
+      ['192.0.2.1 + 192.0.2.1', 1],
+      [`192.0.2.1 + ${hash}`, 1],
+    ]);
+  });
+
   test('gives one result for every order of the lines, also within a second', async () => {
     const policy = {
       rules: [

@@ -8,7 +8,10 @@ import { Dictionary } from './logs/columns.js';
 import type { TextColumn, Traffic } from './logs/traffic.js';
 
 /** Who made each request, as a rule would tell callers apart. The texts may be secrets: show them with `labelOf`. */
-export type Callers = Pick<TextColumn, 'ids' | 'texts'>;
+export interface Callers extends Pick<TextColumn, 'ids' | 'texts'> {
+  /** The numbers below this are keys. */
+  keys?: number;
+}
 
 /** Neither can stand in a logged value. */
 const KEY_MARK = '\r';
@@ -40,18 +43,19 @@ export function callersBy(parts: readonly KeyPart[], traffic: Traffic, addresses
   });
   if (columns.length === 1) return columns[0]!;
   const dictionary = new Dictionary();
-  const textAt = (row: number): string => columns.map(({ ids, texts }) => texts[ids[row]!]).join(PART_SEPARATOR);
+  const textAt = (row: number): string =>
+    columns.map((column) => markedText(column, column.ids[row]!)).join(PART_SEPARATOR);
   return { ids: addresses.ids.map((_, row) => dictionary.idOf(textAt(row))), texts: dictionary.texts };
 }
 
 /** Addresses and host names as they are; anything else as the hash that a policy's `clients` accepts. */
-export function labelOf({ texts }: Callers, id: number): string {
+export function labelOf(callers: Callers, id: number): string {
   const label = (text: string): string => {
     if (text.startsWith(KEY_MARK)) return `sha256:${digest(text.slice(KEY_MARK.length))}`;
     const isAddress = parseAddress(text.replace(/\/\d+$/, '')) !== undefined;
     return isAddress || HOST_NAME.test(text) ? text : `sha256:${digest(text)}`;
   };
-  return texts[id]!.split(PART_SEPARATOR).map(label).join(' + ');
+  return markedText(callers, id).split(PART_SEPARATOR).map(label).join(' + ');
 }
 
 export function countCallers({ ids, texts }: Callers): number {
@@ -86,9 +90,12 @@ function respelt({ ids, texts, idOf }: TextColumn, spell: (text: string) => stri
   return { ids: respeltIds, texts };
 }
 
-function merged(keys: Callers, addresses: Callers): Callers {
-  return {
-    ids: keys.ids.map((id, row) => id || keys.texts.length + addresses.ids[row]!),
-    texts: keys.texts.map((key) => KEY_MARK + key).concat(addresses.texts),
-  };
+function merged({ ids, texts }: Callers, addresses: Callers): Callers {
+  const keys = texts.length;
+  if (!ids.includes(0)) return { ids, texts, keys };
+  return { ids: ids.map((id, row) => id || keys + addresses.ids[row]!), texts: texts.concat(addresses.texts), keys };
+}
+
+function markedText({ texts, keys = 0 }: Callers, id: number): string {
+  return id < keys ? KEY_MARK + texts[id] : texts[id]!;
 }

@@ -48,7 +48,10 @@ export class Endpoints {
   #find(method: string, path: string): Endpoint {
     const known = this.#recent.get(method)?.get(path);
     if (known) return known;
-    if (this.#nextId % MOST_ENDPOINTS === 0) this.#gather();
+    if (this.#nextId % MOST_ENDPOINTS === 0) {
+      this.#gather();
+      path = this.#names.fold(path);
+    }
     const endpoint = { method: ownCopy(method), path: ownCopy(path), ids: [this.#nextId++], requests: 0 };
     this.#recent.set(endpoint.method, (this.#recent.get(method) ?? new Map()).set(endpoint.path, endpoint));
     return endpoint;
