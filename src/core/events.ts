@@ -1,4 +1,5 @@
 import type { Clock } from './clock.js';
+import { invalid } from './errors.js';
 
 type LogMethod = (fields: object, message: string) => void;
 
@@ -22,6 +23,7 @@ export interface ReportOptions<Event> {
 /** Use `warn` and `error` for what needs a person: only those reach standard error by default. */
 export type Report<Event> = (level: LogLevel, event: Event, message: string) => void;
 
+const LEVELS: readonly LogLevel[] = ['debug', 'info', 'warn', 'error'];
 const QUIET_MS = 10_000;
 
 export function createReport<Event extends { type: string }>(
@@ -43,7 +45,11 @@ export function createReport<Event extends { type: string }>(
 }
 
 function logTo(logger: Logger | false): Report<{ type: string }> {
-  return logger ? (level, event, message) => logger[level](event, message) : () => {};
+  if (logger === false) return () => {};
+  if (!LEVELS.every((level) => typeof logger?.[level] === 'function')) {
+    throw invalid('logger', logger, `use an object with the methods ${LEVELS.join(', ')}, or false`);
+  }
+  return (level, event, message) => logger[level](event, message);
 }
 
 function throttledStandardError(clock: Clock): Report<{ type: string }> {
