@@ -21,14 +21,15 @@ const fastify =
 function startApi() {
   return startNginx(({ listen, directory }) => {
     writeFileSync(`${directory}/large`, Buffer.alloc(LARGE));
-    // The mirror makes NGINX read a whole upload before it answers.
+    // NGINX reads a whole upload before it answers only if it is to pass the request on, here to itself.
     return `${KEEP_OPEN} sendfile on; client_max_body_size 0; client_body_buffer_size 16m;
       server {
         listen ${listen}; default_type application/json;
         location / { return 200 '{"hello":"world"}'; }
         location /large { root ${directory}; }
-        location /upload { mirror /; try_files /none @done; }
-        location @done { return 200 '{}'; }
+        location /upload/ {
+          proxy_pass http://${listen}/; proxy_pass_request_body off; proxy_set_header Content-Length "";
+        }
       }`;
   });
 }
@@ -72,7 +73,7 @@ export default async function gateway(only = /./) {
     ['allowed', subjects(UNREACHED), {}, ['p99Ms', 'cpuMicroseconds']],
     ['refused', subjects(1), { ...brief, expect: 'refused' }],
     ['allowed, on Redis', subjects(UNREACHED, redis.url), { ...brief, rounds: 5 }, ['p99Ms']],
-    ['1 kB upload', subjects(UNREACHED), { ...brief, path: '/upload/1000', script }],
+    ['1 kB upload', subjects(UNREACHED), { ...brief, path: '/1000', script }],
     ['10 MB upload', subjects(UNREACHED), { ...brief, path: `/upload/${LARGE}`, script, connections: 4 }],
     ['10 MB download', subjects(UNREACHED), { ...brief, path: '/large', connections: 4 }],
     ['--decide', deciding, brief, ['p99Ms']],

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { systemClock } from '../core/clock.js';
 import { SECOND } from '../core/duration.js';
 import { ConfigError } from '../core/errors.js';
@@ -119,6 +120,8 @@ export class Gateway {
     }, ENDLESS_GRACE_MS);
     await this.#listener?.close();
     clearInterval(cutOff);
+    // The last responses give their concurrency slots back just after their sockets have closed.
+    await sleep(0);
     await Promise.all([this.#admin?.close(), this.#proxy?.upstream.close(), this.#store.close?.()]);
   }
 }

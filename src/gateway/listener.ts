@@ -7,6 +7,8 @@ import type { ListenAddress } from './settings.js';
 
 /** Longer than the minute for which load balancers keep a connection, so that they are the ones to close it. */
 const KEEP_ALIVE_MS = 75 * SECOND;
+/** Above the 64 KiB of one read, so that a large body is not paused after every piece. */
+const BUFFER_BYTES = 2 ** 18;
 const MOST_PIPELINED = 1000;
 const GRACE_MS = 25 * SECOND;
 
@@ -59,7 +61,7 @@ export async function listen(address: ListenAddress, timeoutMs: number, handler:
   };
   // An upload may take as long as it keeps moving.
   const options = { IncomingMessage: GatewayRequest, requestTimeout: 0, headersTimeout: 60 * SECOND };
-  const server = createServer({ ...options, keepAliveTimeout: KEEP_ALIVE_MS }, serve)
+  const server = createServer({ ...options, keepAliveTimeout: KEEP_ALIVE_MS, highWaterMark: BUFFER_BYTES }, serve)
     .setTimeout(timeoutMs)
     .on('checkContinue', serve)
     .on('upgrade', (request: GatewayRequest, socket: Socket, head: Buffer) => {

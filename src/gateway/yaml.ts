@@ -11,7 +11,8 @@ export function parseYaml(text: string, path: string): NonNullable<unknown> {
   } catch (error) {
     const { reason, mark, message } = error as YAMLException;
     const remedy = text.includes('\0') ? 'save it as UTF-8' : (reason ?? message);
-    throw new ConfigError(`${path}, line ${(mark?.line ?? 0) + 1}: Not valid YAML or JSON: ${remedy}.`);
+    const hint = text.includes('\u00A0') ? ' The file has a no-break space, which YAML does not take for a space.' : '';
+    throw new ConfigError(`${path}, line ${(mark?.line ?? 0) + 1}: Not valid YAML or JSON: ${remedy}.${hint}`);
   }
   if (documents.length === 0) throw new ConfigError(`${path} is empty: start with "rules: [{ limit: 100/min }]".`);
   if (documents.length > 1) throw new ConfigError(`${path} holds several documents: remove the "---" between them.`);
