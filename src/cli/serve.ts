@@ -24,7 +24,7 @@ export function addServe(program: Command): void {
 
 async function serve(file: string | undefined, flags: Flags): Promise<void> {
   // First, since loading the rest already causes collections.
-  (await import('../gateway/fast-ticks.js')).keepTicksFast();
+  (await import('../gateway/tuning.js')).keepTicksFast();
   const { Gateway } = await import('../gateway/gateway.js');
   const { watchForChanges } = await import('../gateway/watch.js');
   const starting = Gateway.start(file, flags);

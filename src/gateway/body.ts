@@ -1,6 +1,7 @@
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
 import { fieldsOf, LARGEST_BODY } from '../adapters/body-fields.js';
+import { isRepeated } from '../adapters/node-http.js';
 import { UnreadableBody } from '../guard/read-key.js';
 
 const TOO_LARGE = new UnreadableBody(413, `The body of this request may be at most ${LARGEST_BODY} bytes.`);
@@ -37,7 +38,10 @@ export function readBody(request: IncomingMessage): Promise<Buffer | undefined> 
  * The fields of a JSON or form body, or null if it is empty.
  * A body in which the upstream could find another key than we do is an `UnreadableBody`, never a body without a key.
  */
-export async function parseBody(bytes: Buffer, headers: IncomingHttpHeaders): Promise<unknown> {
+export async function parseBody(bytes: Buffer, request: IncomingMessage): Promise<unknown> {
+  const { headers } = request;
+  // The upstream would be told another type or encoding than the one that is read here.
+  if (isRepeated(request, 'content-type') || /content-/i.test(headers.connection ?? '')) return MALFORMED;
   const { 'content-type': type = '', 'content-encoding': encoding = 'identity' } = headers;
   const decompress = DECOMPRESSORS.get(encoding.toLowerCase());
   if (bytes.length > LARGEST_BODY) return TOO_LARGE;

@@ -6,6 +6,7 @@ import type { AllowedOrigins } from './allowed-origins.js';
 import { ResponseHeaders } from './headers.js';
 import { type GatewayRequest, hasBody } from './listener.js';
 import { limitHeaders, type Problem, sendProblem } from './reply.js';
+import { noteMoved } from './tuning.js';
 import type { Upstream } from './upstream.js';
 
 /** What all of a proxy's exchanges share. */
@@ -65,7 +66,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     // undici destroys a body that it stops reading. That must not be the request, which has yet to be answered.
     this.#upload = new PassThrough().on('error', () => {});
     if (request.bodyRead) this.#upload.write(request.bodyRead);
-    return request.pipe(this.#upload);
+    return request.on('data', noteMoved).pipe(this.#upload);
   }
 
   onConnect(): void {}
@@ -90,6 +91,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
       this.#response.end(chunk.toString('latin1'), 'latin1');
       return true;
     }
+    noteMoved(chunk);
     if (chunk.length === 0 || this.#response.write(chunk)) return true;
     this.#response.once('drain', this.#resume!);
     return false;

@@ -33,7 +33,7 @@ export class Gateway {
   #admin: Listener | undefined;
   #draining = false;
 
-  /** Starts a gateway from a policy file, flags or both. It takes requests only once all of it is known to work. */
+  /** Starts a gateway from a policy file, flags or both. If it rejects, nothing is left running. */
   static async start(file: string | undefined, flags: Flags): Promise<Gateway> {
     const gateway = await withSetup(
       file,

@@ -45,7 +45,7 @@ export class ReverseProxy implements Relay {
     if (request.headers.expect) response.writeContinue();
     request.bodyRead = await readBody(request);
     if (request.bodyRead === undefined) return;
-    request.fields = await parseBody(request.bodyRead, request.headers);
+    request.fields = await parseBody(request.bodyRead, request);
     admit(this.#guard, request, response, this.#carryOut);
   }
 

@@ -1,6 +1,6 @@
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { connect, echo, gatewayFor, jsonIn, statusOf } from './setup.js';
+import { connect, echo, gatewayFor, jsonIn, sendRaw, statusOf } from './setup.js';
 
 const JSON_TYPE = { 'content-type': 'application/json' };
 const FORM_TYPE = { 'content-type': 'application/x-www-form-urlencoded' };
@@ -40,6 +40,10 @@ test('a body that could hide its key never reaches the API', async () => {
     [415, post('{}', { ...JSON_TYPE, 'content-encoding': 'zstd' })],
   ]) {
     expect(await statusOf(`${url}/login`, init)).toBe(status);
+  }
+  for (const second of ['Content-Type: application/json', 'Connection: content-type']) {
+    const headers = ['Content-Length: 2', 'Content-Type: text/plain', second];
+    expect(await sendRaw(url, 'POST /login', headers, '{}')).toMatch(/^HTTP\/1.1 400/);
   }
 });
 

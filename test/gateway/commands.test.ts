@@ -3,6 +3,7 @@ import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import https from 'node:https';
 import { expect, onTestFinished, test } from 'vitest';
 import { runCli, startGateway, startScript } from '../support/cli.mjs';
+import { freePort } from '../support/ports.mjs';
 import { startRedis } from '../support/redis.mjs';
 import { serve } from '../support/serve.js';
 import { connect, echo, eventually, gatewayFor, policyFile, statusOf } from './setup.js';
@@ -14,11 +15,12 @@ async function started(args, options = {}) {
 }
 
 test('npm start prints a curl line that works, and is refused the sixth time', async () => {
-  const example = await startScript(['examples/start.mjs', '--admin', '0'], /curl -i \S+\s/, { env: { PORT: '0' } });
-  onTestFinished(() => example.stop('SIGTERM'));
+  const example = await startScript(['examples/start.mjs'], /curl -i \S+\s/, { env: { PORT: `${await freePort()}` } });
+  onTestFinished(() => example.stop());
   const [, url] = await example.until(/curl -i (\S+)/);
   const statuses = await Promise.all(Array.from({ length: 6 }, () => statusOf(url)));
   expect(statuses.sort()).toEqual([200, 200, 200, 200, 200, 429]);
+  expect(await example.stop('SIGINT')).toBe(0);
 });
 
 test('wrong usage gets one line and exit code 2', async () => {

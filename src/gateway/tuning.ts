@@ -1,0 +1,31 @@
+import { executionAsyncResource } from 'node:async_hooks';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
+
+const kept: object[] = [];
+
+/**
+ * Keeps `process.nextTick`, which Node's streams call many times a request, on V8's fast path.
+ * When a full collection finds none of its queue entries alive, V8 forgets their shape, and from then on
+ * builds each one several times more slowly. Holding on to one entry prevents that.
+ */
+export function keepTicksFast(): void {
+  process.nextTick(() => kept.push(executionAsyncResource()));
+}
+
+const BYTES_PER_SWEEP = 2 ** 22;
+let bytesMoved = 0;
+let collect: ((options: { type: 'minor' }) => void) | undefined;
+
+/**
+ * Frees the buffers of large bodies early. They lie outside V8's heap, so they cause no quick collection,
+ * and would pile up until V8 answers with a full one, many times a second.
+ */
+export function noteMoved({ length }: Buffer): void {
+  bytesMoved += length;
+  if (bytesMoved < BYTES_PER_SWEEP) return;
+  bytesMoved = 0;
+  if (!collect) setFlagsFromString('--expose-gc');
+  collect ??= runInNewContext('gc');
+  collect!({ type: 'minor' });
+}
