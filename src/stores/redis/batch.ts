@@ -48,6 +48,11 @@ export class Batch {
     this.steps.push(step);
   }
 
+  /** A batch that has reached the old heap would else keep its steps alive through every young collection. */
+  clear(): void {
+    this.steps.length = this.keys.length = this.firstClaims.length = 0;
+  }
+
   /** The same steps, each in a batch of its own. */
   split(): Batch[] {
     return this.steps.map((step) => {

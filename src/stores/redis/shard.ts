@@ -13,7 +13,7 @@ import type { Moment } from './redis-clock.js';
 import type { Refusals } from './refusals.js';
 import { replay } from './replay.js';
 import { Op, STATE_SCRIPT } from './state-script.js';
-import { counterOf, type Detail, type RedisReceipt, type Step } from './step.js';
+import { counterOf, type Detail, type RedisReceipt, Step } from './step.js';
 import { decode, encode, type Holder } from './wire.js';
 
 /** Enough to keep both sides busy, and few enough that none waits long inside Redis. */
@@ -67,7 +67,7 @@ export class Shard {
     const { refusals } = this.#context;
     if (op !== Op.peek) refusals.forget(names);
     if (this.health.failure !== undefined) return this.#fallBack(op, claims);
-    const answer = new Promise<RedisReceipt>((resolve) => this.#add({ op, claims, names, detail, resolve }));
+    const answer = new Promise<RedisReceipt>((resolve) => this.#add(new Step(op, claims, names, detail, resolve)));
     if (op === Op.charge || op === Op.refund || op === Op.reset) refusals.distrustUntil(answer);
     return answer;
   }
@@ -112,7 +112,10 @@ export class Shard {
       script: STATE_SCRIPT,
       keys: keepReply ? [...batch.keys, `${this.prefix}reply|${randomUUID()}`] : batch.keys,
       args: (earliest, latest) => [encode(batch, this.#context.holder, earliest, latest)],
-      answer: (reply, moment) => this.#answer(batch, reply, moment),
+      answer: (reply, moment) => {
+        this.#answer(batch, reply, moment);
+        batch.clear();
+      },
       fail: () => {
         for (const { op, claims, resolve } of batch.steps) resolve(this.#fallBack(op, claims));
       },

@@ -20,13 +20,28 @@ export interface RedisReceipt extends Receipt {
 }
 
 /** One atomic change in one shard. A refund, reset or release has a single claim, whose cost is the amount. */
-export interface Step {
+export class Step {
   readonly op: Op;
   readonly claims: readonly Claim[];
   /** The Redis key of each claim. */
   readonly names: readonly string[];
   readonly detail: Detail | undefined;
   readonly resolve: (receipt: Awaitable<RedisReceipt>) => void;
+
+  // A class, because V8 may move the objects of a literal straight to the old heap, where they keep much else alive.
+  constructor(
+    op: Op,
+    claims: readonly Claim[],
+    names: readonly string[],
+    detail: Detail | undefined,
+    resolve: Step['resolve'],
+  ) {
+    this.op = op;
+    this.claims = claims;
+    this.names = names;
+    this.detail = detail;
+    this.resolve = resolve;
+  }
 }
 
 export interface Detail {
