@@ -69,10 +69,13 @@ export class Gateway {
   }
 
   async #open(): Promise<void> {
-    const { admin, listen: address, timeoutMs } = this.#settings;
+    const { admin, upstream, listen: address, timeoutMs } = this.#settings;
     await this.#store.ready?.();
     const adminPages = admin && (await import('./admin/admin.js'));
     this.#listener = await listen(address, timeoutMs, this.#proxy?.handle ?? decider(this.#guard));
+    if (upstream?.origin === this.#listener.url) {
+      throw new ConfigError(`The gateway would be its own upstream at ${upstream.origin}: choose another --listen.`);
+    }
     this.#admin = await adminPages?.startAdmin(admin!, () => this.status());
   }
 

@@ -37,15 +37,10 @@ export function parseSettings(file: RawSettings, flags: RawSettings = {}): Setti
   const decide = raw.decide === true && flags.upstream === undefined;
   const timeoutMs = parseDuration(String(raw.timeout ?? '60s'), option('timeout'));
   if (timeoutMs < 1 || timeoutMs > DAY) throw invalid(option('timeout'), raw.timeout, 'use between 1ms and 1day');
-  const upstream = decide || raw.upstream === undefined ? undefined : parseUpstream(raw.upstream, option('upstream'));
-  const listen = parseListenAddress(raw.listen ?? 8080, option('listen'));
-  if (upstream?.host === `${listen.host}:${listen.port}`) {
-    throw invalid(option('upstream'), raw.upstream, 'the gateway itself listens there; choose another --listen');
-  }
   return {
     decide,
-    upstream,
-    listen,
+    upstream: decide || raw.upstream === undefined ? undefined : parseUpstream(raw.upstream, option('upstream')),
+    listen: parseListenAddress(raw.listen ?? 8080, option('listen')),
     store: { options: parseStore(raw.store, option('store')), option: option('store') },
     admin: raw.admin === undefined ? undefined : parseAdmin(raw.admin, option('admin'), file.admin),
     timeoutMs,

@@ -26,7 +26,9 @@ test('npm start prints a curl line that works, and is refused the sixth time', a
 test('wrong usage gets one line and exit code 2', async () => {
   const busy = await serve(echo);
   const sound = ['serve', '--upstream', busy, '--limit', '1/s'];
+  const port = `${await freePort()}`;
   const cases = [
+    [[...sound, '--listen', port, '--upstream', `http://127.0.0.1:${port}`], /its own upstream/],
     [[...sound, '--listen', new URL(busy).host], /already in use/],
     [[...sound, '--listen', '0', '--admin', new URL(busy).host], /already in use/],
     [['serve', '--upstream', busy, '--limit', '100'], /--limit "100"/],

@@ -111,7 +111,6 @@ describe('errors', () => {
     [{ upstream: 'localhost:3000' }, /--upstream .* http or https URL/],
     [{ upstream: 'http://ann:hunter2@a.test' }, /^(?!.*hunter2).*password/],
     [{ upstream: 'http://a.test', decide: true }, /either --upstream or --decide/],
-    [{ upstream: 'http://127.0.0.1:8080' }, /itself listens there/],
     [{ admin: '0.0.0.0:9090' }, /--admin .* token/],
   ])('the flags %j are refused', (flags, message) => {
     expect(() => parseSettings({}, flags)).toThrow(message);
