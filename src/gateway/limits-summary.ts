@@ -4,7 +4,7 @@ import type { Cost, Limit } from '../limits/limit.js';
 import type { KeyPart } from '../rules/key-source.js';
 
 /** One limit, for people (`text`) and for programs. */
-export interface LimitSummary {
+interface LimitSummary {
   text: string;
   name: string;
   algorithm: string;

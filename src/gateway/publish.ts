@@ -4,7 +4,7 @@ import { withConfigFile } from './config-file.js';
 import { type RuleSummary, spanInWords, summariseRule } from './limits-summary.js';
 
 /** A policy as callers may know it: no keys, no exceptions, no shadow rules and nothing of the network. */
-export interface Publication {
+interface Publication {
   version: 1;
   rules: RuleSummary[];
   headers: { name: string; meaning: string }[];
