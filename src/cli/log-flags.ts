@@ -42,6 +42,8 @@ export async function overLogs<Report>(
 ): Promise<Report> {
   if (logs.length === 0 && process.stdin.isTTY) throw new ConfigError('Name the logs to read, or pipe them in.');
   for (const output of outputs) if (output) await refuseOverwriting(output, [...inputs, ...logs]);
+  // By default V8 lets garbage grow to several times what is in use, which for a million clients is a gigabyte.
+  (await import('node:v8')).setFlagsFromString('--heap-growing-percent=100');
   const { manualClock } = await import('../testing/manual-clock.js');
   const options = {
     files: logs.length > 0 ? logs : ['-'],

@@ -1,7 +1,7 @@
 import { printable } from './terminal.js';
 
 /** One line on standard error that says how far long work has come. */
-export interface Progress {
+interface Progress {
   /** Cheap to call often: it redraws at most ten times a second. `share` is the part done, from 0 to 1. */
   update(text: string, share?: number): void;
   /** Erases the line. Call it before printing anything else; a later `update` draws it again. */

@@ -19,7 +19,7 @@ async function run(file: string, logs: string[], flags: LogFlags & { compare?: b
   const { replay } = await import('../insight/replay.js');
   const report = await withConfigFile(file, ({ policy }) =>
     overLogs(logs, flags, { inputs: [file], outputs: [flags.html] }, (options) =>
-      replay(policy, { ...options, compare: flags.compare }),
+      replay(policy, { ...options, compare: flags.compare, plots: flags.html !== undefined }),
     ),
   );
   if (flags.html) await save(flags.html, (await import('../insight/report/pages.js')).replayPage(report));

@@ -18,6 +18,8 @@ export interface ReplayOptions extends LogOptions, Pick<RunOptions, 'createClock
   /** How many clients to list. */
   top: number;
   compare?: boolean | undefined;
+  /** Whether to work out `spreads`, which only the page shows. */
+  plots?: boolean | undefined;
 }
 
 export interface Replay extends LogSummary {
@@ -34,7 +36,7 @@ export interface Replay extends LogSummary {
   notExercised: Gap[];
   compare?: Comparison[];
   notes: string[];
-  spreads: RuleSpread[];
+  spreads?: RuleSpread[];
   timeline: Timeline;
 }
 
@@ -88,7 +90,7 @@ export async function replay(policy: Policy, options: ReplayOptions): Promise<Re
     notExercised,
     ...(options.compare && { compare: await compare(replayed, parsed, addresses, run('Comparing algorithms')) }),
     notes: notesOnLogs(traffic, addresses, 'set trustProxy in the policy'),
-    spreads: ruleSpreads(parsed.rules, leftOut, classes.all, traffic, addresses),
+    ...(options.plots && { spreads: ruleSpreads(parsed.rules, leftOut, classes.all, traffic, addresses) }),
     timeline: timelineOf(traffic, outcome.isRefused),
   };
 }

@@ -8,6 +8,8 @@ const HARMLESS =
 export function masked(line: string): string {
   const text = line
     .slice(0, 2 * LONGEST_SHOWN)
+    // UTF-16 text has one after each letter, which would hide its words from the patterns.
+    .replaceAll('\0', '')
     .replace(AFTER_SECRET_NAME, '$1…')
     .replace(/\?[^\s"]+/g, '?…')
     .replace(/\w[\w-]*(?:":)?/g, (word) => (HARMLESS.test(word) ? word : '…'));

@@ -2,6 +2,8 @@ import { formatDuration } from '../../core/duration.js';
 import { type Content, html, type Markup, renderPage } from '../../core/page.js';
 import type { Advice } from '../advise.js';
 import type { ClientTally } from '../outcome.js';
+import type { WindowAdvice } from '../proposal.js';
+import type { RuleSpread } from '../rate-peaks.js';
 import type { Replay } from '../replay.js';
 import type { Timeline } from '../timeline.js';
 import { CHART_STYLE, legend, splitBar, spreadChart, timelineChart } from './charts.js';
@@ -53,7 +55,7 @@ export function replayPage(replay: Replay): string {
     tile('Clients affected', figure(refusedClients)),
   ];
   return page('What this policy would have done', replay, tiles, [
-    spreads(replay.spreads, "Each client's peak, and its limit"),
+    spreads(replay.spreads ?? [], "Each client's peak, and its limit"),
     [sections.rulesSection, sections.gapsSection].map((of) => section(of(replay))),
     affected(replay, replay.byClient),
     [sections.comparisonSection, sections.hoursSection].map((of) => section(of(replay))),
@@ -81,7 +83,7 @@ function traffic(timeline: Timeline): Markup {
     <div class="card">${timelineChart(timeline)}</div>`;
 }
 
-function spreads(windows: (Advice['windows'][number] | Replay['spreads'][number])[], title: string): Content {
+function spreads(windows: (WindowAdvice | RuleSpread)[], title: string): Content {
   const cards = windows.map((one) => {
     const [heading, text] = 'rule' in one ? [one.rule, one.reason] : [`In any ${one.window}`, one.reason];
     const limit = one.count ? { count: one.count, name: one.limit! } : undefined;
