@@ -98,7 +98,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   onComplete(trailers: string[] | null): void {
-    this.#relay.upstream.giveBack(this.#connection!);
+    if (!this.#connection) return;
+    this.#relay.upstream.giveBack(this.#connection);
     this.#connection = undefined;
     if (trailers?.length) this.#response.addTrailers(new ResponseHeaders(trailers as never, '').pairs());
     if (!this.#response.writableEnded) this.#response.end();
@@ -179,8 +180,10 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   #hangUp(): void {
-    void this.#connection?.destroy();
+    const connection = this.#connection;
+    // Forgotten first, because destroying it can call `onError` at once.
     this.#connection = undefined;
+    void connection?.destroy();
   }
 
   #closed(): void {

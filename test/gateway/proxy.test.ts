@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import http from 'node:http';
+import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
@@ -269,6 +270,23 @@ describe('failures', () => {
     ]);
     expect([slow.slice(9, 12), stalled.slice(9, 12), half.slice(-6)]).toEqual(['504', '408', 'half\r\n']);
     expect(gateway.status().upstream.failures).toEqual({ unreachable: 0, timeout: 1, 'cut-short': 1 });
+  });
+
+  test('an API that never finishes connecting gives one 504, and is not blamed when the caller leaves', async () => {
+    let connections = 0;
+    const mute = net
+      .createServer(() => connections++)
+      .listen(0, '127.0.0.1')
+      .unref();
+    await once(mute, 'listening');
+    const { url, gateway } = await gatewayFor(`https://127.0.0.1:${mute.address().port}`, undefined, {
+      timeout: '700ms',
+    });
+    const { socket } = connect(url, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n');
+    await eventually(() => expect(connections).toBe(1));
+    socket.destroy();
+    expect(await statusOf(url)).toBe(504);
+    expect(gateway.status().upstream.failures).toEqual({ unreachable: 0, timeout: 1, 'cut-short': 0 });
   });
 
   test('an answer that the API breaks off is never passed on as whole', async () => {
