@@ -35,11 +35,9 @@ test('wrong usage gets one line and exit code 2', async () => {
     [['serve', '--limit', '1/s'], /--upstream URL/],
     [['publish', 'missing.yaml'], /Cannot read the policy file missing.yaml/],
   ];
-  await Promise.all(
-    cases.map(async ([args, message]) => {
-      const { code, stderr } = await runCli(args);
-      expect([code, stderr.trim().split('\n')]).toEqual([2, [expect.stringMatching(message)]]);
-    }),
+  const results = await Promise.all(cases.map(([args]) => runCli(args)));
+  expect(results.map(({ code, stderr }) => [code, ...stderr.trim().split('\n')])).toEqual(
+    cases.map(([, message]) => [2, expect.stringMatching(message)]),
   );
 });
 
