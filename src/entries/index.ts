@@ -1,6 +1,7 @@
 export type { Clock } from '../core/clock.js';
 export type { Duration } from '../core/duration.js';
 export { ConfigError, RateLimitError, type RateLimitReason, StoreError } from '../core/errors.js';
+export type { Logger } from '../core/events.js';
 export {
   type AcquireOptions,
   createLimiter,

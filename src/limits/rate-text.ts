@@ -13,7 +13,7 @@ export interface Rate {
 }
 
 /** Leaves room for sums and debts below 2^53, and fits a structured header's integer. */
-export const LARGEST_COUNT = 999_999_999_999_999;
+const LARGEST_COUNT = 999_999_999_999_999;
 const LONGEST_WINDOW_MS = 3660 * DAY;
 const USUAL_MS: Record<Period, number> = { day: DAY, week: 7 * DAY, month: 30 * DAY, year: 365 * DAY };
 const RATE = /^(\d[\d,_. ]*?) ?(?:(?:req|reqs|requests?|r) ?)?(?:\/|per |every ) ?(\d[\d,_.]*)? ?([a-z]+)$/;
