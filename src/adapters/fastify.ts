@@ -3,10 +3,10 @@ import { oneOf } from '../core/options.js';
 import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy.js';
 import type { GuardControls, GuardOptions, Refusal, RequestReader, Verdict } from '../guard/types.js';
-import { EXPOSE_HEADERS, mergeExposed, quickName } from '../wire/write-headers.js';
+import { quickName } from '../wire/write-headers.js';
 import { PROBLEM_TYPE } from '../wire/write-problem.js';
 import { type RouteConfig, RouteGuards } from './fastify-routes.js';
-import { asError, closeSignal, followResponse, isRepeated, nodeReader, peerOf } from './node-http.js';
+import { asError, closeSignal, expose, followResponse, isRepeated, nodeReader, peerOf } from './node-http.js';
 import { keyFieldsOf } from './web-body.js';
 
 declare module 'fastify' {
@@ -34,7 +34,8 @@ type Done = (error?: Error) => void;
 const reader: RequestReader<FastifyRequest, FastifyReply> = {
   stacks: true,
   method: ({ raw }) => raw.method!,
-  target: (request) => request.originalUrl,
+  // Fastify's own `originalUrl` adds a property to each request that it is read from.
+  target: ({ raw }) => (raw as { originalUrl?: string }).originalUrl ?? raw.url!,
   routedTarget: ({ raw }) => raw.url!,
   header: ({ raw }, name) => nodeReader.header(raw, name),
   isRepeated: ({ raw }, name) => isRepeated(raw, name),
@@ -59,8 +60,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     options,
   );
   const AWAITING_BODY = Symbol('ratepact.awaitingBody');
-  const EXPOSED = Symbol('ratepact.exposed');
-  type Marked = FastifyRequest & { [AWAITING_BODY]?: Guards; [EXPOSED]?: string };
+  type Marked = FastifyRequest & { [AWAITING_BODY]?: Guards };
 
   function decide(guards: Guards, index: number, request: Marked, reply: FastifyReply, done: Done): void {
     if (index === guards.length) return void done();
@@ -68,7 +68,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
       const { headers, exposed, refusal } = verdict;
       followResponse(verdict, reply.raw);
       for (let at = 0; at < headers.length; at += 2) reply.header(quickName(headers[at]!), headers[at + 1]);
-      if (exposed !== undefined) request[EXPOSED] = exposed;
+      if (exposed !== undefined) expose(reply, exposed, 'header');
       if (refusal === undefined) decide(guards, index + 1, request, reply, done);
       else if (!reply.sent) refuse(refusal, request, reply, done);
     };
@@ -110,12 +110,6 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
       const guards = request[AWAITING_BODY];
       if (guards) decide(guards, 0, request, reply, done);
       else done();
-    });
-    // Last of all, since CORS plugins set their own list.
-    app.addHook('onSend', (request: Marked, reply, payload, done) => {
-      const exposed = request[EXPOSED];
-      if (exposed) reply.header(EXPOSE_HEADERS, mergeExposed(reply.getHeader(EXPOSE_HEADERS), exposed));
-      done(null, payload);
     });
   }
 

@@ -9,7 +9,7 @@ const LIMIT_HEADER = /limit/i;
  * A `Headers` object costs more than the whole decision, and so does `setHeader`, which puts that call on a slow path.
  */
 export function addToHead(response: ServerResponse, { headers, exposed, refusal }: Verdict): void {
-  if (exposed !== undefined) expose(response, exposed);
+  if (exposed !== undefined) expose(response, exposed, 'setHeader');
   if (headers.length === 0) return;
   const writeHead = response.writeHead as (...args: unknown[]) => ServerResponse;
   response.writeHead = (status: number, own?: unknown, more?: unknown) => {

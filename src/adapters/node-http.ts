@@ -92,14 +92,21 @@ export function followResponse({ answered, ended }: Verdict, response: ServerRes
   });
 }
 
-/** Adds to the exposed headers, also if CORS middleware further on sets its own list. */
-export function expose(response: ServerResponse, names: string): void {
-  const { setHeader } = response;
-  response.setHeader = (name, value) => {
+type Setter = (name: string, value: string) => unknown;
+
+/** Adds to the exposed headers, also if CORS middleware further on sets its own list through the method `setter`. */
+export function expose<Name extends string>(
+  response: Record<Name, Setter> & { getHeader(name: string): unknown },
+  names: string,
+  setter: Name,
+): void {
+  const setters: Record<Name, Setter> = response;
+  const set = setters[setter];
+  setters[setter] = (name, value): unknown => {
     const isList = name.length === EXPOSE_HEADERS.length && name.toLowerCase() === EXPOSE_HEADERS.toLowerCase();
-    return setHeader.call(response, name, isList ? mergeExposed(value, names) : value);
+    return set.call(response, name, isList ? mergeExposed(value, names) : value);
   };
-  response.setHeader(EXPOSE_HEADERS, response.getHeader(EXPOSE_HEADERS) ?? '');
+  setters[setter](EXPOSE_HEADERS, `${response.getHeader(EXPOSE_HEADERS) ?? ''}`);
 }
 
 /** `next()` with nothing, or with `'route'`, would serve the request. */

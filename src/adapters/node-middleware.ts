@@ -20,7 +20,7 @@ export function middlewareOf<Request extends IncomingMessage>(
       const { setHeader } = response;
       for (let at = 0; at < headers.length; at += 2)
         setHeader.call(response, quickName(headers[at]!), headers[at + 1]!);
-      if (exposed !== undefined) expose(response, exposed);
+      if (exposed !== undefined) expose(response, exposed, 'setHeader');
     }
     if (refusal === undefined) return void next();
     // Something else, such as a timeout, has answered while the request waited.
