@@ -20,12 +20,15 @@ export function isRepeated({ rawHeaders = [] }: IncomingMessage, name: string): 
   for (let index = 0; index < rawHeaders.length; index += 2) {
     if (rawHeaders[index]!.length !== name.length) continue;
     // Most requests have one header of this length, and need no comparison at all.
-    if (first >= 0 && rawHeaders[index]!.toLowerCase() !== name) continue;
-    if (first >= 0 && rawHeaders[first]!.toLowerCase() === name) return true;
+    if (first >= 0 && asVariable(rawHeaders[index]!) !== asVariable(name)) continue;
+    if (first >= 0 && asVariable(rawHeaders[first]!) === asVariable(name)) return true;
     first = index;
   }
   return false;
 }
+
+/** To a CGI-style server, `X-Api-Key` and `X_Api_Key` are one header. */
+const asVariable = (name: string): string => name.toLowerCase().replaceAll('-', '_');
 
 export const nodeReader: RequestReader<Routed, ServerResponse> = {
   stacks: true,

@@ -1,7 +1,8 @@
 import type { ServerResponse } from 'node:http';
-import { nodeReader } from '../adapters/node-http.js';
+import { isRepeated, nodeReader } from '../adapters/node-http.js';
 import type { Guard } from '../guard/guard.js';
 import type { RequestReader, Verdict } from '../guard/types.js';
+import { namedIn } from './headers.js';
 import type { GatewayRequest } from './listener.js';
 import { sendProblem } from './reply.js';
 
@@ -11,7 +12,8 @@ export const gatewayReader: RequestReader<GatewayRequest, ServerResponse> = {
   method: nodeReader.method,
   target: (request) => request.url!,
   header: nodeReader.header,
-  isRepeated: nodeReader.isRepeated!,
+  // A key that `Connection` names never reaches the upstream, so nothing would show it to be invented.
+  isRepeated: (request, name) => isRepeated(request, name) || namedIn(request.headers.connection)?.has(name) === true,
   peer: nodeReader.peer,
   body: (request) => request.fields,
   signal: nodeReader.signal,

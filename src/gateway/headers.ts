@@ -32,7 +32,7 @@ export function requestHeaders(request: IncomingMessage, fromTrustedProxy: boole
 }
 
 /** The headers that a `Connection` header marks as meant for one hop only. */
-function namedIn(connection: string | undefined): Set<string> | undefined {
+export function namedIn(connection: string | undefined): Set<string> | undefined {
   if (connection === undefined || connection === 'keep-alive') return undefined;
   return new Set(connection.split(',').map((name) => name.trim().toLowerCase()));
 }

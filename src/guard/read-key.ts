@@ -34,8 +34,10 @@ export function readKeyPart(visit: Visit, part: KeyPart, rule: string): Awaitabl
     }
     case 'query': {
       const target = reader.target(request);
-      const values = new URLSearchParams(/^[^?#]*(\?[^#]*)/.exec(target)?.[1]).getAll(part.name);
-      return values.length > 1 ? AMBIGUOUS : cutFrom(target, values[0] ?? '');
+      const query = new URLSearchParams(/^[^?#]*(\?[^#]*)/.exec(target)?.[1]);
+      const name = part.name.toUpperCase();
+      const spellings = [...query.keys()].filter((field) => field === part.name || mayBeReadAs(field, name));
+      return spellings.length > 1 ? AMBIGUOUS : cutFrom(target, query.get(part.name) ?? '');
     }
     case 'body':
       return andThen(reader.body(request), (body) => readField(body, part, rule));
@@ -76,15 +78,20 @@ function readField(body: unknown, part: KeyPart & { source: 'body' }, rule: stri
   return text.length > LONGEST_FIELD ? AMBIGUOUS : cutFrom(text, part.normalise(text));
 }
 
-/** Finds every value that some server would read as the field: Go and .NET ignore case, PHP reads `name[]` as a list. */
+/** Finds every value that some server would read as the field. Under a name that only PHP takes, it is no plain value. */
 function collect(holder: unknown, path: readonly string[], depth: number, values: unknown[]): void {
   const name = path[depth];
   if (name === undefined) return void values.push(holder);
   if (typeof holder !== 'object' || holder === null || Array.isArray(holder)) return;
   const isForm = typeof (holder as URLSearchParams).getAll === 'function';
   for (const [field, value] of isForm ? (holder as URLSearchParams) : Object.entries(holder)) {
-    if (field.length === name.length) {
-      if (field.toLowerCase().toUpperCase() === name) collect(value, path, depth + 1, values);
-    } else if (field.endsWith(']') && field.replace(/\[\d*\]$/, '').toUpperCase() === name) values.push([value]);
+    if (field.toLowerCase().toUpperCase() === name) collect(value, path, depth + 1, values);
+    else if (mayBeReadAs(field, name)) values.push([value]);
   }
+}
+
+/** Go and .NET ignore case. PHP drops leading spaces, reads `name[]` as a list, and dots and spaces as underscores. */
+function mayBeReadAs(field: string, upperCaseName: string): boolean {
+  const bare = field.replace(/^ +|\[\d*\]$/g, '').toUpperCase();
+  return bare === upperCaseName || bare.replace(/[. []/g, '_') === upperCaseName;
 }

@@ -70,6 +70,11 @@ describe('headers', () => {
     expect(jsonIn(answer).rawHeaders.join()).toContain('X-Many,1,X-Many,2');
   });
 
+  test('a key that Connection would hide from the upstream is refused', async () => {
+    const { url } = await gatewayFor(echo, { rules: [{ by: 'header:x-key', limit: '9/h' }] });
+    expect(await sendRaw(url, 'GET /', ['Connection: X-Key', 'X-Key: invented'])).toMatch(/^HTTP\/1.1 400/);
+  });
+
   test('forwarding headers are believed only from a trusted proxy', async () => {
     const claims = ['X-Forwarded-For: 203.0.113.9', 'X-Forwarded-Proto: https', 'X-Real-IP: 203.0.113.9'];
     const seen = async (trustProxy) => {
