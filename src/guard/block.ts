@@ -21,7 +21,8 @@ export function strike({ store, report }: Setting, charge: Charge): Awaitable<nu
       } as const;
       report('info', event, `Rule "${rule.name}" blocks ${event.key} for ${formatDuration(forMs)}.`);
     }
-    return andThen(store.charge([ledger.pause(key, forMs)]), () => forMs);
+    // A store that refuses everything in an outage refuses the strike too, but keeps no pause.
+    return andThen(store.charge([ledger.pause(key, forMs)]), ({ decisions: [pause] }) => pause!.resetMs && forMs);
   });
 }
 

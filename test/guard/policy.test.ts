@@ -1,8 +1,9 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { afterAll, describe, expect, it } from 'vitest';
+import { afterAll, describe, expect, it, onTestFinished } from 'vitest';
 import { memoryStore } from '../../src/entries/index.js';
 import { redisStore } from '../../src/entries/redis.js';
 import { guarded, times, until } from '../support/guarded.js';
+import { freePort } from '../support/ports.mjs';
 import { startRedis } from '../support/redis.mjs';
 
 const redis = await startRedis();
@@ -17,6 +18,14 @@ const byKey = { name: 'api', by: 'header:key', limit: '1/h' };
 const keys = (...list) => list.map((key) => ({ key }));
 const login = (email, status = 401) => ({ status, json: JSON.stringify({ email }).replace(/[^ -~]/g, escaped) });
 const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+
+it('an outage that denies everything blocks nobody', async () => {
+  const down = redisStore({ url: `redis://127.0.0.1:${await freePort()}`, onFailure: 'deny' });
+  onTestFinished(() => down.close());
+  const api = await guarded({ rules: [{ limit: '5/h', block: { after: 1, for: '1h' } }] }, { store: down });
+  expect(await api.send()).toMatchObject({ status: 429, headers: { 'retry-after': '1' } });
+  expect(api.events.map(({ type }) => type)).toEqual(['store-down', 'refused']);
+});
 
 describe.each(['memory', 'Redis'])('on %s', (kind) => {
   /** Guards of one test share a name, like the processes of a fleet. */
@@ -63,6 +72,17 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
       }));
       expect(await header.statuses(sent)).toEqual([200, 429, 429, 400]);
       expect(await remaining(header, 'Bearer a')).toEqual([0]);
+    });
+
+    it('are refused when another spelling of their name could give a server a second one', async () => {
+      const query = await start({ rules: [{ ...byKey, by: 'query:a_k' }] });
+      const targets = ['A_K', 'a_k[]', 'a.k', '+a_k', 'ak'].map((name) => `/?a_k=invented&${name}=real`);
+      expect(await query.statuses(...targets)).toEqual([400, 400, 400, 400, 200]);
+      const body = await start({ rules: [{ ...byKey, by: 'body:a_k' }] });
+      const bodies = [' a_k', 'a.k', 'ak'].map((name) => ({ json: JSON.stringify({ a_k: 'x', [name]: 'real' }) }));
+      expect(await body.statuses(bodies)).toEqual([400, 400, 200]);
+      const header = await start({ rules: [{ ...byKey, by: 'header:a-k' }] });
+      expect(await header.statuses([{ 'a-k': 'invented', a_k: 'real' }, { 'a-k': 'real' }])).toEqual([400, 200]);
     });
 
     it('may have several parts, or be shared by all', async () => {

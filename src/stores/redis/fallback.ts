@@ -35,7 +35,10 @@ export class Fallback {
     }
     // Under the other policies nothing is ever charged here, so only a cost that can never fit is refused.
     const { decisions } = this.store.peek(op === Op.charge ? locals.map((claim) => ({ ...claim, cost: 0 })) : locals);
-    const verdicts = this.#policy === 'deny' && op !== Op.charge ? decisions.map(denied) : decisions;
+    const denies = this.#policy === 'deny' && op !== Op.charge;
+    // A refused pause would read as a block, so it is refused only where no limit can be.
+    const hasLimit = !claims.every(isPause);
+    const verdicts = decisions.map((each, at) => (denies && !(hasLimit && isPause(claims[at]!)) ? denied(each) : each));
     return { allowed: verdicts.every(({ allowed }) => allowed), at, claims, decisions: verdicts, outage: {} };
   }
 
@@ -46,6 +49,10 @@ export class Fallback {
 
 function localClaim(claim: Claim): Claim {
   return { counter: counterOf(claim).local, key: claim.key, cost: claim.cost, headroom: claim.headroom };
+}
+
+function isPause({ counter }: Claim): boolean {
+  return counter.limit.kind === 'pause';
 }
 
 function denied(decision: Decision): Decision {
