@@ -8,6 +8,8 @@ import { maskReferences, resolveReferences } from './references.js';
 import { lineOf, parseYaml } from './yaml.js';
 
 const LARGEST_FILE_MIB = 64;
+const SPLIT_NUMBER = /[[{].*\s\d+,\d{3}\b|\[\d+,\d{3}\//;
+const SPLIT_NUMBER_HINT = ' Within [ ] or { } a comma ends a value: write 10,000 as 10000.';
 export const SETTING_KEYS = ['upstream', 'decide', 'listen', 'store', 'admin', 'timeout'] as const;
 
 /** The gateway's own settings as a file or the flags give them, unchecked. */
@@ -32,7 +34,15 @@ export async function withConfigFile<Result>(
   } catch (error) {
     if (!(error instanceof ConfigError) || !error.option || error.option.startsWith('--')) throw error;
     const line = lineOf(text, error.option.replace(/^policy\.?/, ''));
-    throw new ConfigError(`${path}, line ${line}: ${error.message}`, { option: error.option, cause: error });
+    const hint = SPLIT_NUMBER.test(
+      text
+        .split(/\r\n?|\n/, line)
+        .at(-1)!
+        .slice(0, 1000),
+    )
+      ? SPLIT_NUMBER_HINT
+      : '';
+    throw new ConfigError(`${path}, line ${line}: ${error.message}${hint}`, { option: error.option, cause: error });
   }
 }
 

@@ -105,7 +105,12 @@ class WatchedPromise<Result> extends Promise<Result> {
     onValue?: ((value: Result) => Value | PromiseLike<Value>) | null,
     onError?: ((reason: unknown) => Recovered | PromiseLike<Recovered>) | null,
   ): Promise<Value | Recovered> {
-    if (onValue && onError) this.onAwait?.();
-    return super.then(onValue, onError);
+    const next = super.then(onValue, onError);
+    if (onValue && onError) {
+      this.onAwait?.();
+      return next;
+    }
+    // What `then` or `catch` returns may be awaited in its place.
+    return Object.assign(new WatchedPromise<Value | Recovered>((resolve) => resolve(next)), { onAwait: this.onAwait });
   }
 }

@@ -197,11 +197,20 @@ test('past a million waiting calls a new one is refused', async () => {
   await expect(limiter.acquire('k')).rejects.toMatchObject({ name: 'RateLimitError', reason: 'queue-full' });
 });
 
+test('a nested call that is awaited through then and catch fails too, and does not hang', async () => {
+  const clock = manualClock(0);
+  const limiter = createLimiter({ limit: { concurrency: 1 }, clock });
+  const inner = () => limiter.run('k', () => 1).then(String);
+  const outer = limiter.run('k', async () => await inner().catch((error) => error.message));
+  expect(await clock.run(outer)).toMatch(/Deadlock/);
+});
+
 const tokens = createLimiter(['10/s', { rate: '100/s', unit: 'tokens' }]);
 
 test.each([
   [() => createLimiter({ limit: '1/s', nmae: 'a' }), /did you mean "name"/],
   [() => createLimiter({ limit: '1/s', store: 'redis://:secret@host' }), /^Invalid store: use/],
+  [() => createLimiter('1/s', { store: promisingStore() }), /takes one argument/],
   [() => createLimiter('1/s').take(undefined), /Invalid key undefined/],
   [() => createLimiter('1/s').takeSync('k', 1.5), /Invalid cost 1.5/],
   [() => createLimiter('1/s').takeSync('k', -1), /at least 0/],

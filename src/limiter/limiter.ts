@@ -54,7 +54,11 @@ export interface MemoryLimiter extends Limiter {
 /** Makes a limiter from a limit such as `'100/min'`, a list of limits, or options. */
 export function createLimiter(options: Limits | (LimiterOptions & { store?: MemoryStore })): MemoryLimiter;
 export function createLimiter(options: LimiterOptions): Limiter;
-export function createLimiter(options: Limits | LimiterOptions): MemoryLimiter {
+export function createLimiter(options: Limits | LimiterOptions, misplaced?: unknown): MemoryLimiter {
+  // `rateLimit` takes its options here. Ignoring a store would leave each process counting alone.
+  if (typeof misplaced === 'object') {
+    throw new ConfigError('createLimiter takes one argument, as in createLimiter({ limit: "100/min", store }).');
+  }
   const isLimit = typeof options !== 'object' || options === null || Array.isArray(options) || isLimitObject(options);
   return new KeyedLimiter(isLimit ? { limit: options as Limits } : (options as LimiterOptions));
 }

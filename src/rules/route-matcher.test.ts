@@ -67,6 +67,7 @@ describe('a route', () => {
     ['PSOT /login', /did you mean "POST"/],
     ['/users/{id}', /use :name/],
     ['/api/*splat', /"\*splat" has no meaning/],
+    ['/api/.*', /"\/\.\*" has no meaning/],
     ['/search?q=1', /"\?" has no meaning/],
     [[], /at least one/],
     [['/a', 7], /match\[1\] 7/],

@@ -42,7 +42,7 @@ function parseRoute(pattern: unknown, option: string): Route {
   const method = word?.toUpperCase();
   if (method && !METHODS.includes(method)) throw invalid(option, pattern, suggest(method, METHODS));
   // Other routers' syntax would be taken literally, and the rule would never apply.
-  const foreign = /[?#\\(){}[\]+]|\*[a-z]+(?=\/|$)|\/\.\.?(?=\/|$)/i.exec(path);
+  const foreign = /[?#\\(){}[\]+]|\*[a-z]+(?=\/|$)|\/\.[.*]?(?=\/|$)/i.exec(path);
   if (foreign) {
     throw invalid(option, pattern, `"${foreign[0]}" has no meaning here; use :name for one segment and * for any text`);
   }

@@ -47,6 +47,10 @@ describe('reading', () => {
     expect((await check(text)).rules).toEqual((await check(FULL)).rules);
   });
 
+  test.each(['[10,000/day]', '[5/s, 10,000/day]', '{ rate: 10,000/day }'])('%s blames the comma', async (limit) => {
+    await expect(check(`rules:\n- limit: ${limit}`)).rejects.toThrow(/line 2: .* a comma ends a value/);
+  });
+
   test('anchors and merge keys work', async () => {
     const { rules } = await policyIn('rules:\n- &base { limit: 1/s, by: ip }\n- { <<: *base, by: global }');
     expect(rules[1]).toEqual({ limit: '1/s', by: 'global' });
