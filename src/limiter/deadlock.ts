@@ -106,11 +106,18 @@ class WatchedPromise<Result> extends Promise<Result> {
     onError?: ((reason: unknown) => Recovered | PromiseLike<Recovered>) | null,
   ): Promise<Value | Recovered> {
     const next = super.then(onValue, onError);
-    if (onValue && onError) {
-      this.onAwait?.();
-      return next;
-    }
-    // What `then` or `catch` returns may be awaited in its place.
-    return Object.assign(new WatchedPromise<Value | Recovered>((resolve) => resolve(next)), { onAwait: this.onAwait });
+    if (!onValue || !onError) return this.#followedBy(next);
+    this.onAwait?.();
+    return next;
+  }
+
+  /** The inherited one passes both handlers to `then`, and would count as an await. */
+  override finally(onEnd?: (() => void) | null): Promise<Result> {
+    return this.#followedBy(super.then().finally(onEnd));
+  }
+
+  /** A promise chained to this one may be awaited in its place. */
+  #followedBy<Value>(next: Promise<Value>): Promise<Value> {
+    return Object.assign(new WatchedPromise<Value>((resolve) => resolve(next)), { onAwait: this.onAwait });
   }
 }

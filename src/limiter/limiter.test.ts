@@ -161,7 +161,7 @@ describe.each([
     await clock.run(Promise.all([slow, awaiting]));
     const leaving = async () => {
       await sleep(clock, 0);
-      void call('left');
+      void call('left').then(String).finally(String);
       await sleep(clock, 5000);
     };
     await clock.run(Promise.all([limiter.run('k', leaving), limiter.run('k', leaving)]));
