@@ -57,7 +57,7 @@ export interface FakeRequest {
 export interface FakeApi {
   /** The origin of its server on loopback. */
   readonly url: string;
-  /** Reaches the fake under any origin and without a socket, as a manual clock requires. */
+  /** Reaches the fake under any origin and without a socket. */
   readonly fetch: typeof fetch;
   /** In order of arrival. */
   readonly requests: FakeRequest[];
@@ -160,7 +160,7 @@ export async function fakeApi(options: FakeApiOptions = {}): Promise<FakeApi> {
     return value instanceof Response ? new Response(value.body, value) : Response.json(value);
   }
 
-  const { url, close } = await listen(answer);
+  const { url, close } = await listen(answer, clock);
   return {
     url,
     fetch: fetchFrom(answer, url),

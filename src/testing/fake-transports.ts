@@ -4,6 +4,8 @@ import type { AddressInfo } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { onAbort } from '../core/abort.js';
+import type { Clock } from '../core/clock.js';
+import { Transit } from './transit.js';
 
 /** A request that has been read whole. */
 export interface Arrival {
@@ -17,15 +19,19 @@ export interface Arrival {
 export type Answer = (arrival: Arrival) => Promise<Response | 'reset'>;
 
 /** Serves `answer` on a free loopback port. */
-export async function listen(answer: Answer): Promise<{ url: string; close(): Promise<void> }> {
+export async function listen(answer: Answer, clock: Clock): Promise<{ url: string; close(): Promise<void> }> {
   const server = http.createServer((incoming, outgoing) => serve(incoming, outgoing).catch(() => outgoing.destroy()));
   await once(server.listen({ port: 0, host: '127.0.0.1', backlog: 4096 }), 'listening');
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const transit = new Transit(clock, url);
 
   async function serve(incoming: http.IncomingMessage, outgoing: http.ServerResponse): Promise<void> {
     const headers = incoming.headers as Record<string, string>;
     const bytes = await buffer(incoming);
-    const response = await answer({ method: incoming.method!, url: url + incoming.url, headers, bytes });
+    const answering = answer({ method: incoming.method!, url: url + incoming.url, headers, bytes });
+    transit.held++;
+    await Promise.race([answering, once(outgoing, 'close')]).finally(() => transit.held--);
+    const response = await answering;
     if (response === 'reset') return void incoming.socket.resetAndDestroy();
     outgoing.writeHead(response.status, [...response.headers].flat());
     await pipeline(response.body ?? [], outgoing);
@@ -35,6 +41,7 @@ export async function listen(answer: Answer): Promise<{ url: string; close(): Pr
     url,
     close: () =>
       new Promise((resolve) => {
+        transit.close();
         server.close(() => resolve());
         server.closeAllConnections();
       }),

@@ -1,8 +1,8 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock } from '../core/clock.js';
 import { type Duration, parseDuration } from '../core/duration.js';
 import { invalid } from '../core/errors.js';
 import { type Timed, Timeline } from '../core/timeline.js';
+import { Transit } from './transit.js';
 
 /** A clock that moves only when it is told to. */
 export interface ManualClock extends Clock {
@@ -29,6 +29,8 @@ export function manualClock(start: number | Date = 0): ManualClock {
   let time = timeOf(start);
   let onChange: (() => void)[] = [];
 
+  const nextTurn = (): Promise<void> => Transit.settle(clock);
+
   function changed(): void {
     for (const wake of onChange) wake();
     onChange = [];
@@ -41,7 +43,7 @@ export function manualClock(start: number | Date = 0): ManualClock {
     await nextTurn();
   }
 
-  return {
+  const clock: ManualClock = {
     now: () => Math.floor(time),
 
     setTimer(callback, delayMs, options) {
@@ -95,6 +97,7 @@ export function manualClock(start: number | Date = 0): ManualClock {
       return waiting.size;
     },
   };
+  return clock;
 }
 
 function timeOf(value: number | Date): number {
