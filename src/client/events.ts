@@ -34,7 +34,7 @@ export interface CallEvent {
   source?: 'stale' | 'fallback';
 }
 
-export type ClientEvent = CallEvent | StoreEvent;
+export type ClientEvent = CallEvent | (StoreEvent & Partial<Omit<CallEvent, 'type'>>);
 
 /** Totals since the client was made. */
 export interface ClientCounters {

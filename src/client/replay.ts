@@ -1,6 +1,6 @@
 import { onAbort } from '../core/abort.js';
 import { discard } from '../core/bodies.js';
-import { ConfigError } from '../core/errors.js';
+import { ConfigError, invalid } from '../core/errors.js';
 import { checkKeys } from '../core/options.js';
 import type { Failure } from '../core/record-context.js';
 import { type DeadLetter, describeError } from '../dead-letters/letter.js';
@@ -27,14 +27,15 @@ export async function replay(context: Context, options: ClientReplayOptions): Pr
   const { deadLetters = context.deadLetters, onResponse, signal, ...rest } = options;
   if (!deadLetters) throw new ConfigError('replay needs the option deadLetters.', { option: 'deadLetters' });
   checkDeadLetters(deadLetters);
-  const { name, clock, running } = context;
+  if (onResponse && typeof onResponse !== 'function') throw invalid('onResponse', onResponse, 'pass a function');
+  const { name, clock, running, report } = context;
   const ending = new AbortController();
   const job = { stop: (): void => ending.abort(), place: -1 };
   if (signal?.aborted) job.stop();
   const stopListening = signal && onAbort(signal, job.stop);
   running.add(job);
   try {
-    const owner = { deadLetters, name, kind: 'request', clock } as const;
+    const owner = { deadLetters, name, kind: 'request', clock, report } as const;
     return await replayAndCount(owner, { ...rest, signal: ending.signal }, async (letter, { stopping }) => ({
       failure: await resend(context, letter, stopping, onResponse),
     }));

@@ -2,12 +2,12 @@ import { onAbort } from '../core/abort.js';
 import { type Clock, sleep } from '../core/clock.js';
 import { concurrently } from '../core/concurrently.js';
 import { HOUR, SECOND } from '../core/duration.js';
-import { invalid } from '../core/errors.js';
+import { ConfigError, invalid } from '../core/errors.js';
 import { wholeNumber } from '../core/options.js';
 import type { Failure } from '../core/record-context.js';
 import { checkFilter, type LetterFilter } from './filter.js';
-import { type DeadLetter, failedAgain, type LetterKind } from './letter.js';
-import { countLetters, type DeadLetterStore, type Lease } from './store.js';
+import { type DeadLetter, describeError, failedAgain, type LetterKind } from './letter.js';
+import { ClosedStoreError, countLetters, type DeadLetterStore, type Lease } from './store.js';
 
 export interface ReplayOptions {
   filter?: LetterFilter;
@@ -37,6 +37,7 @@ interface LetterOwner {
   name: string;
   kind: LetterKind;
   clock: Clock;
+  report(level: 'warn', event: { type: 'store-down'; reason: string }, message: string): void;
 }
 
 /**
@@ -49,6 +50,8 @@ type Deliver<Outcome extends { failure?: Failure | undefined }> = (
 ) => Promise<Outcome>;
 
 const POLL_MS = SECOND;
+/** After this many tries to remove or put back a letter, a watch leaves it to its lease. */
+const MOST_STORE_TRIES = 60;
 
 /** Leases each due letter, delivers it, then removes it or puts it back. Yields outcomes once they are stored. */
 export async function* replayLetters<Outcome extends { failure?: Failure | undefined }>(
@@ -58,7 +61,22 @@ export async function* replayLetters<Outcome extends { failure?: Failure | undef
 ): AsyncGenerator<Outcome, void> {
   const { signal, watch } = options;
   const concurrency = wholeNumber(options.concurrency ?? 10, 1, 'concurrency');
+  for (const flag of ['uncertain', 'watch'] as const) {
+    if (typeof (options[flag] ?? false) !== 'boolean') throw invalid(flag, options[flag], 'pass true or false');
+  }
   const stop = new AbortController();
+
+  const persist = async (change: () => Promise<void>): Promise<void> => {
+    for (let tries = 0; tries < MOST_STORE_TRIES; tries++) {
+      try {
+        return await change();
+      } catch (error) {
+        if (!watch || stop.signal.aborted) throw error;
+        reportOutage(owner, error);
+        await sleep(owner.clock, POLL_MS, stop.signal).catch(() => {});
+      }
+    }
+  };
 
   const handle = async (lease: Lease): Promise<Outcome> => {
     let { letter } = lease;
@@ -72,9 +90,9 @@ export async function* replayLetters<Outcome extends { failure?: Failure | undef
     });
     const { failure } = outcome;
     const backoffMs = watch ? Math.min(HOUR, SECOND * 2 ** letter.replays) : 0;
-    if (!failure) await lease.remove();
-    else if (wasNotTried(failure)) await lease.release();
-    else await lease.release(failedAgain(letter, failure, owner.clock.now(), backoffMs));
+    if (!failure) await persist(() => lease.remove());
+    else if (wasNotTried(failure)) await persist(() => lease.release());
+    else await persist(() => lease.release(failedAgain(letter, failure, owner.clock.now(), backoffMs)));
     return outcome;
   };
 
@@ -119,6 +137,14 @@ export async function replayAndCount(
 
 const wasNotTried = (failure: Failure): boolean => failure.cause === 'interrupted' && !failure.uncertain;
 
+/** A watch outlasts a failure of its store, unless that cannot pass by itself. */
+function reportOutage(owner: LetterOwner, error: unknown): void {
+  const { cause } = Object(error);
+  if (cause instanceof ClosedStoreError || cause instanceof ConfigError) throw error;
+  const reason = describeError(error);
+  owner.report('warn', { type: 'store-down', reason }, `the replay waits for its store. ${reason}`);
+}
+
 function ownFilter(
   { name, kind }: LetterOwner,
   { filter = {} }: ReplayOptions,
@@ -143,9 +169,14 @@ async function* dueLetters(
     filter.uncertain = false;
   }
   while (!stopping.aborted) {
-    for await (const lease of deadLetters.claim({ filter, now: clock.now(), unattended: watch, batch })) {
-      if (stopping.aborted) return lease.release();
-      yield lease;
+    try {
+      for await (const lease of deadLetters.claim({ filter, now: clock.now(), unattended: watch, batch })) {
+        if (stopping.aborted) return lease.release();
+        yield lease;
+      }
+    } catch (error) {
+      if (!watch) throw error;
+      reportOutage(owner, error);
     }
     if (!watch) return;
     await sleep(clock, POLL_MS, stopping).catch(() => {});

@@ -43,6 +43,13 @@ export interface Claim {
 
 export const MOST_UNATTENDED_REPLAYS = 20;
 
+/** The one failure of a store that cannot pass. */
+export class ClosedStoreError extends StoreError {
+  constructor() {
+    super('the store is closed');
+  }
+}
+
 /** Whether a claim may take a letter, for a store that has to read each one. */
 export function claimable({ filter, now, unattended }: Claim): (letter: DeadLetter) => boolean {
   const matches = matcher(filter);

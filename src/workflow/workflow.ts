@@ -23,9 +23,10 @@ export interface WorkflowOptions extends ReportOptions<WorkflowEvent> {
 }
 
 export interface WorkflowEvent extends Partial<Failure> {
-  type: 'degraded' | 'failed' | 'parked' | 'park-failed';
+  type: 'degraded' | 'failed' | 'parked' | 'park-failed' | 'store-down';
   name: string;
-  correlationId: string;
+  /** Of the record. `store-down` has none. */
+  correlationId?: string;
   step?: string;
   deadLetterId?: string;
 }
@@ -122,7 +123,7 @@ export function replayWorkflow<Input, Value>(
   const { deadLetters } = options;
   checkDeadLetters(deadLetters);
 
-  const owner = { deadLetters: deadLetters!, name, kind: 'record' as const, clock };
+  const owner = { deadLetters: deadLetters!, name, kind: 'record' as const, clock, report };
   const outcomes = replayLetters(owner, options, async (letter, { stopping, save }) => {
     const { correlationId, id: deadLetterId } = letter;
     const record = letter.record as Input;

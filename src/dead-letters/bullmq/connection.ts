@@ -3,6 +3,7 @@ import type { Queue, QueueOptions } from 'bullmq';
 import { detached } from '../../core/async-context.js';
 import { formatDuration } from '../../core/duration.js';
 import { ConfigError, StoreError } from '../../core/errors.js';
+import { ClosedStoreError } from '../store.js';
 
 /** One live connection to Redis, and the queues that were opened on it. */
 export interface Session {
@@ -35,7 +36,7 @@ export function connectionTo(url: string, timeoutMs: number, queueOptions: objec
       libraries ??= loadLibraries();
       const loaded = await libraries;
       for (const until = Date.now() + timeoutMs; ; await sleep(RECONNECT_MS)) {
-        if (isClosed) throw new StoreError('the store is closed');
+        if (isClosed) throw new ClosedStoreError();
         if (!link || link.isLost()) link = detached(() => connect(loaded, url, queueOptions));
         const used = link;
         let timer: NodeJS.Timeout | undefined;

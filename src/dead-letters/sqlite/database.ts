@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ConfigError, StoreError } from '../../core/errors.js';
 import { groupCommit } from '../group-commit.js';
 import { describeError } from '../letter.js';
+import { ClosedStoreError } from '../store.js';
 
 export type SqlValue = string | number | null;
 
@@ -150,7 +151,7 @@ function wrap(connection: Connection): Database {
   let closing: Promise<void> | undefined;
   let isClosed = false;
   const prepared = (sql: string): Statement => {
-    if (isClosed) throw new StoreError('the store is closed');
+    if (isClosed) throw new ClosedStoreError();
     if (!statements.has(sql)) statements.set(sql, connection.prepare(sql));
     return statements.get(sql)!;
   };
@@ -167,7 +168,7 @@ function wrap(connection: Connection): Database {
     all: <Row>(sql: string, values: SqlValue[]) => prepared(sql).all(...values) as Row[],
     run: (sql, values) => prepared(sql).run(...values).changes,
     write: <Result>(change: () => Result) =>
-      closing ? Promise.reject(new StoreError('the store is closed')) : (writes.add(change) as Promise<Result>),
+      closing ? Promise.reject(new ClosedStoreError()) : (writes.add(change) as Promise<Result>),
     close() {
       closing ??= writes.idle().then(() => {
         isClosed = true;
