@@ -76,8 +76,8 @@ export class Call {
     return addressed instanceof Promise ? this.leash.hold(addressed) : addressed;
   }
 
-  /** What the pacer needs to know about the next attempt. */
-  nextAttempt(maxWaitMs: number): Attempt {
+  /** What the pacer needs to know about the next attempt. A call that has had its turn already ranks as a retry. */
+  nextAttempt(maxWaitMs: number, hadTurn = false): Attempt {
     const { request, options, leash } = this;
     const { origin, path } = request.target;
     const { credentials } = this.context;
@@ -91,7 +91,7 @@ export class Call {
       signal: leash.lineSignal(),
       deadline: leash.deadline,
       maxWaitMs,
-      attempt: this.attempts + 1,
+      attempt: Math.max(this.attempts + 1, hadTurn ? 2 : 1),
     };
   }
 

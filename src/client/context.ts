@@ -11,6 +11,7 @@ import { createPacer } from './pacing/pacer.js';
 import type { Pacer } from './pacing/types.js';
 import { RetryPolicy } from './retry.js';
 import { Running } from './running.js';
+import { ParkedSdkCalls } from './sdk-retries.js';
 import { StaleAnswers } from './stale.js';
 import { type Send, sendThrough } from './transport.js';
 
@@ -25,6 +26,7 @@ export interface Context extends Readonly<Pick<ClientOptions, 'cost' | 'settle' 
   readonly maxWaitMs: number;
   readonly stale: StaleAnswers | undefined;
   readonly running: Running;
+  readonly parkedSdkCalls: ParkedSdkCalls;
   readonly report: Report<ClientEvent>;
   readonly counters: ClientCounters & { backingOff: number };
 }
@@ -52,6 +54,7 @@ export function createContext(options: ClientOptions): Context {
     deadLetters,
     stale: stale === undefined ? undefined : new StaleAnswers(parseDuration(stale, 'stale'), clock),
     running: new Running(),
+    parkedSdkCalls: new ParkedSdkCalls(),
     report: createReport(options, clock),
     counters: {
       calls: 0,

@@ -3,6 +3,8 @@ import type { Failure, FailureCause } from '../core/record-context.js';
 import { type Call, spoken } from './call.js';
 import { NoCredentials } from './credentials.js';
 
+export const STOPPED = 'its client or workflow was stopped';
+
 /** A call that was given up on: the answer to its last attempt if there was one, and else an error. */
 export class Defeat {
   readonly failure: Failure;
@@ -38,7 +40,7 @@ export function giveUpUnsent(call: Call, error: unknown): Defeat | Promise<Defea
   if (error instanceof NoCredentials) {
     return new Defeat({ ...failureOf(call, 'auth'), reason: error.message }, undefined, error.cause);
   }
-  if (leash.isStopped) return giveUp(call, 'stopped', stopped());
+  if (leash.isStopped) return giveUp(call, STOPPED, stopped());
   const unsent = leash.isCut ? tooLate() : error;
   if (!(unsent instanceof RateLimitError)) throw error;
   return giveUp(call, unsent.message.replace(/\.$/, ''), unsent);
@@ -46,7 +48,12 @@ export function giveUpUnsent(call: Call, error: unknown): Defeat | Promise<Defea
 
 export function stopped(): RateLimitError {
   const message = 'This call was not sent, because its client or workflow has been stopped.';
-  return new RateLimitError(message, { reason: 'closed', retryAfterMs: 0 });
+  // A million calls may end at once, and their stacks would show only the client's own frames.
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, 'stackTraceLimit', 0);
+  const error = new RateLimitError(message, { reason: 'closed', retryAfterMs: 0 });
+  Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  return error;
 }
 
 export function tooLate(): RateLimitError {

@@ -28,6 +28,7 @@ export async function perform(
   const record = recordContext.getStore();
   const correlationId = options.correlationId ?? record?.correlationId;
   const call = new Call(context, request, options, correlationId, record?.stopping);
+  context.parkedSdkCalls.throwIfRetried(call);
   context.counters.calls++;
   context.running.add(call.leash);
   let ending: Response | Defeat | undefined;
@@ -92,7 +93,10 @@ async function concede(call: Call, defeat: Defeat, record: RecordContext | undef
     });
   }
   if (hasFallback) return degrade(await answerWith(options.fallback!, failure), { ...outcome, source: 'fallback' });
-  if (!response) throw errorWithOutcome(defeat.error, outcome);
+  if (!response) {
+    if (outcome.deadLetterId) context.parkedSdkCalls.note(call, defeat.error);
+    throw errorWithOutcome(defeat.error, outcome);
+  }
   // An SDK knows best whether a write that we would not repeat may be, unless that write is now ours to replay.
   if (!failure.uncertain || attempts > 1 || outcome.deadLetterId || record?.parks) forbidRetries(response);
   return withOutcome(response, outcome);

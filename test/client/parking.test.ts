@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { recordContext } from '../../src/core/record-context.js';
 import { createClient, outcomeOf, StoreError } from '../../src/entries/client.js';
+import { sqliteDeadLetters } from '../../src/entries/sqlite.js';
 import { memoryDeadLetters } from '../../src/entries/testing.js';
 import { API, always, simulate } from '../support/client.js';
 
@@ -18,6 +19,14 @@ async function parking(fakeOptions, clientOptions = {}) {
 }
 
 describe('parking', () => {
+  test('neither parks nor sends a parked write again when an SDK retries it', async () => {
+    const { call, deadLetters, upstream } = await parking({ faults: [{ at: 1, status: 'reset' }] });
+    const sdk = (count, path = '/a') => call(path, post({}, { 'x-stainless-retry-count': `${count}` }));
+    for (const count of [0, 1, 2]) await expect(sdk(count)).rejects.toThrow('fetch failed');
+    expect([(await deadLetters.list()).length, upstream.requests.length]).toEqual([1, 1]);
+    expect([(await sdk(0)).status, (await sdk(1, '/b')).status]).toEqual([200, 200]);
+  });
+
   test('keeps a write that was given up on, and replays it when due with fresh credentials', async () => {
     let token = 'old';
     const headers = ({ key }) => ({ authorization: `${key} ${token}` });
@@ -182,6 +191,37 @@ describe('replay', () => {
     await clock.advance('3s');
     await api.close();
     expect([await watching, clock.timers]).toEqual([{ delivered: 1, failed: 0, waiting: 0 }, 0]);
+  });
+
+  test('goes on watching when its store fails for a moment, and delivers once', async () => {
+    const { api, clock, upstream, deadLetters, events } = await withLetters(1);
+    const sent = upstream.requests.length;
+    const failures = { claim: 2, remove: 2 };
+    const stumble = (action) => {
+      if (failures[action]-- > 0) throw new StoreError('Redis is away');
+    };
+    async function* claim(wanted) {
+      stumble('claim');
+      for await (const lease of deadLetters.claim(wanted)) {
+        yield { ...lease, remove: async () => stumble('remove') ?? lease.remove() };
+      }
+    }
+    const watching = api.replay({ watch: true, deadLetters: { ...deadLetters, claim } });
+    await clock.advance('10s');
+    await api.close();
+    expect([await watching, upstream.requests.length - sent]).toEqual([{ delivered: 1, failed: 0, waiting: 0 }, 1]);
+    expect(events.filter(({ type }) => type === 'store-down')).toHaveLength(4);
+  });
+
+  test('stops watching a store that is closed', async () => {
+    const deadLetters = sqliteDeadLetters(':memory:');
+    await deadLetters.close();
+    await expect(createClient({ deadLetters }).replay({ watch: true })).rejects.toThrow('the store is closed');
+  });
+
+  test('does not take the text "false" as leave to replay uncertain writes', async () => {
+    const { replay } = await withLetters(1);
+    await expect(replay({ uncertain: 'false' })).rejects.toThrow('pass true or false');
   });
 
   test('puts back untouched what still waits when it is stopped', async () => {

@@ -1,5 +1,5 @@
 import { type Awaitable, andThen, ignoreFailure } from '../../core/awaitable.js';
-
+import { SECOND } from '../../core/duration.js';
 import type { Timed } from '../../core/timeline.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Receipt } from '../../stores/store.js';
@@ -11,6 +11,7 @@ import type { Context, Ticket } from './ticket.js';
 import type { Turn } from './types.js';
 
 const MOST_METERS = 16;
+const SHORT_WINDOW_MS = 5 * SECOND;
 
 /** One attempt, from the moment it may leave until its answer has been learned from. */
 export class Flight implements Turn, Timed {
@@ -95,6 +96,12 @@ export class Flight implements Turn, Timed {
 
   unused(): void {
     if (this.cancel()) this.wakeOthers();
+  }
+
+  lapsed(): void {
+    // A quick bucket has refilled meanwhile, and with a refund would hand out more than it holds.
+    if ((this.#booking?.windowMs ?? Infinity) <= SHORT_WINDOW_MS) this.failed();
+    else this.unused();
   }
 
   /** Gives everything back, without waking anyone. */

@@ -54,6 +54,8 @@ export interface Turn {
   failed(): void;
   /** The request was never sent, so its charge is given back. */
   unused(): void;
+  /** The request could not be sent in time, and needs a new turn. */
+  lapsed(): void;
   /** After `answered`, at most once: replaces the reserved cost with the real one. */
   settle(actual: Cost): Awaitable<void>;
 }
