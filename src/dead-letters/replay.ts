@@ -2,7 +2,7 @@ import { onAbort } from '../core/abort.js';
 import { type Clock, sleep } from '../core/clock.js';
 import { concurrently } from '../core/concurrently.js';
 import { HOUR, SECOND } from '../core/duration.js';
-import { ConfigError, invalid } from '../core/errors.js';
+import { ConfigError, invalid, StoreError } from '../core/errors.js';
 import { wholeNumber } from '../core/options.js';
 import type { Failure } from '../core/record-context.js';
 import { checkFilter, type LetterFilter } from './filter.js';
@@ -141,7 +141,7 @@ const wasNotTried = (failure: Failure): boolean => failure.cause === 'interrupte
 function reportOutage(owner: LetterOwner, error: unknown): void {
   const { cause } = Object(error);
   if (cause instanceof ClosedStoreError || cause instanceof ConfigError) throw error;
-  const reason = describeError(error);
+  const reason = error instanceof StoreError ? error.message : describeError(error);
   owner.report('warn', { type: 'store-down', reason }, `the replay waits for its store. ${reason}`);
 }
 
