@@ -1,3 +1,4 @@
+import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
 import { ConfigError, StoreError } from '../core/errors.js';
 import { addAdvise } from './advise.js';
@@ -23,7 +24,8 @@ const commands: ((program: Command) => void)[] = [
 
 /** Runs the command line. A command whose check fails sets `process.exitCode` to 1 itself. */
 export async function main(argv: string[]): Promise<void> {
-  const program = new Command('ratepact').description('Both sides of HTTP 429.').exitOverride();
+  const { version } = createRequire(import.meta.url)('ratepact/package.json');
+  const program = new Command('ratepact').description('Both sides of HTTP 429.').version(version).exitOverride();
   for (const addCommand of commands) addCommand(program);
   try {
     await program.parseAsync(argv);

@@ -1,5 +1,6 @@
 import { onAbort } from './abort.js';
 import { detached } from './async-context.js';
+import { invalid } from './errors.js';
 
 /** The source of time and timers. Tests pass `manualClock()` from `ratepact/testing`. */
 export interface Clock {
@@ -28,6 +29,12 @@ export const systemClock: Clock = {
     return () => clearTimeout(timeout);
   },
 };
+
+/** Checks a `clock` option, and gives the system's clock where there is none. */
+export function clockOf({ clock = systemClock }: { clock?: Clock | undefined }): Clock {
+  if (typeof clock?.now === 'function' && typeof clock.setTimer === 'function') return clock;
+  throw invalid('clock', clock, 'use manualClock(), or an object with the methods now and setTimer');
+}
 
 /** Waits at least `delayMs`. An abort clears the timer and rejects with the signal's reason. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {

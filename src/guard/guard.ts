@@ -1,5 +1,5 @@
 import { type Awaitable, andThen } from '../core/awaitable.js';
-import { systemClock } from '../core/clock.js';
+import { clockOf } from '../core/clock.js';
 import { invalid } from '../core/errors.js';
 import { createReport, type Report } from '../core/events.js';
 import { checkKeys } from '../core/options.js';
@@ -34,7 +34,8 @@ export class Guard<Request, Rest = undefined> {
       if (typeof (options[name] ?? Function) !== 'function') throw invalid(name, options[name], 'use a function');
     }
     if (options.name !== undefined) parseName(options.name, 'name');
-    const { store = memoryStore(), clock = systemClock } = options;
+    const { store = memoryStore() } = options;
+    const clock = clockOf(options);
     const report = createReport(options, clock);
     const failed = (error: unknown): void => report('error', { type: 'failed', reason: `${error}` }, `${error}`);
     this.report = report;

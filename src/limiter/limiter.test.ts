@@ -211,6 +211,7 @@ test.each([
   [() => createLimiter({ limit: '1/s', nmae: 'a' }), /did you mean "name"/],
   [() => createLimiter({ limit: '1/s', store: 'redis://:secret@host' }), /^Invalid store: use/],
   [() => createLimiter('1/s', { store: promisingStore() }), /takes one argument/],
+  [() => createLimiter({ limit: '1/s', clock: Date }), /Invalid clock/],
   [() => createLimiter('1/s').take(undefined), /Invalid key undefined/],
   [() => createLimiter('1/s').takeSync('k', 1.5), /Invalid cost 1.5/],
   [() => createLimiter('1/s').takeSync('k', -1), /at least 0/],

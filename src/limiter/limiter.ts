@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../core/clock.js';
+import { type Clock, clockOf } from '../core/clock.js';
 import { type Duration, parseDuration } from '../core/duration.js';
 import { ConfigError, invalid } from '../core/errors.js';
 import { checkKeys, oneOf } from '../core/options.js';
@@ -77,7 +77,8 @@ class KeyedLimiter implements MemoryLimiter {
 
   constructor(options: LimiterOptions) {
     checkKeys(options, ['limit', 'name', 'store', 'clock'], 'createLimiter options');
-    const { name, store = memoryStore(), clock = systemClock } = options;
+    const { name, store = memoryStore() } = options;
+    const clock = clockOf(options);
     const limits = parseLimits(options.limit, 'limit');
     if (name !== undefined && (typeof name !== 'string' || name === '')) throw invalid('name', name, 'use some text');
     this.#store = checkStore(store);
