@@ -24,7 +24,9 @@ export default async function () {
   const rows = [];
   for (const keys of [1, 10_000, 1_000_000]) {
     const subjects = [...OURS, 'await take', ...PEERS, 'floor'];
-    rows.push(await limiterRow(`One decision, ${count(keys)} key(s)`, 'ns', subjects, ['time', keys], 3));
+    rows.push(
+      await limiterRow(`One decision, ${count(keys)} ${keys > 1 ? 'keys' : 'key'}`, 'ns', subjects, ['time', keys], 3),
+    );
   }
   const harder = ['full log', 'zoned quota', 'three limits', ...PEERS];
   rows.push(

@@ -20,3 +20,6 @@ export async function inFreshProcess(script, ...args) {
   const { stdout } = await run(process.execPath, ['--expose-gc', fileURLToPath(script), ...args.map(String)]);
   return JSON.parse(stdout);
 }
+
+/** Three significant digits, which is more than any of these measurements holds. */
+export const figure = (value) => value.toLocaleString('en', { maximumSignificantDigits: 3 });

@@ -1,0 +1,44 @@
+// Draws the saved figures into docs/benchmarks.md, each suite between its markers, and into the README's chart.
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { drawChart } from './support/chart.mjs';
+import { figure } from './support/measure.mjs';
+
+const here = (path) => new URL(path, import.meta.url);
+const line = (cells) => `| ${cells.join(' | ')} |`;
+const table = (head, body) => [head, head.map((_, at) => (at ? '---:' : '---')), ...body].map(line).join('\n');
+
+/** Neighbouring rows share a table for as long as they share most subjects. A wide table is turned on its side. */
+function tables(rows) {
+  const groups = [];
+  for (const row of rows) {
+    const subjects = Object.keys(row.values);
+    const last = groups.at(-1);
+    const shared = subjects.filter((subject) => last?.subjects.has(subject)).length;
+    if (!last || shared * 2 <= Math.max(subjects.length, last.subjects.size))
+      groups.push({ subjects: new Set(), rows: [] });
+    groups.at(-1).rows.push(row);
+    for (const subject of subjects) groups.at(-1).subjects.add(subject);
+  }
+  return groups.map(({ subjects, rows }) => {
+    const cell = ({ values }, subject) => (subject in values ? figure(values[subject]) : '');
+    const grid = [
+      ['', ...subjects],
+      ...rows.map((row) => [`${row.measure} (${row.unit})`, ...[...subjects].map((subject) => cell(row, subject))]),
+    ];
+    const [head, ...body] = subjects.size > 6 ? grid[0].map((_, at) => grid.map((cells) => cells[at])) : grid;
+    return table(head, body);
+  });
+}
+
+const results = Object.fromEntries(
+  readdirSync(here('results')).map((file) => [file.slice(0, -5), JSON.parse(readFileSync(here(`results/${file}`)))]),
+);
+const page = readFileSync(here('../docs/benchmarks.md'), 'utf8').replace(
+  /<!-- ([\w-]+) -->.*?<!-- end -->/gs,
+  (_, name) => {
+    const parts = name === 'machine' ? [`Measured on ${results.limiter.machine}.`] : tables(results[name].rows);
+    return `<!-- ${name} -->\n\n${parts.join('\n\n')}\n\n<!-- end -->`;
+  },
+);
+writeFileSync(here('../docs/benchmarks.md'), page);
+writeFileSync(here('../docs/images/speed.svg'), drawChart(results));
