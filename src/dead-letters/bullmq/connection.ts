@@ -65,9 +65,12 @@ export function connectionTo(url: string, timeoutMs: number, queueOptions: objec
 }
 
 async function loadLibraries(): Promise<[typeof import('bullmq'), typeof import('@redis/client')]> {
+  const message = 'Dead letters on Redis need BullMQ 6.9 or later. Run "npm install bullmq@latest"';
   const bullmq = await import('bullmq').catch((cause) => {
-    throw new ConfigError('Dead letters on Redis need BullMQ 6. Run "npm install bullmq"', { cause });
+    throw new ConfigError(message, { cause });
   });
+  // The peer range is wider, so that an application's older BullMQ does not keep ratepact from being installed.
+  if (!('getBackend' in bullmq.Queue.prototype)) throw new ConfigError(message);
   return [bullmq, await import('@redis/client')];
 }
 
