@@ -8,7 +8,7 @@ const CREDENTIAL =
   /^token$|^sig$|^x-token$|auth(?!or(?!i[sz]ation))|cookie|secret|passw(?:or)?d|signature|credential|jwt|(?:security|session|refresh|csrf|xsrf)[-_]?token/i;
 
 /** Names that are credentials in some APIs and data in others. */
-const DOUBTFUL = /(?:key|token|pass|pwd|hmac|session|sessionid)(?![a-z])/i;
+const DOUBTFUL = /(?:key|token|pass|pwd|hmac|bearer|session|sessionid)(?![a-z])|^appid$|^x-.*access$/i;
 
 export const isIdempotencyKey = (name: string): boolean => /idempoten/i.test(name);
 

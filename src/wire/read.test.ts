@@ -125,3 +125,8 @@ describe('bodies', () => {
     expect((await readRateLimit(response)).retryAfterMs).toBe(2000);
   });
 });
+
+test('the JSON of a 429 counts even if it is labelled as plain text', async () => {
+  const response = new Response('{"error":{"type":"insufficient_quota"}}', { status: 429 });
+  expect(await readRateLimit(response)).toMatchObject({ limited: true, retryable: false });
+});

@@ -46,13 +46,17 @@ function read(response: Response, nowMs: number, successWaitMs: number | undefin
   const fields = fieldsOf(headers);
   const mayHideRefusal = status === 200 && fields.get('x-ratelimit-resource') === 'graphql';
   const waitMs = REFUSING.has(status) || mayHideRefusal ? BODY_WAIT_MS : status === 200 ? successWaitMs : undefined;
-  if (waitMs === undefined || !/[/+]json\s*(;|$)/i.test(headers.get('content-type') ?? '')) {
-    return interpret(response, fields, nowMs, {});
-  }
+  if (waitMs === undefined || !mayBeJson(response)) return interpret(response, fields, nowMs, {});
   return peekJson(response, waitMs).then((body) =>
     // In a success, only GraphQL's own members count: anything else is the caller's data.
     interpret(response, fields, nowMs, readBody(status === 200 ? graphqlMembers(body) : body)),
   );
+}
+
+/** Some servers label a refusal's JSON as plain text, or not at all. */
+function mayBeJson({ status, headers }: Response): boolean {
+  const type = headers.get('content-type') ?? '';
+  return /[/+]json\s*(;|$)/i.test(type) || (status === 429 && /^(text\/plain|$)/i.test(type));
 }
 
 function graphqlMembers(body: unknown): unknown {

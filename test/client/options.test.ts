@@ -175,9 +175,9 @@ describe('what it reports', () => {
           url.includes('lost') ? Promise.reject(new TypeError(`error sending ${url}`)) : upstream.fetch(url, init),
       },
     );
-    const names = ['Authorization', 'Cookie', 'X-Api-Key', 'Private-Token', 'X-Acme-Secret', 'X-Acme-Key'];
+    const names = ['Authorization', 'Cookie', 'X-Api-Key', 'Private-Token', 'X-Acme-Secret', 'X-Acme-Key', 'X-Access'];
     const headers = Object.fromEntries(names.map((name) => [name, 'CANARY']));
-    const query = '?api_key=CANARY&key=CANARY&accessToken=CANARY&api%5Fkey=CANARY&sig=CANARY&author=ann';
+    const query = '?api_key=CANARY&key=CANARY&accessToken=CANARY&api%5Fkey=CANARY&sig=CANARY&appid=CANARY&author=ann';
     for (const [input, init] of [
       [`/a${query}`, { headers }],
       [`/lost${query}`, { headers }],
