@@ -21,7 +21,7 @@ export function parseAddress(text: string): Address | undefined {
 }
 
 /** Refuses leading zeros, which some programs read as octal. */
-function parseIpv4(text: string, start: number): number | undefined {
+export function parseIpv4(text: string, start = 0): number | undefined {
   let address = 0;
   let byte = -1;
   let dots = 0;
