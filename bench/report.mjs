@@ -7,25 +7,21 @@ const here = (path) => new URL(path, import.meta.url);
 const line = (cells) => `| ${cells.join(' | ')} |`;
 const table = (head, body) => [head, head.map((_, at) => (at ? '---:' : '---')), ...body].map(line).join('\n');
 
-/** Neighbouring rows share a table for as long as they share most subjects. A wide table is turned on its side. */
+/** A row that brings a new subject starts a new table. A wide table is turned on its side. */
 function tables(rows) {
   const groups = [];
   for (const row of rows) {
     const subjects = Object.keys(row.values);
-    const last = groups.at(-1);
-    const shared = subjects.filter((subject) => last?.subjects.has(subject)).length;
-    if (!last || shared * 2 <= Math.max(subjects.length, last.subjects.size))
-      groups.push({ subjects: new Set(), rows: [] });
+    if (!subjects.every((subject) => groups.at(-1)?.subjects.includes(subject))) groups.push({ subjects, rows: [] });
     groups.at(-1).rows.push(row);
-    for (const subject of subjects) groups.at(-1).subjects.add(subject);
   }
   return groups.map(({ subjects, rows }) => {
     const cell = ({ values }, subject) => (subject in values ? figure(values[subject]) : '');
     const grid = [
       ['', ...subjects],
-      ...rows.map((row) => [`${row.measure} (${row.unit})`, ...[...subjects].map((subject) => cell(row, subject))]),
+      ...rows.map((row) => [`${row.measure} (${row.unit})`, ...subjects.map((subject) => cell(row, subject))]),
     ];
-    const [head, ...body] = subjects.size > 6 ? grid[0].map((_, at) => grid.map((cells) => cells[at])) : grid;
+    const [head, ...body] = subjects.length > 6 ? grid[0].map((_, at) => grid.map((cells) => cells[at])) : grid;
     return table(head, body);
   });
 }

@@ -34,7 +34,7 @@ const PANELS = [
   },
 ];
 
-const [WIDTH, HEIGHT, LABELS, LONGEST_BAR, ROW] = [440, 178, 140, 215, 24];
+const [WIDTH, HEIGHT, LABELS, LONGEST_BAR, ROW] = [440, 178, 140, 200, 24];
 const STYLE = `text{font:13px system-ui,sans-serif;fill:#1f2430}.title{font-weight:600;font-size:14px}.unit{fill:#667085}
 .page{fill:#fff}.ours{fill:#2f6fde}.peer{fill:#b4bcc9}
 @media(prefers-color-scheme:dark){text{fill:#e6e9ef}.unit{fill:#98a2b3}.page{fill:#0d1117}.peer{fill:#566070}}`;
