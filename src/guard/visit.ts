@@ -1,7 +1,7 @@
 import type { Clock } from '../core/clock.js';
 import type { Report } from '../core/events.js';
 import type { Priority } from '../limits/limit.js';
-import { type Address, formatAddress, parseAddress } from '../rules/address.js';
+import { type Address, formatAddress, parseAddress, parseIpv4 } from '../rules/address.js';
 import { forwardedCaller, isPrivate } from '../rules/proxy-trust.js';
 import type { Store } from '../stores/store.js';
 import type { HeaderWriter } from '../wire/write-headers.js';
@@ -29,13 +29,12 @@ export interface Origin {
 }
 
 export function originOf(text: string, ipv6Prefix: number): Origin {
+  // Bare IPv4 parses in one spelling only.
+  const bare = parseIpv4(text);
+  if (bare !== undefined) return { address: bare, key: text };
   const address = parseAddress(text);
   if (address === undefined) return { address, key: text.slice(0, 255).toLowerCase() };
-  // Bare IPv4 parses in one spelling only.
-  return {
-    address,
-    key: typeof address === 'number' && /^[\d.]+$/.test(text) ? text : formatAddress(address, ipv6Prefix),
-  };
+  return { address, key: formatAddress(address, ipv6Prefix) };
 }
 
 const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
