@@ -1,4 +1,5 @@
 // Draws the saved figures into docs/benchmarks.md, each suite between its markers, and into the README's chart.
+import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { drawChart } from './support/chart.mjs';
 import { figure } from './support/measure.mjs';
@@ -38,3 +39,4 @@ const page = readFileSync(here('../docs/benchmarks.md'), 'utf8').replace(
 );
 writeFileSync(here('../docs/benchmarks.md'), page);
 writeFileSync(here('../docs/images/speed.svg'), drawChart(results));
+execFileSync('npx', ['biome', 'format', '--write', 'docs/benchmarks.md'], { cwd: here('..') });
