@@ -45,3 +45,14 @@ test.for([
 test('refuses a later format', () => {
   expect(() => decodeLetter('{"version":2}')).toThrow('upgrade ratepact');
 });
+
+// Users have such letters on disk, so this text must never change.
+test('opens a letter as format version 1 stored it', () => {
+  const stored = `{"version":1,"id":"rs-38a6d2a324836f76","name":"crm","correlationId":"c1",
+    "record":{"id":{"$":"bigint","value":"7"},"at":{"$":"Date","value":"1970-01-01T00:00:00.000Z"},
+      "tags":{"$":"Set","value":["a"]},"bytes":{"$":"Uint8Array","value":"AQI="}},
+    "reason":"HTTP 429","cause":"rate-limit","status":429,"attempts":3,"retryAfterMs":null,"uncertain":false,
+    "failedAt":1000,"dueAt":1000,"replays":0,"history":[]}`;
+  const record = { id: 7n, at: new Date(0), tags: new Set(['a']), bytes: new Uint8Array([1, 2]) };
+  expect(decodeLetter(stored)).toEqual({ ...aLetter({ record }), id: 'rs-38a6d2a324836f76' });
+});
