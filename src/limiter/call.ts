@@ -48,8 +48,8 @@ export class Call extends Waiter<Receipt> {
   }
 
   undo(receipt: Receipt): void {
-    undo(this.#terms.issuer.store, receipt);
-    this.#terms.issuer.line.wake(this.#key);
+    const { store, line } = this.#terms.issuer;
+    undo(store, receipt, () => line.wake(this.#key));
   }
 
   start(receipt: Receipt): void {

@@ -15,9 +15,19 @@ export function settle(store: Store, receipt: Receipt, actual: readonly number[]
   );
 }
 
-/** Takes back an allowed take whose call never started. Nobody waits for this, so it never rejects. */
-export function undo(store: Store, receipt: Receipt): void {
-  const costs = receipt.claims.map(({ cost }) => cost);
-  ignoreFailure(store.refund(receipt, costs));
+/** Takes back an allowed take whose call never started. A failure is left unreported, since its caller has gone. */
+export function undo(store: Store, receipt: Receipt, onUndone?: () => void): void {
+  const isScheduled = receipt.claims.some(({ counter }) => counter.limit.kind === 'leaky-bucket');
+  const refund = (state: Receipt): Awaitable<void> => store.refund(receipt, refundable(receipt, state));
   ignoreFailure(store.release(receipt));
+  const refunded = andThen(isScheduled ? store.peek(receipt.claims) : receipt, refund);
+  ignoreFailure(andThen(refunded, () => onUndone?.()));
+}
+
+/** A place in a leaky bucket stays taken once others stand behind it: the next caller would start with one of them. */
+function refundable(receipt: Receipt, state: Receipt): number[] {
+  const emptyAt = ({ at, decisions }: Receipt, index: number): number => at + decisions[index]!.resetMs;
+  return receipt.claims.map(({ counter, cost }, index) =>
+    counter.limit.kind === 'leaky-bucket' && emptyAt(state, index) > emptyAt(receipt, index) ? 0 : cost,
+  );
 }
