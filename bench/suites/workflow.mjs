@@ -40,7 +40,7 @@ export default async function () {
 
   const stores = {
     'SQLite, 1,000,000': await measure('parking', 'sqlite', 1_000_000),
-    'BullMQ, 100,000': await measure('parking', 'bullmq', 100_000),
+    'BullMQ, 1,000,000': await measure('parking', 'bullmq', 1_000_000),
   };
   const of = (field) => Object.fromEntries(Object.entries(stores).map(([store, result]) => [store, result[field]]));
   return [
