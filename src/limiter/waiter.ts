@@ -1,7 +1,7 @@
 import { type Awaitable, andThen } from '../core/awaitable.js';
 import type { Timed } from '../core/timeline.js';
 import type { Priority } from '../limits/limit.js';
-import type { Claim, Receipt, Store } from '../stores/store.js';
+import { type Claim, isLease, type Receipt, type Store } from '../stores/store.js';
 
 /** An attempt's way of saying "not yet". */
 export class Wait {
@@ -26,7 +26,7 @@ export function waitFor(store: Store, { claims, decisions }: Receipt): Wait {
   let suggestedMs = 0;
   for (let index = 0; index < claims.length; index++) {
     const { retryAfterMs } = decisions[index]!;
-    if (claims[index]!.counter.limit.kind === 'concurrency' && retryAfterMs < Infinity) suggestedMs ||= retryAfterMs;
+    if (isLease(claims[index]!) && retryAfterMs < Infinity) suggestedMs ||= retryAfterMs;
     else leastMs = Math.max(leastMs, retryAfterMs);
   }
   if (store.notes === undefined) return new Wait(leastMs, leastMs || suggestedMs);

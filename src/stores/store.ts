@@ -19,6 +19,11 @@ export interface Claim {
   readonly headroom: number;
 }
 
+/** Whether the claim is held until `release`. */
+export function isLease(claim: Claim): boolean {
+  return claim.counter.limit.kind === 'concurrency';
+}
+
 /** The result of one step. Hand the same object back to `refund` or `release`. */
 export interface Receipt {
   readonly allowed: boolean;

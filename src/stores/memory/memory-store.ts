@@ -2,7 +2,7 @@ import type { Clock } from '../../core/clock.js';
 import { checkKeys, wholeNumber } from '../../core/options.js';
 import type { Decision } from '../../limits/decision.js';
 import type { Limit } from '../../limits/limit.js';
-import type { Claim, Counter, Receipt, Store, StoreStats } from '../store.js';
+import { type Claim, type Counter, isLease, type Receipt, type Store, type StoreStats } from '../store.js';
 import { Table } from './table.js';
 
 export interface MemoryStoreOptions {
@@ -121,8 +121,4 @@ function timeOf(claims: readonly Claim[]): number {
 
 function tableOf(claim: Claim): Table {
   return (claim.counter as MemoryCounter).table;
-}
-
-function isLease(claim: Claim): boolean {
-  return claim.counter.limit.kind === 'concurrency';
 }

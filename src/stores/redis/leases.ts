@@ -1,10 +1,10 @@
 import { randomInt } from 'node:crypto';
 import { type Awaitable, ignoreFailure } from '../../core/awaitable.js';
 import type { Clock } from '../../core/clock.js';
-import type { Claim } from '../store.js';
+import { type Claim, isLease } from '../store.js';
 import type { Shard } from './shard.js';
 import { Op } from './state-script.js';
-import { isLease, type RedisReceipt } from './step.js';
+import type { RedisReceipt } from './step.js';
 import type { Holder } from './wire.js';
 
 interface Holding {

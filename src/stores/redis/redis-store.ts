@@ -5,7 +5,15 @@ import { ConfigError, StoreError } from '../../core/errors.js';
 import type { Report } from '../../core/events.js';
 import { ALGORITHMS } from '../../limits/decide.js';
 import { type Limit, PAUSE } from '../../limits/limit.js';
-import type { Claim, Notes, Receipt, Store, StoreEvent, StoreStats } from '../store.js';
+import {
+  type Claim,
+  isLease,
+  type Notes,
+  type Receipt,
+  type Store,
+  type StoreEvent,
+  type StoreStats,
+} from '../store.js';
 import { Announcer } from './announcer.js';
 import type { Failure } from './failure.js';
 import { Fallback } from './fallback.js';
@@ -16,7 +24,7 @@ import { parseOptions, type RedisStoreOptions, type Settings } from './options.j
 import { Refusals } from './refusals.js';
 import { Shard, type ShardContext } from './shard.js';
 import { KIND_CODES, Op } from './state-script.js';
-import { type Detail, isLease, type RedisCounter, type RedisReceipt } from './step.js';
+import type { Detail, RedisCounter, RedisReceipt } from './step.js';
 
 /** A script can pass about 8,000 values to a command. */
 const MOST_CLAIMS = 4096;

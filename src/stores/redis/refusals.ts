@@ -1,9 +1,8 @@
 import type { State } from '../../limits/algorithms/algorithm.js';
-import type { Claim, Receipt } from '../store.js';
+import { type Claim, isLease, type Receipt } from '../store.js';
 import type { Moment } from './redis-clock.js';
 import { decideAll } from './replay.js';
 import { Op } from './state-script.js';
-import { isLease } from './step.js';
 
 /** How long a reset or refund by another process can go unseen. */
 const REMEMBER_MS = 500;

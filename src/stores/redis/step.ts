@@ -54,7 +54,3 @@ export interface Detail {
 export function counterOf(claim: Claim): RedisCounter {
   return claim.counter as RedisCounter;
 }
-
-export function isLease(claim: Claim): boolean {
-  return claim.counter.limit.kind === 'concurrency';
-}
