@@ -1,5 +1,8 @@
+import { UnreadableBody } from '../guard/read-key.js';
+
 /** The most bytes that are read to find a `body:` key. */
 export const LARGEST_BODY = 2 ** 20;
+export const TOO_LARGE = new UnreadableBody(413, `The body of this request may be at most ${LARGEST_BODY} bytes.`);
 
 /**
  * The fields that an application could read from a body, or null if it is empty. Rejects if the body is malformed.

@@ -1,8 +1,7 @@
 import { ConfigError } from '../core/errors.js';
 import { UnreadableBody } from '../guard/read-key.js';
-import { fieldsOf, LARGEST_BODY } from './body-fields.js';
+import { fieldsOf, LARGEST_BODY, TOO_LARGE } from './body-fields.js';
 
-const TOO_LARGE = new UnreadableBody(413, `The body of this request may be at most ${LARGEST_BODY} bytes.`);
 const COMPRESSED = new UnreadableBody(415, 'Send the body of this request uncompressed.');
 const MALFORMED = new UnreadableBody(400, 'The body is malformed.');
 

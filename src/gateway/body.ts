@@ -1,10 +1,9 @@
 import type { IncomingMessage } from 'node:http';
 import { brotliDecompressSync, unzipSync } from 'node:zlib';
-import { fieldsOf, LARGEST_BODY } from '../adapters/body-fields.js';
+import { fieldsOf, LARGEST_BODY, TOO_LARGE } from '../adapters/body-fields.js';
 import { isRepeated } from '../adapters/node-http.js';
 import { UnreadableBody } from '../guard/read-key.js';
 
-const TOO_LARGE = new UnreadableBody(413, `The body of this request may be at most ${LARGEST_BODY} bytes.`);
 const UNKNOWN_FORM = new UnreadableBody(415, 'Send the body in UTF-8, plain or in gzip, deflate or br.');
 const MALFORMED = new UnreadableBody(400, 'The body is malformed, or repeats a field.');
 

@@ -1,3 +1,4 @@
+import { discard } from '../../core/bodies.js';
 import { type Clock, sleep } from '../../core/clock.js';
 import { SECOND } from '../../core/duration.js';
 import { ConfigError } from '../../core/errors.js';
@@ -124,7 +125,7 @@ export class Caller {
       const { status, headers } = response;
       const { limited, retryAfterMs, quotas } = await readResponse(response, answeredAt, url.pathname, init.body);
       // A body may be endless, and nothing more in it counts.
-      response.body?.cancel().catch(() => {});
+      discard(response.body);
       const passed = !limited && (status < 400 || status === this.#usualStatus);
       return {
         sentAt,
