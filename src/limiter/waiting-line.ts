@@ -139,21 +139,20 @@ export class WaitingLine {
   async #serveRemotely(lane: Lane, firstAnswer: Promise<unknown>): Promise<void> {
     const waiters = lane.front(lane.stride);
     const answers = await Promise.all(waiters.map((waiter, index) => (index === 0 ? firstAnswer : attempt(waiter))));
-    let wait: Wait | undefined;
-    let blocked: Waiter | undefined;
+    let blocked: { waiter: Waiter; wait: Wait } | undefined;
     for (const [index, waiter] of waiters.entries()) {
       const answer = answers[index];
       if (blocked !== undefined || waiter.next === undefined) {
         if (!(answer instanceof Wait || answer instanceof Failure)) waiter.undo(answer);
       } else if (!this.#conclude(lane, waiter, answer)) {
-        [blocked, wait] = [waiter, answer as Wait];
+        blocked = { waiter, wait: answer as Wait };
       }
     }
-    lane.stride = wait ? 1 : Math.min(LONGEST_STRIDE, lane.stride * 2);
-    const isStillBlocked = wait !== undefined && lane.first === blocked;
-    if (isStillBlocked) this.#rest(lane, this.#block(lane, wait!));
+    lane.stride = blocked ? 1 : Math.min(LONGEST_STRIDE, lane.stride * 2);
+    const wait = lane.first === blocked?.waiter ? blocked?.wait : undefined;
+    if (wait) this.#rest(lane, this.#block(lane, wait));
     lane.serving = false;
-    if (lane.changed || !isStillBlocked) this.#serve(lane);
+    if (lane.changed || !wait) this.#serve(lane);
   }
 
   /** Starts or fails the waiter as its attempt says, or returns false if it goes on waiting. */
