@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../core/clock.js';
+import { type Clock, clockOf } from '../core/clock.js';
 import { parseDuration } from '../core/duration.js';
 import { invalid } from '../core/errors.js';
 import { createReport, type Report } from '../core/events.js';
@@ -33,7 +33,8 @@ export interface Context extends Readonly<Pick<ClientOptions, 'cost' | 'settle' 
 
 export function createContext(options: ClientOptions): Context {
   checkKeys(options, CLIENT_OPTIONS, 'createClient options');
-  const { limit, rules, name, store, clock = systemClock, cost, settle, deadLetters, stale } = options;
+  const { limit, rules, name, store, cost, settle, deadLetters, stale } = options;
+  const clock = clockOf(options);
   for (const option of ['fetch', 'cost', 'settle', 'onEvent'] as const) {
     const value = options[option];
     if (value !== undefined && typeof value !== 'function') throw invalid(option, value, 'pass a function');

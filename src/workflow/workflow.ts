@@ -1,5 +1,5 @@
 import { onAbort } from '../core/abort.js';
-import { type Clock, systemClock } from '../core/clock.js';
+import { type Clock, clockOf } from '../core/clock.js';
 import { concurrently } from '../core/concurrently.js';
 import { ConfigError, invalid, StoreError } from '../core/errors.js';
 import { createReport, type LogLevel, type ReportOptions } from '../core/events.js';
@@ -168,7 +168,8 @@ interface Settings extends Pick<RunHooks, 'onFallback'> {
 function readOptions(workflow: unknown, options: WorkflowOptions, known: readonly string[]): Settings {
   if (typeof workflow !== 'function') throw invalid('workflow', typeof workflow, 'pass a function of (record, step)');
   checkKeys(options, known, 'the options of a workflow');
-  const { name = 'workflow', clock = systemClock, deadLetters, signal } = options;
+  const { name = 'workflow', deadLetters, signal } = options;
+  const clock = clockOf(options);
   if (typeof name !== 'string' || name === '') throw invalid('name', name, 'use text');
   if (signal !== undefined && !(signal instanceof AbortSignal))
     throw invalid('signal', typeof signal, 'pass an AbortSignal');

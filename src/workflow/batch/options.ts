@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../../core/clock.js';
+import { type Clock, clockOf } from '../../core/clock.js';
 import { type Duration, parseDuration } from '../../core/duration.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys, wholeNumber } from '../../core/options.js';
@@ -35,7 +35,8 @@ type Settings<Item, Result> = Pick<BatcherOptions<Item, Result>, 'send' | 'key' 
 
 export function readOptions<Item, Result>(options: BatcherOptions<Item, Result>): Settings<Item, Result> {
   checkKeys(options, OPTIONS, 'the options of createBatcher');
-  const { send, key, clock = systemClock } = options;
+  const { send, key } = options;
+  const clock = clockOf(options);
   if (typeof send !== 'function') throw invalid('send', send, 'pass a function from items to their results');
   const { bounds } = send;
   const { weight = bounds?.weight, maxWeight = bounds?.maxWeight } = options;
