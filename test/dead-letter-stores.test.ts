@@ -201,8 +201,11 @@ describe.each(Object.keys(places))('%s', (kind) => {
     await lease.addStep(noteAsStep({ key: withdrawn, isSent: false }));
     await lease.addStep({ name: 'b', value: 1, degraded: false });
     await lease.release();
-    const [{ letter }] = await claimed(store, { filter: { kind: 'record' } });
-    expect(letter.sentKeys).toEqual([kept, added]);
+    const [next] = await claimed(store, { filter: { kind: 'record' } });
+    expect(next.letter.sentKeys).toEqual([kept, added]);
+    // The notes have rows too, whose numbers a later step must not take.
+    await next.addStep({ name: 'c', value: 2, degraded: false });
+    expect(await store.list()).toMatchObject([{ steps: [{ name: 'b' }, { name: 'c' }], sentKeys: [kept] }]);
   });
 
   test('keeps any text as text', async () => {

@@ -28,7 +28,8 @@ export function sqlLetters(database: Database, leaseMs: number): LetterBackend {
           (SELECT seq FROM ${table} WHERE ${where(database, filter)} ORDER BY seq LIMIT ${limit}) ORDER BY seq`);
       // An index would sort every match to find the first few. Where matches are common, those are near the start.
       const early = limit <= OLDEST_SEARCHED && filter.id === undefined ? await firstIn(oldest) : [];
-      return decodeAll(database, early.length === limit ? early : await firstIn(letters));
+      const found = await decodeAll(database, early.length === limit ? early : await firstIn(letters));
+      return found.map(({ letter }) => letter);
     },
     async summary(filter) {
       const groups = await database.read<LetterGroup>(sql`
@@ -83,16 +84,30 @@ function where(database: Database, filter: LetterFilter): Sql {
   return terms.reduce((all, term) => sql`${all} AND ${term}`, ALWAYS);
 }
 
+interface StepRow {
+  owner: string;
+  seq: number;
+  entry: string;
+}
+
+interface StoredLetter {
+  letter: DeadLetter;
+  /** The number of its next row in `steps`. */
+  nextSeq: number;
+}
+
 /** The letters, each with the steps that replays have added since it was last written whole. */
-async function decodeAll(database: Database, rows: { letter: string }[]): Promise<DeadLetter[]> {
+async function decodeAll(database: Database, rows: { letter: string }[]): Promise<StoredLetter[]> {
   const letters = rows.map(({ letter }) => decodeLetter(letter));
-  const added = new Map(letters.filter(({ request }) => !request).map(({ id }) => [id, [] as string[]]));
-  if (added.size === 0) return letters;
-  const steps = await database.read<{ owner: string; entry: string }>(
-    sql`SELECT owner, entry FROM ${database.tables.steps} WHERE owner ${isAmong(database, [...added.keys()])} ORDER BY seq`,
-  );
-  for (const { owner, entry } of steps) added.get(owner)!.push(entry);
-  return letters.map((letter) => withSteps(letter, added.get(letter.id) ?? []));
+  const owners = letters.filter(({ request }) => !request).map(({ id }) => id);
+  const added = new Map(owners.map((id) => [id, [] as StepRow[]]));
+  const query = sql`SELECT owner, seq, entry FROM ${database.tables.steps} WHERE owner ${isAmong(database, owners)} ORDER BY seq`;
+  for (const row of owners.length > 0 ? await database.read<StepRow>(query) : []) added.get(row.owner)!.push(row);
+  return letters.map((letter) => {
+    const steps = added.get(letter.id) ?? [];
+    const entries = steps.map(({ entry }) => entry);
+    return { letter: withSteps(letter, entries), nextSeq: Number(steps.at(-1)?.seq ?? -1) + 1 };
+  });
 }
 
 async function* claimAll(database: Database, claim: Claim, leaseMs: number): AsyncGenerator<RenewableLease[]> {
@@ -116,24 +131,28 @@ async function* claimAll(database: Database, claim: Claim, leaseMs: number): Asy
       const [rows] = await database.write<{ letter: string }>(sql`
         UPDATE ${tables.letters} SET lease = ${token}, leasedUntil = ${now} + ${leaseMs}
         WHERE seq IN (SELECT seq FROM ${tables.letters} WHERE ${isFound} AND ${isFree} ${skipLocked}) RETURNING letter`);
-      const letters = (await decodeAll(database, rows!)).sort((a, b) => a.dueAt - b.dueAt);
-      yield letters.map((letter) => leaseOn(database, letter, token, leaseMs));
+      const letters = (await decodeAll(database, rows!)).sort((a, b) => a.letter.dueAt - b.letter.dueAt);
+      yield letters.map((stored) => leaseOn(database, stored, token, leaseMs));
     }
   }
 }
 
-function leaseOn(database: Database, letter: DeadLetter, token: string, leaseMs: number): RenewableLease {
+function leaseOn(
+  database: Database,
+  { letter, nextSeq }: StoredLetter,
+  token: string,
+  leaseMs: number,
+): RenewableLease {
   const { letters, steps } = database.tables;
   const { id } = letter;
   const isHeld = sql`id = ${id} AND lease = ${token} AND leasedUntil > 0`;
   const write = async (...statements: Sql[]): Promise<void> => void (await database.write(...statements));
   const deleteSteps = sql`DELETE FROM ${steps} WHERE owner = ${id}`;
-  let count = letter.steps?.length ?? 0;
   return {
     letter,
     renew: () => write(sql`UPDATE ${letters} SET leasedUntil = ${database.now} + ${leaseMs} WHERE ${isHeld}`),
     addStep: async (step) =>
-      write(sql`INSERT INTO ${steps} (owner, seq, entry) SELECT id, ${count++}, ${encodeStep(step)} FROM ${letters}
+      write(sql`INSERT INTO ${steps} (owner, seq, entry) SELECT id, ${nextSeq++}, ${encodeStep(step)} FROM ${letters}
                 WHERE ${isHeld} ON CONFLICT DO NOTHING`),
     async release(changed) {
       const free = sql`UPDATE ${letters} SET leasedUntil = 0 WHERE ${isHeld}`;
