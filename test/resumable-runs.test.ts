@@ -326,7 +326,7 @@ describe.each(['sqlite', 'postgres'])('after a crash, a run in %s', (kind) => {
       .catch(() => {});
     await expect.poll(() => sent, { timeout: 20_000 }).toBe(ids.length);
     await expect
-      .poll(() => query(`SELECT 1 FROM @steps WHERE entry LIKE '%"writes":-1%'`), { timeout: 20_000 })
+      .poll(() => query(`SELECT 1 FROM @steps WHERE entry LIKE '%"isSent":false%'`), { timeout: 20_000 })
       .toHaveLength(1);
     await crash(crashing, query);
 
@@ -336,14 +336,13 @@ describe.each(['sqlite', 'postgres'])('after a crash, a run in %s', (kind) => {
     await all(runWorkflow(ids, sync(answering), start()));
     expect(resent.sort()).toEqual(['ownKey', 'put', 'refused', 'stepKey']);
     const letters = await store.list({ uncertain: true });
-    expect(letters.map(({ record }) => record).sort()).toEqual([
-      'batched',
-      'countedKey',
-      'failsAtRestart',
-      'madeUpKey',
-      'plain',
+    expect(letters.map(({ record }) => record).sort()).toEqual(['batched', 'countedKey', 'madeUpKey', 'plain']);
+    // This one has yet to show its key, which its replay must do.
+    expect(await store.list({ uncertain: false })).toMatchObject([
+      { record: 'failsAtRestart', sentKeys: [['write', expect.any(String)]] },
     ]);
-    expect(await all(replayWorkflow(never, start()))).toEqual([]);
+    isRestart = false;
+    expect(await all(replayWorkflow(sync(answering), start()))).toMatchObject([{ status: 'done' }]);
   });
 
   test('is taken over when its lease runs out, and its old holder can do no more', async () => {

@@ -2,7 +2,7 @@ import Stripe from 'stripe';
 import { expect, onTestFinished, test } from 'vitest';
 import { createClient } from '../src/entries/client.js';
 import { sqliteDeadLetters } from '../src/entries/sqlite.js';
-import { replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
+import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
 
 async function all(results) {
   const list = [];
@@ -27,7 +27,8 @@ function setUp(status, more) {
 const KEYS = {
   'a made-up': () => crypto.randomUUID(),
   'a stable': () => 'order-7',
-  "the step's": (key) => `${key}-charge`,
+  "the step's": (key) => key,
+  'a derived': (key) => `${key}-charge`,
 };
 
 test.for(
@@ -55,6 +56,70 @@ test.for(
   expect(JSON.stringify(letter.sentKeys ?? [])).not.toContain(keys[0]);
   await all(replayWorkflow(workflow, { ...options, now: true, uncertain: true }));
   expect(keys).toHaveLength(isHeld ? 2 : 3);
+});
+
+const CHANGES = Object.keys(KEYS).flatMap((from) => Object.keys(KEYS).map((to) => [from, to]));
+
+test.for(['replay', 'resume'].flatMap((how) => CHANGES.map((change) => [how, ...change])))(
+  'a %s writes again only under the same key: %s key, then %s',
+  async ([how, from, to]) => {
+    const { keys, charge, deadLetters, options } = setUp(200, { id: String });
+    const stop = new AbortController();
+    const workflow = (kind, then) => (_, step) =>
+      step('charge', ({ idempotencyKey }) => charge(KEYS[kind](idempotencyKey)).then(then));
+    const cutShort = workflow(from, () => {
+      if (how === 'resume') stop.abort();
+      throw new Error('cut short');
+    });
+    await all(runWorkflow([1], cutShort, { ...options, signal: stop.signal }));
+    const next = workflow(to, String);
+    await all(how === 'resume' ? runWorkflow([1], next, options) : replayWorkflow(next, options));
+    const isSame = from === to && from !== 'a made-up';
+    expect(keys).toEqual(isSame ? [keys[0], keys[0]] : [keys[0]]);
+    expect(await deadLetters.list()).toMatchObject(isSame ? [] : [{ uncertain: true }]);
+  },
+);
+
+test('uncertain: true does not free the write of a letter that nobody was asked to check', async () => {
+  const { keys, charge, options } = setUp(500);
+  const workflow = (_, step) => step('charge', () => charge(crypto.randomUUID()));
+  await all(runWorkflow([1], workflow, options));
+  await all(replayWorkflow(workflow, { ...options, uncertain: true }));
+  expect(keys).toHaveLength(1);
+});
+
+test('a write without a key is not repeated after its replay has died', async () => {
+  const { api, keys, deadLetters, options } = setUp(200);
+  const write = () => api.fetch('https://pay.example/charges', { method: 'POST' });
+  const workflow = (task) => (_, step) => step('charge', task);
+  await all(runWorkflow([1], workflow(JSON.parse), options));
+  const leftBehind = [];
+  const dying = workflow(() => write().then(async () => leftBehind.push(...(await deadLetters.list()))));
+  await all(replayWorkflow(dying, options));
+  await deadLetters.park(leftBehind[0]);
+  await all(replayWorkflow(workflow(write), options));
+  expect(keys).toHaveLength(1);
+  expect(await deadLetters.list()).toMatchObject([{ uncertain: true }]);
+});
+
+test('a write without a key outside the steps makes a failed record uncertain', async () => {
+  const { api, deadLetters, options } = setUp(200);
+  const workflow = (_, step) => api.fetch('https://pay.example', { method: 'POST' }).then(() => step('a', JSON.parse));
+  await all(runWorkflow([1], workflow, options));
+  expect(await deadLetters.list()).toMatchObject([{ uncertain: true }]);
+});
+
+test('an item that its batch refused, or that was held back with another, is not in doubt', async () => {
+  const { api, keys, charge, deadLetters, options } = setUp(200);
+  const send = (items) => api.fetch('https://pay.example', { method: 'POST' }).then(() => items.map(Error));
+  const { add } = createBatcher({ send, size: 2 });
+  const workflow = (task) => (record, step) => step('charge', () => task(record));
+  const first = (record) => (record === 'keyed' ? charge('order-7').then(JSON.parse) : add(record));
+  await all(runWorkflow(['keyed', 'batched'], workflow(first), options));
+  expect(await deadLetters.list({ uncertain: true })).toEqual([]);
+  await all(replayWorkflow(workflow(add), options));
+  expect(await deadLetters.list({ uncertain: true })).toMatchObject([{ record: 'keyed' }]);
+  expect(keys).toHaveLength(2);
 });
 
 test("a replay holds back the write of Stripe's SDK, and says why", async () => {

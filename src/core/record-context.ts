@@ -35,8 +35,8 @@ export interface RunActivity {
 }
 
 /**
- * Notes that a write is about to leave, unless its key makes it safe to repeat after a crash. Resolves when that is
- * durable, with the function that says that the write was not applied after all. Rejects if it must not leave.
+ * Notes that a write is about to leave. Resolves when that is durable, with the function that says that the write was
+ * not applied after all. Rejects if it must not leave.
  */
 export type NoteWrite = (idempotencyKey: string | undefined) => Promise<() => void> | undefined;
 

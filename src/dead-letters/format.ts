@@ -1,6 +1,6 @@
 import { PooledWrites, type WriteNote } from '../core/async/pooled-writes.js';
 import { StoreError } from '../core/errors.js';
-import type { DeadLetter, FinishedStep, SentKey } from './letter.js';
+import { type DeadLetter, type FinishedStep, type KeyNote, sentKeysAfter } from './letter.js';
 
 /** A letter is stored as JSON with this `version`. What JSON lacks is written as `{ "$": type, "value": … }`. */
 const VERSION = 1;
@@ -24,12 +24,6 @@ export function decodeLetter(text: string): DeadLetter {
 /** A replay stores each step apart as it finishes, since rewriting the letter each time would take quadratic time. */
 export const encodeStep = (step: FinishedStep): string => JSON.stringify(toJson(step, []));
 
-/** Whether a write under a key may have been applied. The last note of a key holds. */
-interface KeyNote {
-  key: SentKey;
-  isSent: boolean;
-}
-
 /** A replay stores the note of a write among the steps, under the name that no step may have. */
 export const noteAsStep = (note: WriteNote | KeyNote): FinishedStep => ({ name: '', value: note, degraded: false });
 
@@ -42,9 +36,7 @@ export function withAdded(letter: DeadLetter, added: readonly FinishedStep[]): D
   const finished = new Map(steps.map((step) => [step.name, step]));
   const { sentKeys: earlier = [], ...rest } = letter;
   const keyNotes = [...earlier.map((key) => ({ key, isSent: true })), ...notes.filter((note) => 'key' in note)];
-  const sentKeys = [...new Map(keyNotes.map((note) => [note.key.join(), note])).values()]
-    .filter(({ key: [step], isSent }) => isSent && !finished.has(step))
-    .map(({ key }) => key);
+  const sentKeys = sentKeysAfter(keyNotes, steps);
   return {
     ...rest,
     steps: [...finished.values()],

@@ -25,6 +25,22 @@ export interface FinishedStep {
 /** An unfinished step, and the hash of an idempotency key under which it may have written. */
 export type SentKey = readonly [step: string, hash: string];
 
+/** In place of the hash, for a write that had no key. */
+export const NO_KEY = '';
+
+/** Whether a write under a key may have been applied. */
+export interface KeyNote {
+  key: SentKey;
+  isSent: boolean;
+}
+
+/** The keys that still bind after these notes. The last note of a key holds, and a finished step has none. */
+export function sentKeysAfter(notes: readonly KeyNote[], finished: readonly FinishedStep[]): SentKey[] {
+  const names = new Set(finished.map(({ name }) => name));
+  const latest = new Map(notes.map((note) => [note.key.join(), note]));
+  return [...latest.values()].filter(({ key: [step], isSent }) => isSent && !names.has(step)).map(({ key }) => key);
+}
+
 /** The work that a letter keeps: a client's `request`, or a workflow's `record` with its finished `steps`. */
 export interface Work {
   /** Of the client or the workflow. Only one of the same name replays the letter. */
@@ -37,7 +53,7 @@ export interface Work {
   steps?: FinishedStep[];
   /** The members of pools to whose accounts the record's keyed writes keep. */
   writes?: WriteNote[];
-  /** Keys that were not made from a step's own. A replay must use them again. */
+  /** The keys that a replay must use again. */
   sentKeys?: SentKey[];
 }
 

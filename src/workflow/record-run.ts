@@ -4,8 +4,8 @@ import { checkKeys } from '../core/options.js';
 import { type Failure, type RunActivity, recordContext } from '../core/record-context.js';
 import type { FinishedStep } from '../dead-letters/letter.js';
 import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
-import { InterruptedError, Scope, UncertainWriteError } from './scope.js';
-import { SentKeys } from './sent-keys.js';
+import { InterruptedError, Scope } from './scope.js';
+import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep, watchFields } from './step-values.js';
 
 export interface StepInfo {
@@ -83,7 +83,7 @@ export class RecordRun {
     this.#past = past.length > 0 ? new PastSteps(past) : undefined;
     this.#log = log;
     this.writes = log?.writes ?? new PooledWrites();
-    this.sentKeys = log?.sentKeys ?? new SentKeys(correlationId);
+    this.sentKeys = log?.sentKeys ?? new SentKeys();
   }
 
   get finishedSteps(): FinishedStep[] {
@@ -121,7 +121,7 @@ export class RecordRun {
 
     const failures = [thrown, ...this.#failures];
     const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
-    const uncertain = failures.some(({ failure }) => failure.uncertain);
+    const uncertain = failures.some(({ failure }) => failure.uncertain) || !!keylessWriteIn(this.sentKeys.notes);
     const longestWaitMs = Math.max(...failures.map(({ failure }) => failure.retryAfterMs ?? -1));
     const retryAfterMs = longestWaitMs < 0 ? null : longestWaitMs;
     const wasStopped = scope.wasStopped || failures.some(({ wasStopped }) => wasStopped);
@@ -139,7 +139,7 @@ export class RecordRun {
     // A call that outlasts its step is no longer the record's, whose entries may be gone by then.
     scope.noteWrite = (key) =>
       scope.parks
-        ? this.sentKeys.noteWrite(step, key)?.then((withdraw) => () => scope.parks && withdraw(), refused)
+        ? this.sentKeys.noteWrite(step, key).then((withdraw) => () => scope.parks && withdraw(), refused)
         : undefined;
     return scope;
   }

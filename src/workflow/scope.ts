@@ -8,19 +8,6 @@ export class InterruptedError extends Error {
   override readonly name = 'InterruptedError';
 }
 
-/** Keeps a write from being sent again after a crash or in a replay. */
-export class UncertainWriteError extends Error {
-  override readonly name = 'UncertainWriteError';
-
-  constructor(message = 'a write was under way when the run was cut short, and is not safe to repeat') {
-    super(message);
-  }
-
-  get failure(): Failure {
-    return { reason: this.message, cause: 'interrupted', attempts: 0, retryAfterMs: null, uncertain: true };
-  }
-}
-
 /** Collects what clients report while one step runs, or the code between the steps. */
 export class Scope implements RecordContext {
   readonly correlationId: string;

@@ -1,8 +1,9 @@
 import { onAbort } from '../core/async/abort.js';
 import { concurrently } from '../core/async/concurrently.js';
-import { PooledWrites } from '../core/async/pooled-writes.js';
+import { PooledWrites, type WriteNote } from '../core/async/pooled-writes.js';
 import { invalid, StoreError } from '../core/errors.js';
 import { noteAsStep } from '../dead-letters/format.js';
+import type { KeyNote } from '../dead-letters/letter.js';
 import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-letters/replay.js';
 import { checkDeadLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
@@ -10,7 +11,7 @@ import { Tally } from './progress.js';
 import { type RecordLog, RecordRun, type Workflow } from './record-run.js';
 import { parkRecord, recordSnapshot, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
-import { SentKeys } from './sent-keys.js';
+import { keylessWriteIn, SentKeys } from './sent-keys.js';
 import { listenTo } from './source.js';
 import { copyOf, toFinishedStep } from './step-values.js';
 
@@ -124,16 +125,16 @@ export function replayWorkflow<Input, Value>(
     const { correlationId, id: deadLetterId } = letter;
     // The letter may be put back, and must not take on what the workflow changes.
     const record = copyOf(letter.record) as Input;
-    const writes = new PooledWrites(letter.writes, (note) => addStep(noteAsStep(note)), letter.uncertain);
-    const sentKeys = new SentKeys(
-      correlationId,
-      letter.sentKeys,
-      ({ step, hash, isSent }) => (hash ? addStep(noteAsStep({ key: [step, hash], isSent })) : undefined),
-      options.uncertain,
-    );
-    const log: RecordLog = { writes, sentKeys, addStep: (step) => addStep(toFinishedStep(step)) };
+    const note = (note: WriteNote | KeyNote): Promise<void> => addStep(noteAsStep(note));
+    // An uncertain letter is replayed only at a person's word. Any other has not been checked.
+    const log: RecordLog = {
+      writes: new PooledWrites(letter.writes, note, letter.uncertain),
+      sentKeys: new SentKeys(letter.sentKeys, note, letter.uncertain),
+      addStep: (step) => addStep(toFinishedStep(step)),
+    };
     const run = new RecordRun(correlationId, { stopping, onFallback, activity: tally }, letter.steps, log);
-    const outcome = await run.run(workflow, record);
+    const heldBack = letter.uncertain ? undefined : keylessWriteIn(letter.sentKeys);
+    const outcome = heldBack ?? (await run.run(workflow, record));
     const result = toResult(record, correlationId, outcome);
     const { failure } = outcome;
     if (failure && result.status === 'failed') {

@@ -161,7 +161,8 @@ export function createBatcher<Item, Result>(options: BatcherOptions<Item, Result
       // A copy, which `send` may sort or empty.
       const results = matchResults(await send(items.slice(0, count)), count, keys && [...keys], key!);
       origins?.forEach(({ record }, at) => {
-        if (!(results[at] instanceof Error)) context?.mayHaveApplied(record);
+        if (results[at] instanceof Error) context?.refused(record);
+        else context?.mayHaveApplied(record);
       });
       resent = settleAll(batch, results);
     } catch (error) {

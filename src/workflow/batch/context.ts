@@ -3,12 +3,39 @@ import type { RecordContext } from '../../core/record-context.js';
 export interface BatchContext extends RecordContext {
   /** Tells a record that what the batch wrote, if anything, may have been applied for its item. */
   mayHaveApplied(record: RecordContext | undefined): void;
+  /** Tells a record that the batch did not write its item. */
+  refused(record: RecordContext | undefined): void;
+}
+
+interface Note {
+  record: RecordContext;
+  withdraw: (() => void) | undefined;
 }
 
 /** The context of a batch that carries these records' items. It belongs to none of them, and reports to all. */
 export function batchContext(records: readonly RecordContext[]): BatchContext {
   const { stopping, activity } = records[0]!;
   let hasWritten = false;
+  /** For each of the batch's writes, the notes that stand: one for each item. */
+  const writes: Note[][] = [];
+
+  // A restart or a replay makes other batches, so no key makes this one safe to repeat.
+  async function noteWrite(): Promise<() => void> {
+    const notes: Note[] = [];
+    writes.push(notes);
+    const withdrawAll = (): void => {
+      for (const { withdraw } of notes.splice(0)) withdraw?.();
+    };
+    const noting = records.map(async (record) => {
+      const withdraw = await record.noteWrite?.(undefined);
+      notes.push({ record, withdraw });
+    });
+    const refusal = (await Promise.allSettled(noting)).find((noted) => noted.status === 'rejected');
+    if (!refusal) return withdrawAll;
+    withdrawAll();
+    throw refusal.reason;
+  }
+
   return {
     correlationId: crypto.randomUUID(),
     // A step that ended without waiting for its item can no longer park it, so then the client must.
@@ -17,15 +44,7 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
     },
     stopping: records.every((record) => record.stopping === stopping) ? stopping : undefined,
     activity,
-    // A restart or a replay makes other batches, so no key makes this one safe to repeat.
-    noteWrite: records.some(({ noteWrite }) => noteWrite)
-      ? async () => {
-          const withdrawals = await Promise.all(records.map((record) => record.noteWrite?.(undefined)));
-          return () => {
-            for (const withdraw of withdrawals) withdraw?.();
-          };
-        }
-      : undefined,
+    noteWrite: records.some((record) => record.noteWrite) ? noteWrite : undefined,
     gaveUp(failure, lostWrite) {
       for (const record of records)
         record.gaveUp({ ...failure, uncertain: failure.uncertain || hasWritten }, lostWrite);
@@ -39,6 +58,12 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
     },
     mayHaveApplied(record) {
       if (hasWritten) record?.wrote(false);
+    },
+    refused(record) {
+      for (const notes of writes) {
+        const at = notes.findIndex((note) => note.record === record);
+        if (at >= 0) notes.splice(at, 1)[0]!.withdraw?.();
+      }
     },
     degraded() {
       for (const record of records) record.degraded();

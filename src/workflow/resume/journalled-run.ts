@@ -144,7 +144,7 @@ export class JournalledRun<Input, Value> {
         { record, asRead, steps: new PastSteps(past.steps).finished, writes: past.writes },
         earlier,
       );
-    const log = await openLog(this.#journal, key, correlationId, asRead, past);
+    const log = await openLog(this.#journal, key, asRead, past);
     const run = new RecordRun(correlationId, hooks, past.steps, log);
     const outcome = await run.run(workflow, record);
     if (this.#journalError) throw this.#journalError;
@@ -156,11 +156,10 @@ export class JournalledRun<Input, Value> {
     const { failure, wasStopped, error } = outcome;
     if (isSpent) this.#stopForQuota(failure);
     if (failure.uncertain || !(wasStopped || isSpent)) {
-      const uncertain = failure.uncertain || run.sentKeys.isInDoubt;
       const parked = await this.#park(
         key,
         { record, asRead, steps: run.finishedSteps, writes: run.writes.notes, sentKeys: run.sentKeys.notes },
-        { error, failure: { ...failure, uncertain } },
+        outcome,
       );
       // It may be the only record in hand, and some result must say why the run ends.
       return isSpent && parked.status === 'failed' ? { ...parked, stopped: this.#stop! } : parked;

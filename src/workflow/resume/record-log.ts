@@ -1,6 +1,6 @@
 import { PooledWrites, type WriteNote } from '../../core/async/pooled-writes.js';
 import { LARGEST_LETTER } from '../../dead-letters/format.js';
-import type { FinishedStep, SentKey } from '../../dead-letters/letter.js';
+import { type FinishedStep, type KeyNote, type SentKey, sentKeysAfter } from '../../dead-letters/letter.js';
 import type { Journal } from '../../dead-letters/runs.js';
 import type { FailedStep } from '../past-steps.js';
 import type { RecordLog } from '../record-run.js';
@@ -9,9 +9,8 @@ import { type StepSnapshot, toFinishedStep } from '../step-values.js';
 import { mayBeQuota } from './quota.js';
 
 /**
- * What is journalled of a record in hand. `writes` counts a step's writes that may have been applied, up or down, and
- * `key` hashes their idempotency key. The step '' is the code between the steps. The first start that takes the record
- * writes `record`, each later one `resumed`, and one that leaves it in good order `stopped`.
+ * What is journalled of a record in hand. The first start that takes the record writes `record`, each later one
+ * `resumed`, and one that leaves it in good order `stopped`.
  */
 type Entry =
   | { record: StepSnapshot }
@@ -20,7 +19,7 @@ type Entry =
   | { step: StepSnapshot }
   | { failed: FailedStep }
   | { pooled: WriteNote }
-  | { in: string; key?: string; writes: 1 | -1 };
+  | { sent: KeyNote };
 
 /** What earlier starts did with a record. */
 export interface Past {
@@ -29,8 +28,7 @@ export interface Past {
   steps: (FinishedStep | FailedStep)[];
   /** How many starts in a row have died with the record in hand, since its last finished step. */
   crashes: number;
-  /** For each step that did not finish, the key hashes of its writes that may have been applied. A write may have had none. */
-  sent: Map<string, Set<string | undefined>>;
+  sentKeys: SentKey[];
   writes: WriteNote[];
 }
 
@@ -40,8 +38,8 @@ interface JournalLog extends RecordLog {
 }
 
 export function readPast(entries: readonly string[]): Past {
-  const past: Past = { steps: [], crashes: 0, sent: new Map(), writes: [] };
-  const writes = new Map<string, Map<string | undefined, number>>();
+  const past: Past = { steps: [], crashes: 0, sentKeys: [], writes: [] };
+  const keyNotes: KeyNote[] = [];
   for (const text of entries) {
     const entry: Entry = JSON.parse(text);
     if ('record' in entry || 'resumed' in entry) past.crashes++;
@@ -51,14 +49,10 @@ export function readPast(entries: readonly string[]): Past {
     else if ('step' in entry) past.steps.push(toFinishedStep(entry.step));
     else if ('failed' in entry) past.steps.push(entry.failed);
     else if ('pooled' in entry) past.writes.push(entry.pooled);
-    else if ('in' in entry) {
-      const counts = writes.get(entry.in) ?? new Map<string | undefined, number>();
-      writes.set(entry.in, counts.set(entry.key, (counts.get(entry.key) ?? 0) + entry.writes));
-    }
+    else if ('sent' in entry) keyNotes.push(entry.sent);
   }
-  for (const step of past.steps) if (!('failure' in step)) writes.delete(step.name);
-  for (const [step, counts] of writes)
-    past.sent.set(step, new Set([...counts.keys()].filter((key) => counts.get(key)! > 0)));
+  const finished = past.steps.filter((step): step is FinishedStep => !('failure' in step));
+  past.sentKeys = sentKeysAfter(keyNotes, finished);
   return past;
 }
 
@@ -74,19 +68,16 @@ export function encode(value: StepSnapshot): string {
 export async function openLog(
   journal: Journal,
   key: string,
-  correlationId: string,
   asRead: StepSnapshot,
-  { sent, record, writes }: Past,
+  { sentKeys, record, writes }: Past,
 ): Promise<JournalLog> {
   const note = (entry: Entry): Promise<void> => journal.append(key, JSON.stringify(entry));
   // Waiting also proves that the run is still this process's.
   await (record ? note({ resumed: true }) : journal.append(key, `{"record":${encode(asRead)}}`));
-  // A record with an earlier write that had no key is parked before it comes here.
-  const earlier = [...sent].flatMap(([step, hashes]) => [...hashes].map((hash): SentKey => [step, hash!]));
 
   return {
     writes: new PooledWrites(writes, (pooled) => note({ pooled })),
-    sentKeys: new SentKeys(correlationId, earlier, ({ step, hash, by }) => note({ in: step, key: hash, writes: by })),
+    sentKeys: new SentKeys(sentKeys, (sent) => note({ sent })),
     leave: () => note({ stopped: true }),
     async addFailure(step) {
       if (mayBeQuota(step.failure)) return;
