@@ -19,6 +19,13 @@ const CREDENTIAL =
 /** Names that are credentials in some APIs and data in others. */
 const DOUBTFUL = /(?:key|token|pass|pwd|hmac|bearer|session|sessionid)(?![a-z])|^appid$|^x-.*access$/i;
 
+/** Names with such a word that are known to be data: a place in a list, the address of a record, or a secret's label. */
+const DATA = [
+  /(?:^|[-_$])(?:(?:next|prev|previous|start)?page|paging|pagination|next|continuation|sync|delta|skip)[-_]?token$/i,
+  /(?:^|[-_$])(?:partition|row|sort|range|shard|object|issue|lookup|cache|dedup)[-_]?key$/i,
+  /^(?:key|token|secret|credential|auth)[-_]?(?:name|type)$/i,
+];
+
 export const isIdempotencyKey = (name: string): boolean => /idempoten/i.test(name);
 
 /** Whether a header or query parameter of this name says who is calling. */
@@ -26,8 +33,12 @@ export const isIdentity = (name: string): boolean => /^authorization$/i.test(nam
 
 export const isCredential = (name: string): boolean => IDENTITY.test(name) || CREDENTIAL.test(name);
 
+/** A name is data only if no credential's word stands before that part, as it does in `auth_sync_token`. */
+const isData = (name: string): boolean =>
+  DATA.some((data) => data.test(name) && !mayBeCredential(name.replace(data, '')));
+
 export const mayBeCredential = (name: string): boolean =>
-  isCredential(name) || (DOUBTFUL.test(name) && !isIdempotencyKey(name));
+  (isCredential(name) || (DOUBTFUL.test(name) && !isIdempotencyKey(name))) && !isData(name);
 
 /** In a signature, which differs on every call: the id in `Credential=id`, `oauth_token="id"` or `Scheme id:mac`. */
 const SIGNER = /[ ,](?:Credential|oauth_token|username|keyId|id)="?([^",/ ]+)|^(?:SharedKey\w*|AWS|HMAC) ([^: ]+):/i;

@@ -231,8 +231,43 @@ describe('replay', () => {
     expect((await replay()).failed).toBe(1);
     expect((await deadLetters.list())[0].reason).toContain('"key" was not stored');
     const api = createClient({ name: 'crm', clock, fetch: upstream.fetch, baseUrl: API, query: { key: '2' } });
-    await clock.run(api.replay({ deadLetters }));
+    await clock.run(api.replay({ deadLetters, uncertain: true }));
+    expect(upstream.requests).toEqual([]);
+    expect(await deadLetters.list()).toMatchObject([
+      { uncertain: true, reason: expect.stringMatching(/another value/) },
+    ]);
+    await clock.run(api.replay({ deadLetters, uncertain: true }));
     expect(upstream.requests.map(({ url }) => url)).toEqual([`${API}/a?key=2`]);
+  });
+
+  test.for(['page_token', 'nextPageToken', '$skiptoken', 'syncToken', 'PartitionKey', 'issue_key', 'secret_name'])(
+    'replays the data under %s',
+    async (name) => {
+      const { replay, upstream } = await withLetters(1, {}, `/a?${name}=7`);
+      await replay();
+      expect(upstream.requests.map(({ url }) => url)).toEqual([`${API}/a?${name}=7`]);
+    },
+  );
+
+  const LONG = 'canary-0123456789abcdef';
+
+  test.for([
+    ['key', LONG, 1],
+    ['key', `${LONG}0`, 0],
+    ['token', LONG, 1],
+    ['token', undefined, 0],
+    ['secret_id', undefined, 0],
+    ['page_access_token', 'renewed', 1],
+    ['auth_sync_token', LONG, 1],
+    ['homepage_token', LONG, 1],
+    ['password', LONG, 0],
+  ])('stores no value of %s, and with %s in its place delivers %i', async ([name, value, delivered]) => {
+    const { deadLetters, upstream, clock } = await withLetters(1, {}, `/a?${name}=${LONG}`);
+    const query = value && { [name]: value };
+    const api = createClient({ name: 'crm', clock, fetch: upstream.fetch, baseUrl: API, query });
+    expect(JSON.stringify(await deadLetters.list())).not.toContain('canary');
+    await clock.run(api.replay({ deadLetters }));
+    expect(upstream.requests).toHaveLength(delivered);
   });
 
   test('watches for letters until the client closes', async () => {

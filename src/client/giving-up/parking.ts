@@ -7,7 +7,8 @@ import type { CallOptions } from '../call-options.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from '../fetch/body.js';
 import type { HttpCall, HttpRequest } from '../fetch/request.js';
 import { withoutParameters } from '../fetch/target.js';
-import { asksForToken, isCredential, mayBeCredential, withoutKeys } from '../secrets.js';
+import { asksForToken, mayBeCredential, withoutKeys } from '../secrets.js';
+import { type Withheld, withheldFrom } from './withheld.js';
 
 /** How long the rest of a stream is waited for. */
 const LONGEST_READ_MS = 10 * SECOND;
@@ -15,8 +16,7 @@ const LONGEST_READ_MS = 10 * SECOND;
 /** A parked write, with what its replay needs. */
 export interface StoredRequest extends ParkedRequest {
   rateLimit?: Pick<CallOptions, 'cost' | 'idempotent' | 'priority'>;
-  /** Names that were left out because they may be credentials, but may also be data. A replay must supply them. */
-  withheld?: { headers: string[]; query: string[] };
+  withheld?: Withheld;
 }
 
 /** Whether the call is work that must not be lost. */
@@ -56,9 +56,7 @@ async function storedRequest(call: HttpCall): Promise<StoredRequest> {
   const { idempotent, priority } = call.options;
   const headers = new Headers(call.request.headers);
   const body = await storedBody(call.request, headers);
-  const doubtful = (names: Iterable<string>): string[] =>
-    [...new Set(names)].filter((name) => mayBeCredential(name) && !isCredential(name));
-  const withheld = { headers: doubtful(headers.keys()), query: doubtful(url.searchParams.keys()) };
+  const withheld = withheldFrom({ target, headers }, call.correlationId);
   const rateLimit = defined({ cost: call.cost, idempotent, priority });
   const baseUrl = call.route?.baseUrl ?? call.request.baseUrl ?? '';
   const href = `${url.origin}${url.pathname}${url.search}`.replace(baseUrl, () => withoutKeys(baseUrl));
@@ -66,9 +64,8 @@ async function storedRequest(call: HttpCall): Promise<StoredRequest> {
     method,
     url: withoutParameters(href, mayBeCredential),
     headers: Object.fromEntries([...headers].filter(([name]) => !mayBeCredential(name) && name !== 'referer')),
-    ...defined({ body }),
+    ...defined({ body, withheld }),
     ...(Object.keys(rateLimit).length > 0 && { rateLimit }),
-    ...(withheld.headers.length + withheld.query.length > 0 && { withheld }),
   };
 }
 

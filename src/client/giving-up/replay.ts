@@ -17,6 +17,7 @@ import { withOutcome } from '../outcome.js';
 import type { Destinations } from '../pool/options.js';
 import { lacksKeys, withoutKeys } from '../secrets.js';
 import type { StoredRequest } from './parking.js';
+import { OTHER_VALUE, type Withheld, whyDifferent, whyUnsupplied } from './withheld.js';
 
 export interface ClientReplayOptions extends ReplayOptions {
   /** Gets each letter's last answer before the letter is removed. If it throws, the letter stays and the replay ends. */
@@ -73,7 +74,7 @@ async function resend(
     return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
   if (member !== undefined && !call.resumeAt(member) && !letter.uncertain) return failureOfLeftMember(call, member);
   // One letter that can no longer be sent must not block the others.
-  const unsendable = withheld && (await whyUnsupplied(call, destinations, withheld));
+  const unsendable = withheld && (await checkWithheld(call, destinations, letter, withheld));
   if (unsendable) return unsendable;
   const ending = await createDelivery(transport, (_, ending) => ending)(call);
 
@@ -100,19 +101,23 @@ function withKeys(url: string, { credentials, members = [] }: Destinations): str
   return baseUrls.reduce((whole, baseUrl) => whole.replace(withoutKeys(baseUrl), () => baseUrl), url);
 }
 
-/** Without `?key=…`, a write such as a DELETE could mean something else. */
-async function whyUnsupplied(
+/** The failure of a letter whose replay would not be the call that was parked. */
+async function checkWithheld(
   call: FetchCall,
   destinations: Destinations,
-  withheld: NonNullable<StoredRequest['withheld']>,
+  letter: DeadLetter,
+  withheld: Withheld,
 ): Promise<Failure | undefined> {
   try {
-    const { target, headers } = await call.cancellation.race(Promise.resolve(addressOf(call, destinations)));
-    const header = withheld.headers.find((name) => !headers.has(name));
-    const parameter = withheld.query.find((name) => !target.url.searchParams.has(name));
-    if (header === undefined && parameter === undefined) return undefined;
-    const remedy = `supply it with the client's option ${header ? 'headers' : 'query'}`;
-    return failureOf(call, 'error', `"${header ?? parameter}" was not stored, as it may be a credential; ${remedy}`);
+    const request = await call.cancellation.race(Promise.resolve(addressOf(call, destinations)));
+    const unsupplied = whyUnsupplied(withheld, request);
+    if (unsupplied) return failureOf(call, 'error', unsupplied);
+    // A pool's member replaced the call's values the first time too.
+    if (call.route) return undefined;
+    // Being uncertain for another reason does not show that a person has seen this one.
+    const isAccepted = [letter, ...letter.history].some(({ reason }) => reason.includes(OTHER_VALUE));
+    const different = isAccepted ? undefined : whyDifferent(withheld, request, letter.correlationId);
+    return different === undefined ? undefined : { ...failureOf(call, 'error', different), uncertain: true };
   } catch (error) {
     return error instanceof NoCredentials
       ? failureOf(call, 'auth', error.message)
