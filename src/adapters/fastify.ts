@@ -4,12 +4,13 @@ import { oneOf } from '../core/options.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { Refusal, Verdict } from '../guard/verdict.js';
-import { LateChecks } from './fastify/late-checks.js';
+import { type FastifyLateCheck, lateHooks } from './fastify/late-hooks.js';
 import { fastifyReader } from './fastify/reader.js';
 import { prepareReply, sendProblem } from './fastify/reply.js';
 import { configOf, fastifyRouting, hasBodyKeys, type RouteConfig, type RouteGuard } from './fastify/routes.js';
-import { SilentHandlers } from './fastify/silent-handlers.js';
+import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
+import { deferring, LateCheck } from './late/late-check.js';
 import { asError } from './node/middleware.js';
 import { hasBody } from './node/reader.js';
 import { RouteGuards } from './route-guards.js';
@@ -42,15 +43,29 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   const { hook = 'onRequest', ...options } = fastifyOptions;
   oneOf(hook, HOOKS, 'hook');
   const splits = new WeakMap<FastifyRequest, SplitDecision>();
-  const silent = new SilentHandlers();
+  const lateChecks = new WeakMap<FastifyRequest, FastifyLateCheck>();
+  const addLateHooks = lateHooks(lateChecks, refuse);
   const prefixes: string[] = [];
-  const late = fastifyOptions.hook === undefined ? new LateChecks(carryOutLate) : undefined;
-  const reader = {
-    ...fastifyReader(splits, prefixes),
-    defers: (request: FastifyRequest) => late?.defers(request) === true,
+  const reader = fastifyReader(splits, prefixes);
+  const routes = new RouteGuards(
+    fastifyRouting,
+    fastifyOptions.hook === undefined ? deferring(reader, lateChecks, openLateCheck) : reader,
+    policy,
+    options,
+  );
+  const lateHost = {
+    prepare(request: FastifyRequest, reply: FastifyReply, verdict: Verdict): void {
+      prepare(reply, verdict);
+      if (verdict.refusal) routes.withdraw(request, verdict.refusal);
+    },
+    goOnWithoutBody: (request: FastifyRequest) => new Promise((resolve) => resumeSplit(request, resolve)),
+    failed: routes.failed,
   };
-  const routes = new RouteGuards(fastifyRouting, reader, policy, options);
-  const controls = routes.controls();
+
+  function openLateCheck(request: FastifyRequest, reply: FastifyReply): FastifyLateCheck {
+    addLateHooks(request);
+    return new LateCheck(lateHost, request, reply);
+  }
 
   function decide(guards: Guards, index: number, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (index === guards.length) return void done();
@@ -76,22 +91,21 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     done: Done,
   ): void {
     const { refusal } = verdict;
-    prepareReply(reply, verdict, silent);
-    late?.follow(request, guards[index]!, verdict);
+    const late = lateChecks.get(request);
+    late?.follow(guards[index]!, verdict);
+    prepare(reply, verdict);
     if (refusal === undefined) return void decide(guards, index + 1, request, reply, done);
-    // A route's limit and the plugin's rules are all-or-nothing, as rules are among themselves.
-    if (index > 0 && refusal.status >= 429) guards[0]!.controls.refund(request).catch(guards[0]!.failed);
-    refuse(refusal, request, reply, done);
+    if (index > 0) routes.withdraw(request, refusal);
+    // A late check that holds an answer back sends the refusal itself.
+    if (late?.isAnswered) done();
+    else refuse(refusal, request, reply, done);
   }
 
-  function carryOutLate(verdict: Verdict, request: FastifyRequest, reply: FastifyReply, done: Done): boolean {
-    const { refusal } = verdict;
-    prepareReply(reply, verdict, silent);
-    if (refusal === undefined) return true;
-    // Both checks are all-or-nothing too.
-    if (refusal.status >= 429) controls.refund(request).catch(routes.failed);
-    refuse(refusal, request, reply, done);
-    return false;
+  function resumeSplit(request: FastifyRequest, done: Done): void {
+    const split = splits.get(request);
+    if (split === undefined) return void done();
+    splits.delete(request);
+    split.resume(done);
   }
 
   function refuse(refusal: Refusal, request: FastifyRequest, reply: FastifyReply, done: Done): void {
@@ -112,9 +126,6 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     checkVersion(app.version);
     if (app.prefix !== '') prefixes.push(app.prefix.replace(/\/?$/, '/'));
     const hasOwnLimits = watchRoutes(app, (config) => routes.of(config));
-    app.addHook('onRoute', (route) => {
-      route.handler = silent.wrap(route.handler);
-    });
     app.addHook('onClose', async () => routes.close());
     app.addHook(hook as 'onRequest', (request, reply, done) => {
       const guards = routes.of(hasOwnLimits() || request.is404 ? configOf(request) : NO_CONFIG);
@@ -126,17 +137,16 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
       splits.set(request, split);
       decide(guards, 0, request, reply, split.done);
     });
-    app.addHook('preValidation', (request, _reply, done) => {
-      const split = splits.get(request);
-      if (split === undefined) return done();
-      splits.delete(request);
-      split.resume(done);
-    });
-    late?.addHooks(app, (request) => splits.has(request));
+    app.addHook('preValidation', (request, _reply, done) => resumeSplit(request, done));
   }
 
   const marks = { [Symbol.for('skip-override')]: true, [Symbol.for('fastify.display-name')]: 'ratepact' };
-  return Object.assign(plugin, controls, marks);
+  return Object.assign(plugin, routes.controls(), marks);
+}
+
+function prepare(reply: FastifyReply, verdict: Verdict): void {
+  prepareReply(reply, verdict);
+  if (verdict.followUp?.holdsSlot) watchHandler(reply);
 }
 
 /**

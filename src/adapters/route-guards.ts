@@ -6,7 +6,7 @@ import type { Policy, PolicyOptions } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import { MOST_REFUSED_SHOWN } from '../guard/state/statistics.js';
 import type { GuardControls, GuardOptions, GuardStats } from '../guard/types.js';
-import type { CheckTracer } from '../guard/verdict.js';
+import type { CheckTracer, Refusal } from '../guard/verdict.js';
 import { tightest } from '../limits/decision.js';
 import { parseLimits } from '../limits/parse.js';
 
@@ -111,6 +111,15 @@ export class RouteGuards<Request, Rest, Route extends LimitedRoute<Request>> {
       },
       stats: () => this.#stats(),
     };
+  }
+
+  /**
+   * Takes back what other guards, or an earlier check, have charged for a refused request: they are all-or-nothing, as
+   * rules are among themselves. A request that is at fault itself stays charged.
+   */
+  withdraw(request: Request, { status }: Refusal): void {
+    if (status < 429) return;
+    for (const { controls } of this.of(this.#routing.routeOf(request))) controls.refund(request).catch(this.failed);
   }
 
   /** Reports an error that there is no error handler for. */

@@ -134,7 +134,8 @@ export class Enforcer {
     const earlier = recordAmong(previous, this.#context);
     const paid = earlier?.charges ?? NONE;
     const owed = earlier?.wasAdmitted ? matched.filter((rule) => earlier.mayOwe(rule)) : matched;
-    const isPartial = reader.defers !== undefined && owed.some(({ needsUser }) => needsUser) && reader.defers(request);
+    const isPartial =
+      reader.defers !== undefined && owed.some(({ needsUser }) => needsUser) && reader.defers(request, rest);
     const rules = isPartial ? owed.filter(({ needsUser }) => !needsUser) : owed;
     const shedder = earlier?.wasAdmitted ? undefined : this.shedder;
     if (rules.length === 0 && shedder === undefined && !dependsOnBody && !isPartial)

@@ -90,6 +90,11 @@ export class Guard<Request, Rest = undefined> {
     return traced ? this.#trace(request, verdict, traced) : verdict;
   }
 
+  /** Calls back after the guard's `timeout`, unless the returned function is called first. */
+  atTimeout(callback: () => void): () => void {
+    return this.#context.clock.setTimer(callback, this.#context.timeoutMs, { background: true });
+  }
+
   traceWith(tracer: CheckTracer | undefined): void {
     this.#tracer = tracer;
   }

@@ -60,7 +60,9 @@ export interface RequestReader<Request, Rest = undefined> {
    * Asked when a matching rule `needsUser`. If true, the request has yet to be authenticated: such rules are left out,
    * and the adapter must check the request again afterwards.
    */
-  defers?(request: Request): boolean;
+  defers?(request: Request, rest: Rest): boolean;
+  /** Whether the request was answered before that second check, and so may lack the user or the body for good. */
+  isAnswered?(request: Request): boolean;
   /** Said before a body is asked for that holds a prompt, and so may be far larger than others. */
   expectPrompt?(request: Request): void;
   /**

@@ -89,6 +89,8 @@ export interface Verdict {
   readonly followUp: FollowUp | undefined;
   /** One for each rule that applied. */
   readonly results: readonly RuleResult[];
+  /** Whether rules were left out because the reader `defers`. */
+  readonly isPartial?: boolean;
 }
 
 /** Is called as a check begins. What it returns hears the verdict, with the state of the tightest limit. */

@@ -1,31 +1,26 @@
-import type { FastifyReply, RouteOptions } from 'fastify';
+import type { FastifyReply } from 'fastify';
 import { onCall } from '../node/response.js';
+import { contextOf, type RouteContext } from './route-context.js';
 
-type Handler = RouteOptions['handler'];
+// Fastify writes nothing to a closed connection for a web stream, or for an async handler that returns nothing, so the
+// response would never show that the work is over. These give such a response up, which frees its slot.
 
-/**
- * Fastify writes nothing to a closed connection for a web stream, or for an async handler that returns nothing, so the
- * response would never show that the work is over. This gives such a response up, which frees its slot.
- */
-export class SilentHandlers {
-  #replies: WeakSet<FastifyReply> | undefined;
+const watched = new WeakSet<FastifyReply>();
+const wrapped = new WeakSet<RouteContext>();
 
-  /** Only the replies that hold a slot are worth watching. */
-  watch(reply: FastifyReply): void {
-    this.#replies ??= new WeakSet();
-    this.#replies.add(reply);
-    onCall(reply, ['send'], () => giveUpIfClosed(reply));
-  }
+export function watchSend(reply: FastifyReply): void {
+  onCall(reply, ['send'], () => giveUpIfClosed(reply));
+}
 
-  wrap(handler: Handler): Handler {
-    const isWatched = (reply: FastifyReply): boolean | undefined => this.#replies?.has(reply);
-    const wrapped: Handler = function (request, reply) {
-      if (!isWatched(reply)) return handler.call(this, request, reply);
-      return giveUpAfter(() => handler.call(this, request, reply), reply);
-    };
-    // Tracing plugins name their spans for the handler.
-    return Object.defineProperty(wrapped, 'name', { value: handler.name });
-  }
+/** Call it before the handler runs. */
+export function watchHandler(reply: FastifyReply): void {
+  const route = contextOf(reply.request);
+  watched.add(reply);
+  if (wrapped.has(route)) return;
+  wrapped.add(route);
+  const { handler } = route;
+  route.handler = (request, reply) =>
+    watched.has(reply) ? giveUpAfter(() => handler(request, reply), reply) : handler(request, reply);
 }
 
 function giveUpAfter(handle: () => unknown, reply: FastifyReply): unknown {

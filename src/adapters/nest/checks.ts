@@ -1,9 +1,10 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import { ConfigError } from '../../core/errors.js';
-import type { Guard } from '../../guard/guard.js';
 import type { Policy } from '../../guard/policy/options.js';
 import type { GuardControls } from '../../guard/types.js';
+import type { Verdict } from '../../guard/verdict.js';
+import { deferring, LateCheck, type Reply } from '../late/late-check.js';
 import { asError } from '../node/middleware.js';
 import { RouteGuards } from '../route-guards.js';
 import { limitOn } from './decorators.js';
@@ -13,29 +14,20 @@ import { prefixesOf } from './prefixes.js';
 import { type DecoratedRoutes, notHttp, type Route } from './routes.js';
 import type { NestGuardOptions, NestRequest } from './types.js';
 
-type RouteGuard = Guard<NestRequest, unknown>;
-
-/** A request between the two checks. */
-interface Progress {
-  readonly route: Route;
-  /** The guards that have left rules for the second check. */
-  readonly deferred: Set<RouteGuard>;
-  /** The guard that is making the first check. */
-  current: RouteGuard | undefined;
-}
-
 interface Running {
   platform: Platform;
-  guards: RouteGuards<NestRequest, unknown, Route>;
+  guards: RouteGuards<NestRequest, Reply, Route>;
   controls: GuardControls<NestRequest>;
 }
 
 /**
  * Checks a request twice. The first check comes before the application's guards, so that it counts the passwords which
- * they turn down. Rules that need to know the user wait for the second, which comes after all of them.
+ * they turn down. Rules that need to know the user wait for the second, which comes after all of them,
+ * or when one of them answers.
  */
 export class Checks {
-  readonly #progress = new WeakMap<object, Progress>();
+  readonly #routeOf = new WeakMap<object, Route>();
+  readonly #late = new WeakMap<NestRequest, LateCheck<NestRequest, Reply>>();
   readonly #routes: DecoratedRoutes;
   readonly #start: () => Running;
   #running: Running | undefined;
@@ -67,23 +59,24 @@ export class Checks {
       return;
     }
     const route = this.#routes.of(controller, handler);
-    if (this.#progress.get(request)?.route === route) return;
-    const progress: Progress = { route, deferred: new Set(), current: undefined };
-    this.#progress.set(request, progress);
+    if (this.#routeOf.get(request) === route) return;
+    this.#routeOf.set(request, route);
+    this.#late.delete(request);
     for (const guard of this.#started().guards.of(route)) {
-      progress.current = guard;
-      await this.#check(guard, request, response);
+      const verdict = await attempt(() => guard.check(request, response));
+      this.#late.get(request)?.follow(guard, verdict);
+      this.#prepare(request, response, verdict);
+      if (verdict.refusal) throw new RateLimitException(verdict.refusal);
     }
-    progress.current = undefined;
   }
 
   async afterGuards(context: ExecutionContext): Promise<void> {
     if (context.getType() !== 'http') return;
-    const [request, response] = context.getArgs();
-    for (const guard of this.#progress.get(request)?.deferred ?? []) await this.#check(guard, request, response);
+    const refusal = await attempt(() => this.#late.get(context.getArgByIndex(0))?.beforeHandler());
+    if (refusal) throw new RateLimitException(refusal);
   }
 
-  refuse(response: unknown, { refusal }: RateLimitException): void {
+  refuse(response: Reply, { refusal }: RateLimitException): void {
     this.#started().platform.refuse(response, refusal);
   }
 
@@ -104,13 +97,8 @@ export class Checks {
   #run(policy: Policy<NestRequest>, options: NestGuardOptions, platform: Platform, app: ApplicationConfig): Running {
     const routing = {
       option: '@RateLimit',
-      routeOf: (request: object): Route => this.#progress.get(request)?.route ?? { name: '' },
+      routeOf: (request: object): Route => this.#routeOf.get(request) ?? { name: '' },
       nameOf: ({ name }: Route) => name,
-    };
-    const defers = (request: object): boolean => {
-      const { current, deferred } = this.#progress.get(request)!;
-      if (current) deferred.add(current);
-      return current !== undefined;
     };
     const prefixes = new Map<string, string[]>();
     const mountPath = (request: object): string[] => {
@@ -118,22 +106,24 @@ export class Checks {
       if (!prefixes.has(pattern)) prefixes.set(pattern, prefixesOf(pattern, app, this.#routes.versions));
       return prefixes.get(pattern)!;
     };
-    const guards = new RouteGuards(routing, { ...platform.reader, defers, mountPath }, policy, options);
+    const host = { prepare: this.#prepare.bind(this), failed: (error: unknown) => guards.failed(error) };
+    const reader = deferring({ ...platform.reader, mountPath }, this.#late, (...args) => new LateCheck(host, ...args));
+    const guards: Running['guards'] = new RouteGuards(routing, reader, policy, options);
     for (const route of this.#routes.all) guards.of(route);
     return { platform, guards, controls: guards.controls() };
   }
 
-  async #check(guard: RouteGuard, request: NestRequest, response: unknown): Promise<void> {
-    const { platform, controls } = this.#started();
-    try {
-      const verdict = await guard.check(request, response);
-      platform.prepare(response, verdict);
-      if (verdict.refusal === undefined) return;
-      // Both checks, and a route's limit and the module's rules, are all-or-nothing, as rules are among themselves.
-      if (verdict.refusal.status >= 429) controls.refund(request).catch(guard.failed);
-      throw new RateLimitException(verdict.refusal);
-    } catch (error) {
-      throw asError(error);
-    }
+  #prepare(request: NestRequest, response: Reply, verdict: Verdict): void {
+    const { platform, guards } = this.#started();
+    platform.prepare(response, verdict);
+    if (verdict.refusal) guards.withdraw(request, verdict.refusal);
+  }
+}
+
+async function attempt<Value>(step: () => Value): Promise<Awaited<Value>> {
+  try {
+    return await step();
+  } catch (error) {
+    throw asError(error);
   }
 }

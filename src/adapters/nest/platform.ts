@@ -6,12 +6,12 @@ import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { expressReader } from '../express.js';
 import { fastifyReader } from '../fastify/reader.js';
 import { prepareReply, sendProblem as replyWithProblem } from '../fastify/reply.js';
-import { SilentHandlers } from '../fastify/silent-handlers.js';
+import type { Reply } from '../late/late-check.js';
 import { prepareResponse, sendProblem } from '../node/middleware.js';
 import type { NestRequest } from './types.js';
 
 /** What differs between the servers that Nest runs on. */
-export interface Platform<Response = unknown> {
+export interface Platform<Response extends Reply = Reply> {
   reader: RequestReader<NestRequest, Response>;
   /** The whole path of the route that the request has reached, as in `/api/users/:id`. */
   patternOf(request: NestRequest): string;
@@ -30,16 +30,17 @@ const EXPRESS: Platform<ServerResponse> = {
   },
 };
 
+const FASTIFY: Platform<FastifyReply> = {
+  reader: fastifyReader(new WeakMap(), []),
+  patternOf: (request) => `${request.routeOptions.url}`,
+  prepare: prepareReply,
+  refuse(reply, refusal) {
+    if (!reply.sent) replyWithProblem(reply.code(refusal.status), refusal);
+  },
+};
+
 export function platformOf(type: string): Platform {
   if (type === 'express') return EXPRESS;
-  if (type !== 'fastify') throw new ConfigError(`ratepact/nest runs on Express or Fastify, and this is ${type}.`);
-  const silent = new SilentHandlers();
-  return {
-    reader: fastifyReader(new WeakMap(), []),
-    patternOf: (request) => `${request.routeOptions.url}`,
-    prepare: (reply: FastifyReply, verdict) => prepareReply(reply, verdict, silent),
-    refuse(reply: FastifyReply, refusal) {
-      if (!reply.sent) replyWithProblem(reply.code(refusal.status), refusal);
-    },
-  };
+  if (type === 'fastify') return FASTIFY;
+  throw new ConfigError(`ratepact/nest runs on Express or Fastify, and this is ${type}.`);
 }

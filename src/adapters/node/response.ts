@@ -5,12 +5,13 @@ import type { Duplex } from 'node:stream';
 import { type Answer, type AnswerWatcher, bareAnswer, type FollowUp, isEventStream } from '../../guard/verdict.js';
 import { UsageRemover } from '../../wire/llm/stream-usage.js';
 
+export const hasClosed = (response: ServerResponse): boolean => response.closed || response.req.socket.destroyed;
+
 /** Calls back once when the response has ended in any way, at once if it already has. */
 export function onClose(response: ServerResponse, callback: () => void): void {
-  const { socket } = response.req;
-  if (response.closed || socket.destroyed) callback();
+  if (hasClosed(response)) callback();
   else if (response.socket) closerOf(response).on('close', callback);
-  else onCloseOfPipelined(response, socket, callback);
+  else onCloseOfPipelined(response, response.req.socket, callback);
 }
 
 /** Over HTTP/2, the response to a HEAD request is not told that its stream was cancelled. */

@@ -10,7 +10,7 @@ import { CUT_SHORT, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import type { Allowance } from '../state/allowance.js';
 import type { Caller } from '../state/counters.js';
-import { answerOf, flattened, mapInOrder, orElse } from '../steps.js';
+import { flattened, mapInOrder, orElse } from '../steps.js';
 import type { Incoming } from './incoming.js';
 import { callOf, type Key, readKeys } from './keys.js';
 import { entitlementOf, planFor } from './plans.js';
@@ -226,7 +226,7 @@ function addressOf({ source }: Incoming, rule: ActiveRule): Caller {
 
 /** A fixed cost was checked with the policy, against every limit that the policy holds. */
 function costOf(
-  { request }: Incoming,
+  incoming: Incoming,
   rule: ActiveRule,
   { set }: Allowance,
   isCustom: boolean,
@@ -235,7 +235,7 @@ function costOf(
   // Until the answer says more, a request costs the least that each limit can count.
   if (typeof cost === 'string') return undefined;
   if (typeof cost !== 'function' && !isCustom) return cost;
-  return andThen(typeof cost === 'function' ? answerOf<unknown>(cost(request)) : cost, (amount) => {
+  return andThen(typeof cost === 'function' ? incoming.ask<unknown>(cost) : cost, (amount) => {
     checkRuleCost(rule, set.units, amount);
     return amount;
   });

@@ -1,5 +1,6 @@
 import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Priority } from '../../limits/limit.js';
+import type { Eventually } from '../../rules/key-source.js';
 import type { Claim } from '../../stores/store.js';
 import { type CallReading, readCall } from '../billing/llm-cost.js';
 import type { GuardContext } from '../context.js';
@@ -11,6 +12,7 @@ import type { Tokens } from '../identity/tokens.js';
 import type { ParsedPolicy } from '../policy/parse-policy.js';
 import type { Unreadable } from '../reader.js';
 import type { Caller } from '../state/counters.js';
+import { answerOf, orElse } from '../steps.js';
 import type { Source, SourceFinder } from './addresses.js';
 
 const NONE: readonly never[] = [];
@@ -98,6 +100,17 @@ export class Incoming {
   get call(): Awaitable<CallReading> {
     this.#call ??= { reading: readCall(this.context, this.request) };
     return this.#call.reading;
+  }
+
+  /** Whether the application has answered it already, as when authentication has turned it away. */
+  get isAnswered(): boolean {
+    return this.context.reader.isAnswered?.(this.request) === true;
+  }
+
+  /** What a user's function returns. It may take for granted a user whom an answered request lacks, and then gives nothing. */
+  ask<Value>(callback: (request: unknown) => Eventually<Value>): Awaitable<Value | undefined> {
+    const answer = (): Awaitable<Value | undefined> => answerOf(callback(this.request));
+    return this.isAnswered ? orElse(answer, () => undefined) : answer();
   }
 
   header(name: string): string | undefined {

@@ -7,7 +7,7 @@ import type { LlmCall } from '../../wire/llm/call.js';
 import { claimIn } from '../identity/claims.js';
 import { AMBIGUOUS, type IsCounted, UNSEEN, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
-import { answerOf, mapInOrder } from '../steps.js';
+import { mapInOrder } from '../steps.js';
 import { cookiesOf, decodeCookie, type FieldValue, NOT_PLAIN, plainValuesOf, queriesOf, valuesOf } from './fields.js';
 import type { Incoming } from './incoming.js';
 import { routedTargets } from './match.js';
@@ -88,12 +88,12 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
       return readParameter(incoming, part, rule);
     case 'body':
       return andThen(reader.body(request), (body) =>
-        isUnparsed(body)
+        isUnparsed(body) && !incoming.isAnswered
           ? refuseUnparsed(incoming, `is keyed by ${part.text}`, rule)
-          : readField(body, reader.target(request), part),
+          : readField(body ?? null, reader.target(request), part),
       );
     case 'function':
-      return andThen(answerOf(part.read(request)), (value) => watched(incoming, rule, returnedKey(value, rule.name)));
+      return andThen(incoming.ask(part.read), (value) => watched(incoming, rule, returnedKey(value, rule.name)));
     default:
       return part.source === 'ip' ? (incoming.source?.key ?? '') : 'all';
   }
@@ -152,7 +152,7 @@ function readQuery(target: string, { name, paths }: FieldPart): readonly string[
 /** The call to a language model that a request makes, or null if it spends no tokens. */
 export function callOf(incoming: Incoming, rule: ActiveRule): Awaitable<LlmCall | Unreadable | null> {
   return andThen(incoming.call, (call) =>
-    call === undefined ? refuseUnparsed(incoming, 'reads prompts', rule) : call,
+    call === undefined && !incoming.isAnswered ? refuseUnparsed(incoming, 'reads prompts', rule) : (call ?? null),
   );
 }
 
@@ -192,9 +192,9 @@ function readingOf({ normalise }: KeyPart, values: readonly string[]): Reading {
 }
 
 /** One caller without a key may be anonymous. If nobody has had one, the guard probably runs before authentication. */
-function watched({ context, isPreflight }: Incoming, { name, state }: ActiveRule, key: string): string {
+function watched({ context, isPreflight, isAnswered }: Incoming, { name, state }: ActiveRule, key: string): string {
   if (key !== '') state.hasHadKey = true;
-  else if (!state.hasHadKey && !isPreflight && ++state.keyless === KEYLESS_BEFORE_WARNING) {
+  else if (!state.hasHadKey && !isPreflight && !isAnswered && ++state.keyless === KEYLESS_BEFORE_WARNING) {
     const message =
       `The key function of rule "${name}" has returned nothing for its first ${KEYLESS_BEFORE_WARNING} requests, so they ` +
       'were counted by address. If it reads the signed-in user, put the rate limit after your authentication.';

@@ -7,7 +7,6 @@ import type { Terms } from '../policy/clients.js';
 import { parseRuleLimits, type Rule } from '../policy/parse-rule.js';
 import { Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
-import { answerOf } from '../steps.js';
 import type { Incoming } from './incoming.js';
 import type { Key } from './keys.js';
 
@@ -24,7 +23,7 @@ const customLimits = new RecentMap<readonly Limit[]>(200_000, bytesOfEntry);
 export function planFor(incoming: Incoming, rule: ActiveRule, key: Key | undefined): Awaitable<unknown> {
   const { options } = incoming.context;
   if (options.plan === undefined) return planInSource(incoming, rule, key);
-  const asked = answerOf(options.plan(incoming.request, rule.name));
+  const asked = incoming.ask((request) => options.plan!(request, rule.name));
   return andThen<unknown, unknown>(asked, (plan) => plan ?? planInSource(incoming, rule, key));
 }
 

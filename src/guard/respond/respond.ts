@@ -77,6 +77,7 @@ export class Responder {
       refusal: undefined,
       followUp: isFollowed ? new Admission(record, charged, this.#preflights, seat, meter) : undefined,
       results,
+      isPartial: incoming.isPartial,
     };
     return meter?.call ? andThen(meter.prepare(meter.call), () => verdict) : verdict;
   }

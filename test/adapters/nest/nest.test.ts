@@ -76,6 +76,11 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
       }
     });
 
+    it('counts what a guard turns down under a rule that waits for the user', async () => {
+      const { statuses } = await start({ rules: [{ by: (request) => request.user.id, limit: '2/h' }] });
+      expect(await statuses(times(3, '/private'), as('ann'))).toEqual([401, 401, 429, 200]);
+    });
+
     it('matches a path with or without the global prefix and the version', async () => {
       const configure = (app) =>
         app
@@ -95,10 +100,10 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
     it('stops invented keys that a guard turns down, under a rule that waits for the plan', async () => {
       const rules = [{ by: 'header:user', limit: ['2/h', { concurrency: 1 }], badKeys: '3/h' }];
       const { statuses, guard } = await start({ rules }, { plan: (request) => request.user.plan });
-      expect(await statuses(as('ann'), times(4, as('invented')), as('bob'))).toEqual([200, 401, 401, 401, 401, 200]);
+      expect(await statuses(as('ann'), times(4, as('invented')), as('bob'))).toEqual([200, 401, 401, 429, 429, 200]);
       const keys = ['invented 2', 'invented 3', 'invented 4', 'ann', 'ann'];
       expect(await statuses(keys.map((key) => as(key)))).toEqual([401, 401, 429, 200, 429]);
-      expect(guard.stats().rules[0].plans.default).toMatchObject({ allowed: 3, refused: 1, 'bad-keys': 1 });
+      expect(guard.stats().rules[0].plans.default).toMatchObject({ allowed: 7, refused: 3, 'bad-keys': 1 });
     });
 
     it('takes the plan from the signed-in user', async () => {
@@ -144,8 +149,7 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
       const { url, statuses } = await start({ rules: [byUser] });
       expect(await statuses(times(2, as('ann', '/events')))).toEqual([200, 200]);
       const { status, body } = await send(url, '/events', { user: 'ann' });
-      // Nest 10 opens the stream before it runs interceptors, and sends what they throw as an event.
-      expect([status, body]).toEqual([version === '10' ? 200 : 429, expect.stringContaining('used up')]);
+      expect([status, body]).toEqual([429, expect.stringContaining('used up')]);
     });
 
     it("follows the platform's trusted proxies, and believes no others", async () => {

@@ -1,0 +1,18 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { Done } from './split-decision.js';
+
+/** A route as Fastify runs it, once the application is ready. A list is null if it has no hooks. */
+export interface RouteContext {
+  handler(request: FastifyRequest, reply: FastifyReply): unknown;
+  preHandler: ((request: FastifyRequest, reply: FastifyReply, done: Done) => void)[] | null;
+  onSend: ((request: FastifyRequest, reply: FastifyReply, payload: unknown, done: Done) => void)[] | null;
+}
+
+/**
+ * Fastify shows a plugin only the routes that are added after it has loaded, and has no hook after a route's own. So
+ * this reads the route from the request, where Fastify 4 and 5 keep it under a symbol that they do not export.
+ */
+export function contextOf(request: FastifyRequest): RouteContext {
+  const symbol = Object.getOwnPropertySymbols(request).find(({ description }) => description === 'fastify.context');
+  return Reflect.get(request, symbol!);
+}
