@@ -43,6 +43,12 @@ export class Lane implements Timed {
     return waiters;
   }
 
+  *[Symbol.iterator](): Iterator<Waiter> {
+    for (const first of [this.#critical, this.#normal, this.#low]) {
+      for (let waiter = first; waiter; waiter = waiter.next === first ? undefined : waiter.next) yield waiter;
+    }
+  }
+
   add(waiter: Waiter): void {
     const first = this.#firstOf(waiter.priority) ?? waiter;
     const last = first.previous ?? waiter;

@@ -106,6 +106,11 @@ export class WaitingLine {
     }
   }
 
+  /** A lane's waiters in their order. None may come or go meanwhile. */
+  waitersOf(key: string): Iterable<Waiter> {
+    return this.#lanes.get(key) ?? [];
+  }
+
   sizeOf(key: string): number {
     return this.#lanes.get(key)?.size ?? 0;
   }

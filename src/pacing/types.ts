@@ -43,6 +43,8 @@ export interface Attempt {
   readonly cost: Cost | undefined;
   /** A guess by unit, for the units that `cost` and the rules leave out. A guess never fails a call. */
   readonly estimate: Readonly<Record<string, number>> | undefined;
+  /** For an LLM's call: the estimate of the prompt that no cache can hold, and the share of it that is sure to count. */
+  readonly prompt?: { readonly uncachedTokens: number; readonly leastShare: number } | undefined;
   readonly signal: AbortSignal | undefined;
   /** The clock's time after which the attempt may not start, or `Infinity`. */
   readonly deadline: number;
@@ -59,8 +61,8 @@ export interface Attempt {
   /** Hears, as it leaves the line, what held it or the calls before it. */
   onHeld?(cause: WaitCause): void;
   /**
-   * If set, it fails at once when the calls ahead leave it no turn under a told limit before its deadline, although
-   * they might yet leave. It is the number of lines that share those calls: 1, or more in a pool.
+   * If set, it fails as soon as the calls ahead leave it no turn before its deadline, although their callers
+   * might yet cancel them. It is the number of lines that share those calls: 1, or more in a pool.
    */
   readonly lines?: number | undefined;
   /** Is given its place in the line. Leaving by that takes far less memory than a signal of its own would. */
@@ -97,7 +99,7 @@ export interface History {
 
 /** Leave to send once. Call exactly one of `answered`, `failed`, `unused` and `lapsed`; none of them throws. */
 export interface Turn {
-  /** Whether calls in flight are limited, so that it matters when the answer's body ends. */
+  /** Whether it matters when the answer's body ends: calls in flight are limited, or tokens may be given back then. */
   readonly holdsSlot: boolean;
   /** The provider answered. If the body `isOpen`, the call counts as in flight until `release`. */
   answered(status: number, reading: Reading, isOpen?: boolean): Effect;

@@ -108,9 +108,50 @@ test.each([
   expect(refusal).toMatchObject({ status: 429, headers: { 'ratepact-error': 'wait_too_long' } });
   expect(Math.abs(refusal.headers['retry-after'] - 1800)).toBeLessThan(60);
   await join('35min');
-  await join('15min', { 'ratepact-priority': 'critical' });
+  await join('1h');
   for (const caller of callers) caller.abort();
   await eventually(() => expect(stats().queued).toBe(0));
+});
+
+const LONG_CHAT = { ...CHAT, max_tokens: 10, messages: [{ role: 'user', content: 'word '.repeat(1000) }] };
+const USAGE = { prompt_tokens: 1250, completion_tokens: 1, input_tokens: 1250, output_tokens: 1 };
+
+test.each([
+  ['a configured limit on tokens', 'openai', {}, { limit: { rate: '4000/10min', unit: 'tokens' } }],
+  ['a configured limit on tokens', 'anthropic', {}, { limit: { rate: '4000/10min', unit: 'input-tokens' } }],
+  ['an advertised limit', 'openai', { limit: '3/10min', dialect: 'draft-8' }, {}],
+  ['an advertised limit', 'anthropic', { limit: '3/10min', dialect: 'github' }, {}],
+])('behind %s, the %s SDK hears at once of the calls that cannot fit', async (_, sdk, provider, options) => {
+  const upstream = await startFake({ ...provider, respond: () => ({ usage: USAGE }) });
+  const { url: baseURL, stats } = await relayFor(upstream, options);
+  const hangUp = new AbortController();
+  const settings = { timeout: 15 * 60_000, signal: hangUp.signal };
+  const client = new (sdk === 'openai' ? OpenAI : Anthropic)({ baseURL, apiKey: 'unused' });
+  const chat = () => (client.messages ?? client.chat.completions).create(LONG_CHAT, settings);
+  const errors = [];
+  await chat();
+  const calls = many(19, () => chat().catch((error) => errors.push(error)));
+  await eventually(() => expect([stats().calls, upstream.requests.length]).toEqual([20, 3]));
+  await eventually(() => expect(errors.length + stats().queued).toBe(17));
+  await eventually(() => expect(stats().queued).toBeLessThanOrEqual(6));
+  expect(stats().queued).toBeGreaterThanOrEqual(3);
+  for (const { status, headers } of errors) {
+    expect(status).toBe(429);
+    expect(Math.abs(headers.get('retry-after') - 1200)).toBeLessThan(30);
+  }
+  hangUp.abort();
+  await calls;
+});
+
+test('no call is refused for tokens that the answers give back', async () => {
+  const upstream = await startFake({
+    latency: 20,
+    respond: () => ({ usage: { prompt_tokens: 5, completion_tokens: 1 } }),
+  });
+  const { url: baseURL } = await relayFor(upstream, { limit: { rate: '2000/10min', unit: 'tokens' } });
+  const openai = new OpenAI({ baseURL, apiKey: 'unused' });
+  await many(12, () => openai.chat.completions.create(CHAT, { timeout: 20_000 }));
+  expect(upstream.requests).toHaveLength(12);
 });
 
 test('each Ratepact-Key has its own limit, and Ratepact-Cost is charged', async () => {

@@ -126,6 +126,10 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
     return this.llm?.byUnit;
   }
 
+  get prompt(): Attempt['prompt'] {
+    return this.llm;
+  }
+
   get signal(): AbortSignal | undefined {
     return this.#stopping?.joined ?? this.request.signal;
   }

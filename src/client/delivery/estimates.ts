@@ -11,6 +11,8 @@ const USUAL_OUTPUT = 1024;
 const AVERAGED = 8;
 /** Where output is counted as it is made, a stream's headers leave out the answers under way, so more is kept back. */
 const LATE_OUTPUT_MARGIN = 2;
+/** A prompt counts for at least this share of the least that any has, each measured against its estimate. */
+const SURE_SHARE = 0.75;
 /** A model that is not called for this long is forgotten. */
 const MODEL_LIFE_MS = HOUR;
 /** Anthropic keeps a cached prefix for at least this long after its last use. */
@@ -23,6 +25,8 @@ interface Model extends Owner {
   output: number | undefined;
   /** Whether its limits count an answer's cap on admission, as OpenAI's, Azure's and Bedrock's do. */
   chargesCap: boolean;
+  /** The least that a prompt has counted for, as a share of its estimate. */
+  promptShare?: number;
 }
 
 /** What a client has learned from the `usage` of its calls to language models. */
@@ -69,10 +73,20 @@ export class Estimate {
     return { tokens: input + output, 'input-tokens': Math.max(1, input - cached), 'output-tokens': output };
   }
 
+  get uncachedTokens(): number {
+    const { input, prefixes } = this.request;
+    return Math.max(0, input - (prefixes?.at(-1)?.tokens ?? 0));
+  }
+
+  get leastShare(): number {
+    return SURE_SHARE * (this.#model.promptShare ?? 0);
+  }
+
   /** Takes in the call's answer. */
-  learn({ output, isCacheLimited }: Usage, { quotas }: Reading): void {
+  learn({ input, cachedInput, output, isCacheLimited }: Usage, { quotas }: Reading): void {
     const { answers, prefixes = [] } = this.request;
     const model = this.#model;
+    model.promptShare = Math.min(model.promptShare ?? 1, (input + cachedInput) / Math.max(1, this.request.input));
     // Anthropic counts output as it is made. Others that speak its API need not, so only its own quotas show that.
     model.chargesCap = !quotas.some(({ name }) => name.startsWith('anthropic-'));
     if (answers > 0) {

@@ -58,6 +58,10 @@ export class AccountAttempt implements Attempt {
     return this.#call.estimate;
   }
 
+  get prompt(): Attempt['prompt'] {
+    return this.#call.prompt;
+  }
+
   get deadline(): number {
     return this.#call.deadline;
   }

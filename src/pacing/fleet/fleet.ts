@@ -85,6 +85,11 @@ export class Fleet {
     return sum;
   }
 
+  /** Whether another process has a call in flight. */
+  get isAwaiting(): boolean {
+    return this.#open.size > 0;
+  }
+
   /** Takes the `told` claims for a call that the gates allow, unless the others have news. The gates then have them. */
   take(told: readonly Claim[], place: Place, demand: Demand): Awaitable<Receipt> {
     const now = this.#clock.now();

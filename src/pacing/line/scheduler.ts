@@ -11,15 +11,17 @@ import type { Fleet } from '../fleet/fleet.js';
 import type { Demand } from '../gate.js';
 import type { Endpoint } from '../gates/advertised/buckets.js';
 import { outrunsBucket, withMargin } from '../gates/told/booking.js';
-import { CallsAhead } from '../gates/told/calls-ahead.js';
 import type { Plan } from '../gates/told/plan.js';
+import { type Shortages, shortagesIn } from '../gates/told/shortage.js';
 import { QuotaSpent } from '../quota-spent.js';
 import type { Hold, Place, Scope } from '../scope.js';
 import type { Attempt, Turn } from '../types.js';
+import { Foresight } from './foresight/foresight.js';
+import { knownSupplies, toldSupplies } from './foresight/supply.js';
 import { type Lane, Lanes } from './lanes.js';
 import { holdByPlea, obstacleOf, plead } from './obstacles.js';
 import { Shortcut } from './shortcut.js';
-import { type Desk, type Grant, Ticket } from './ticket.js';
+import { type Desk, type Grant, type Leaving, Ticket } from './ticket.js';
 import { cautiousMs, isTooLate } from './time-left.js';
 import { awaitsTrial, isHasty, isTrial, TRIAL_GAP_MS, WAIT_TOLERANCE } from './trials.js';
 import { GivenTurn, type Owner, type Shared } from './turn.js';
@@ -41,7 +43,8 @@ export class Scheduler implements Desk, Shared {
   readonly lanes: Lanes = new Lanes((key) => this.line.wake(key));
   readonly shortcut: Shortcut = new Shortcut(this);
   readonly #wallClock: Clock;
-  readonly #ahead = new CallsAhead();
+  /** For the lanes whose calls are refused as soon as they cannot fit. */
+  readonly #foresights = new WeakMap<Lane, Foresight>();
   #count = 0;
 
   constructor(clock: Clock, store: Store, owner: Owner) {
@@ -68,7 +71,6 @@ export class Scheduler implements Desk, Shared {
     call.onQueued?.(ticket);
     this.#enter(ticket, scope, plan);
     if (ticket.lane!.size > 1) ticket.waitingSince ??= this.clock.now();
-    if (call.lines && call.cost === undefined && ticket.next) this.#foresee(ticket, claims);
     return ticket.result();
   }
 
@@ -105,7 +107,7 @@ export class Scheduler implements Desk, Shared {
       : (this.#holdByOthers(ticket, place, told, now) ?? holdByPlea(fleet, ticket, place, told, now));
     if (hold) {
       const sure = awaitsTrial(ticket, scope, now) ? { ...hold, leastAt: now } : hold;
-      return this.#wait(ticket, place, sure, fleet?.watch());
+      return this.#wait(ticket, place, sure, [], fleet?.watch());
     }
 
     const grant = (sentAt: number, receipt?: Receipt): Turn => {
@@ -117,7 +119,17 @@ export class Scheduler implements Desk, Shared {
       if (lane && plan.isGlobal) lane.servedAt = this.#count++;
       scope.hangUps.outlastedBy(call.waitedMs + waitedMs);
       const report = fleet?.sent(endpoint, send, receipt!, waiting - 1);
-      return new GivenTurn(this, { scope, endpoint, path: call.path, plan, place, send, receipt, report });
+      return new GivenTurn(this, {
+        scope,
+        endpoint,
+        path: call.path,
+        plan,
+        place,
+        send,
+        receipt,
+        report,
+        isEstimated: call.prompt !== undefined,
+      });
     };
     if (!demand.isTold && !fleet) return grant(now);
     return andThen<Receipt, Grant | Wait>(fleet ? fleet.take(told, place, demand) : this.store.take(told), (receipt) =>
@@ -125,18 +137,18 @@ export class Scheduler implements Desk, Shared {
     );
   }
 
-  leave(ticket: Ticket, isMoved: boolean): void {
+  leave(ticket: Ticket, how: Leaving): void {
     const lane = ticket.lane!;
     this.lanes.leave(lane);
     if (lane.cause) ticket.call.onHeld?.(lane.cause);
-    this.#ahead.delete(ticket);
+    this.#foresights.get(lane)?.leave(ticket, how === 'granted');
     const { call, waitingSince } = ticket;
     if (call.signal?.aborted && waitingSince !== undefined) {
       lane.scope.hangUps.seen(call.waitedMs + this.clock.now() - waitingSince, 0);
     }
     const fleet = this.fleets.get(lane.scope);
     if (fleet?.pleas.left(ticket)) fleet.announce();
-    if (!isMoved) return;
+    if (how !== 'moved') return;
     const scope = this.owner.scopeFor(ticket.call);
     this.endShortcut(scope);
     if (scope !== lane.scope) ticket.endpoint = scope.buckets.endpointOf(ticket.call.method, ticket.call.path);
@@ -166,20 +178,23 @@ export class Scheduler implements Desk, Shared {
     const now = this.clock.now();
     const kind = kindOf(ticket, standAsideMs(ticket, scope, now) > 0);
     ticket.lane = this.lanes.enter(scope, plan, endpoint, partOf(scope.placeOf(endpoint, now), endpoint), kind);
-    this.line.enter(ticket.lane.key, ticket, call.signal, call.deadline - this.#wallClock.now());
+    if (call.lines && ticket.lane.size === 1) this.#foresights.set(ticket.lane, new Foresight(ticket.lane));
+    const leftMs = call.deadline - this.#wallClock.now();
+    const tooLongMs = this.#foresights.get(ticket.lane)?.enter(ticket, leftMs, now);
+    if (tooLongMs) ticket.fail(waitTooLong(tooLongMs));
+    else this.line.enter(ticket.lane.key, ticket, call.signal, leftMs);
   }
 
-  /** Fails a waiting call that the calls ahead leave no turn in time. Only one that is sure to stay counts for others. */
-  #foresee(ticket: Ticket, claims: readonly Claim[]): void {
-    const { hold } = ticket.lane!;
-    const leftMs = ticket.call.deadline - this.#wallClock.now();
-    if (leftMs < Infinity) {
-      const claim = claims.find((one) => one.counter.limit.unit === 'requests' && obstacleOf(one) === hold?.obstacle);
-      if (claim === undefined) return;
-      const leastMs = this.#ahead.leastMs(ticket, claim, Math.max(0, Math.ceil(hold!.leastAt - this.clock.now())));
-      if (leastMs > leftMs) return void ticket.withdraw(waitTooLong(leastMs));
-    }
-    if (claims.length > 0) this.#ahead.add(ticket);
+  /** Lets a lane's foresight know what holds its first call. */
+  #foresee(ticket: Ticket, place: Place, hold: Hold, shortages: Shortages, now: number): void {
+    const { key, plan, scope } = ticket.lane!;
+    const foresight = this.#foresights.get(ticket.lane!);
+    if (!foresight) return;
+    const line = (): Iterable<Ticket> => this.line.waitersOf(key) as Iterable<Ticket>;
+    const [first] = line();
+    if (first !== ticket) return;
+    const told = toldSupplies(plan.claims(scope, ticket.call), shortages, now);
+    foresight.review(ticket, line(), [...told, ...knownSupplies(place, hold, now)], now);
   }
 
   /** A lane without a hold keeps no other waiting. */
@@ -203,15 +218,16 @@ export class Scheduler implements Desk, Shared {
     const told = { ...receipt, claims: receipt.claims.slice(0, count) };
     const claim = told.claims.find((_, index) => !receipt.decisions[index]!.allowed);
     if (claim === undefined) return new Wait(0);
-    const { leastMs, recheckMs } = waitFor(this.store, told);
+    const shortages = shortagesIn(told, this.fleets.get(ticket.lane!.scope)?.isAwaiting ?? false);
+    const leastMs = Math.max(...shortages.map((shortage) => shortage?.leastMs ?? 0));
     const now = this.clock.now();
     const isQuota = claim.counter.limit.kind === 'quota' || leastMs > HOUR;
-    const times = { readyAt: now + recheckMs, leastAt: now + leastMs };
-    return this.#wait(ticket, place, { obstacle: obstacleOf(claim), cause: 'told', isQuota, ...times });
+    const times = { readyAt: now + waitFor(this.store, told).recheckMs, leastAt: now + leastMs };
+    return this.#wait(ticket, place, { obstacle: obstacleOf(claim), cause: 'told', isQuota, ...times }, shortages);
   }
 
   /** Throws if the call may not wait so long. */
-  #wait(ticket: Ticket, place: Place, hold: Hold, recheckAt = Infinity): Wait {
+  #wait(ticket: Ticket, place: Place, hold: Hold, shortages: Shortages, recheckAt = Infinity): Wait {
     const { call, lane } = ticket;
     const now = this.clock.now();
     const leastMs = Math.max(0, Math.ceil(hold.leastAt - now));
@@ -226,6 +242,7 @@ export class Scheduler implements Desk, Shared {
     if (lane && ticket.next !== undefined) {
       this.lanes.hold(lane, hold, rankOf(ticket, place));
       plead(this.fleets.get(lane.scope), ticket, place, hold, now);
+      this.#foresee(ticket, place, hold, shortages, now);
       if (dueMs <= 0) this.owner.onLongWait(lane);
     }
     const recheckMs = Math.min(hold.readyAt - now, recheckAt - now, dueMs > 0 ? dueMs : TRIAL_GAP_MS);

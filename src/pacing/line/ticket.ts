@@ -8,12 +8,14 @@ import type { Lane } from './lanes.js';
 /** A turn, or undefined if the call now belongs in another lane. */
 export type Grant = Turn | undefined;
 
+export type Leaving = 'granted' | 'moved' | 'failed';
+
 /** Whoever serves tickets. */
 export interface Desk {
   readonly line: WaitingLine;
   attempt(ticket: Ticket, lane: Lane): Awaitable<Grant | Wait>;
-  /** The ticket has left its lane. If it `isMoved`, it must be put in another. */
-  leave(ticket: Ticket, isMoved: boolean): void;
+  /** The ticket has left its lane. If it has moved, it must be put in another. */
+  leave(ticket: Ticket, how: Leaving): void;
 }
 
 type Outcome = Turn | PromiseLike<never>;
@@ -59,14 +61,14 @@ export class Ticket extends Waiter<Grant> implements Withdrawable {
   }
 
   start(turn: Grant): void {
-    this.#desk.leave(this, turn === undefined);
+    this.#desk.leave(this, turn ? 'granted' : 'moved');
     if (turn === undefined) return;
     this.#conclude(turn);
     this.call.onTurn?.();
   }
 
   fail(error: unknown): void {
-    this.#desk.leave(this, false);
+    this.#desk.leave(this, 'failed');
     // biome-ignore lint/suspicious/noThenProperty: a rejected promise for each of a million calls takes seconds
     this.#conclude({ then: (_, reject) => reject!(error) } as PromiseLike<never>);
   }

@@ -46,6 +46,8 @@ interface Departure {
   readonly place: Place;
   readonly send: Send;
   readonly receipt: Receipt | undefined;
+  /** Whether its tokens are settled from its answer's body. */
+  readonly isEstimated?: boolean;
   /** Tells the other processes. */
   readonly report: ((progress: Progress) => void) | undefined;
 }
@@ -72,13 +74,14 @@ export class GivenTurn implements Turn, Timed {
     endpoint.inFlight++;
     scope.inFlight++;
     scope.sent(place, send);
-    this.#booking = receipt && new Booking(shared.store, receipt);
+    this.#booking = receipt && new Booking(shared.store, receipt, departure.isEstimated);
     const windowMs = this.#booking?.windowMs ?? Infinity;
     if (windowMs < Infinity) shared.landings.set(this, send.sentAt + scope.link.landingMs(windowMs, true));
   }
 
   get holdsSlot(): boolean {
-    return this.#departure.plan.hasLeases || this.#departure.place.group.judge.concurrency.isCapped;
+    const { plan, place } = this.#departure;
+    return plan.hasLeases || place.group.judge.concurrency.isCapped || this.#booking?.isProvisional === true;
   }
 
   /** The call is taken to have reached the provider, although its answer is still to come. */

@@ -78,6 +78,11 @@ export class Meter {
     return this.#latest.gauge;
   }
 
+  /** The earliest time that `gauge` can date from. */
+  get shownAt(): number {
+    return this.#latest.entry.sentAt;
+  }
+
   /** How much may surely still be sent. */
   get left(): number {
     return this.#ceiling - this.#ledger.sent;

@@ -4,6 +4,7 @@ import { settle, undo } from '../../../limiter/settle.js';
 import { FLEET_UNIT, type Limit } from '../../../limits/limit.js';
 import { isBucket } from '../../../stores/decide-all.js';
 import type { Claim, Counter, Receipt, Store } from '../../../stores/store.js';
+import { addUnsettled, countsTokens } from './shortage.js';
 
 /** What has been taken from a bucket since a call found it full, until that call lands. */
 interface Opening {
@@ -43,11 +44,15 @@ export class Booking {
   /** The claims that were moved, and the charges that replaced them. */
   #moved: readonly Claim[] = [];
   #isUndone = false;
+  /** The claims that rest on an estimate. */
+  readonly #estimated: readonly Claim[];
   readonly #later: Awaitable<Receipt>[] = [];
 
-  constructor(store: Store, receipt: Receipt) {
+  constructor(store: Store, receipt: Receipt, isEstimated = false) {
     this.#store = store;
     this.receipt = receipt;
+    this.#estimated = isEstimated ? receipt.claims.filter(countsTokens) : [];
+    for (const claim of this.#estimated) addUnsettled(claim, claim.cost);
     for (const [index, claim] of receipt.claims.entries()) {
       const { counter, key, cost } = claim;
       const { count, windowMs, capacity } = counter.limit;
@@ -66,6 +71,11 @@ export class Booking {
     }
   }
 
+  /** Whether some of it may be given back until `release`. */
+  get isProvisional(): boolean {
+    return this.#estimated.length > 0;
+  }
+
   /** `isLater` is false if no time has passed, which leaves nothing to move. */
   land(isLater: boolean): void {
     const { claims } = this.receipt;
@@ -81,6 +91,7 @@ export class Booking {
   }
 
   release(): void {
+    for (const claim of this.#estimated) addUnsettled(claim, -claim.cost);
     if (!this.#isUndone) ignoreFailure(this.#store.release(this.receipt));
   }
 

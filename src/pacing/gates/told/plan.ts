@@ -11,7 +11,7 @@ import type { Claim, Store } from '../../../stores/store.js';
 import type { Attempt, ClientRule, KnownLimit, PacerOptions } from '../../types.js';
 
 /** Only calls to a language model spend these, so any other call need not say that it spends none. */
-const TOKEN_UNITS = ['tokens', 'input-tokens', 'output-tokens'];
+export const TOKEN_UNITS: readonly string[] = ['tokens', 'input-tokens', 'output-tokens'];
 /** Units that a cost may name although no told limit counts them, because providers report them. */
 const REPORTED_UNITS = ['requests', ...TOKEN_UNITS, 'points', 'content-bytes'];
 
@@ -76,7 +76,10 @@ export class Plan {
   }
 
   /** For each unit, the call's own cost counts first, then the rule's, then the estimate. */
-  claims(scope: { readonly keys: StoreKeys }, { cost: stated, estimate, priority }: Attempt): readonly Claim[] {
+  claims(
+    scope: { readonly keys: StoreKeys },
+    { cost: stated, estimate, priority }: Pick<Attempt, 'cost' | 'estimate' | 'priority'>,
+  ): readonly Claim[] {
     const cost = stated === undefined ? undefined : this.readCost(stated, 'cost');
     if (this.rules.length === 0) return NO_CLAIMS;
     return this.rules.flatMap(({ set, isGlobal, cost: usual }) =>
