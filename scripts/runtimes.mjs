@@ -8,7 +8,7 @@ import { cpSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { checks } from '../test/runtimes/checks.mjs';
+import { checks, socketChecks } from '../test/runtimes/checks.mjs';
 import { freePort, untilListening } from '../test/support/ports.mjs';
 
 const folder = mkdtempSync(join(tmpdir(), 'ratepact-runtimes-'));
@@ -60,7 +60,7 @@ async function workerdConfig(port) {
 const RUNTIMES = {
   node22: node(22),
   node24: node(24),
-  bun: { install: () => fromNpm('bun'), args: (port) => ['serve.mjs', port] },
+  bun: { install: () => fromNpm('bun'), args: (port) => ['serve.mjs', port], own: () => socketChecks },
   deno: { install: () => fromNpm('deno'), args: (port) => ['run', '--allow-net=127.0.0.1', 'serve.mjs', port] },
   // Cloudflare's edge adds this header, and workerd alone does not.
   workerd: { install: () => fromNpm('workerd'), args: workerdConfig, headers: { 'cf-connecting-ip': '192.0.2.1' } },

@@ -3,10 +3,12 @@ import http from 'node:http';
 import websocket from '@fastify/websocket';
 import express from 'express';
 import Fastify from 'fastify';
+import { Hono } from 'hono';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
 import { rateLimit } from '../../src/entries/express.js';
 import { rateLimit as forFastify } from '../../src/entries/fastify.js';
+import { rateLimit as forHono } from '../../src/entries/hono.js';
 import { serve } from '../support/serve.js';
 
 const WAYS = {
@@ -130,4 +132,20 @@ describe('@fastify/websocket', () => {
     const url = await start({ rules: [{ limit: '1/h', count: 'failures' }] });
     expect([await handshake(url), await handshake(url)]).toMatchObject([{ status: 101 }, { status: 101 }]);
   });
+});
+
+it('holds the slot of a WebSocket that Hono accepts on Node for as long as it is open', async () => {
+  const app = new Hono().use(forHono({ concurrency: 1 })).get('/', (context) => context.body(null));
+  const sockets = new WebSocketServer({ noServer: true });
+  // As Hono's packages for Node do it.
+  const server = http.createServer().on('upgrade', async (incoming, socket, head) => {
+    const { status } = await app.request('/', { headers: incoming.headers }, { incoming });
+    if (status === 200) sockets.handleUpgrade(incoming, socket, head, () => {});
+    else socket.end(`HTTP/1.1 ${status} No\r\n\r\n`);
+  });
+  const url = await serve(server);
+  const { socket, status } = await handshake(url);
+  expect([status, (await handshake(url)).status]).toEqual([101, 429]);
+  socket.terminate();
+  await vi.waitFor(async () => expect((await handshake(url)).status).toBe(101), 10_000);
 });

@@ -19,7 +19,8 @@ const policy = {
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** `?after=MS` delays the answer, and `?chunks=N` streams that many, slowly. A posted `status` becomes the answer's. */
-async function handler(request) {
+async function handler(request, server) {
+  if (request.headers.has('upgrade') && server.upgrade(request)) return new Response(null);
   if (request.method === 'POST') return new Response(null, { status: (await request.json()).status });
   const query = new URL(request.url).searchParams;
   await pause(Number(query.get('after')));
@@ -52,7 +53,7 @@ async function client(request) {
 
 const routes = {
   web: forWeb(policy).wrap(handler),
-  hono: new Hono().use(forHono(policy)).all('*', ({ req }) => handler(req.raw)).fetch,
+  hono: new Hono().use(forHono(policy)).all('*', ({ req, env }) => handler(req.raw, env)).fetch,
   library,
   acquire: () => shared.run('key', () => new Response('ok')),
   client,

@@ -1,5 +1,7 @@
 // What app.mjs must do on every runtime. Each check gets `call(path, init)`, which is `fetch` on that server.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { get } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 async function statusOf(answer) {
@@ -60,6 +62,22 @@ const guardChecks = (adapter) => ({
     }
   },
 });
+
+/** For Bun. */
+export const socketChecks = {
+  async 'a WebSocket holds its slot until it closes'(call) {
+    for (const path of ['/web/slot', '/hono/slot']) {
+      const free = await call(path);
+      await free.text();
+      const headers = { connection: 'upgrade', upgrade: 'websocket', 'sec-websocket-version': 13 };
+      const handshake = get(free.url, { headers: { ...headers, 'sec-websocket-key': btoa('0123456789abcdef') } });
+      const [, socket] = await once(handshake, 'upgrade');
+      assert.equal(await statusOf(call(path)), 429);
+      socket.destroy();
+      await untilAllowed(call, path);
+    }
+  },
+};
 
 export const checks = {
   async 'ratepact takes, refuses and waits'(call) {

@@ -69,6 +69,17 @@ export function onHandshakeAnswer(socket: Duplex, listener: (answer: Answer | un
   });
 }
 
+/** Tells the guard how a handshake is answered. Its slot lasts as long as the connection. */
+export function followSocket(followUp: FollowUp, socket: Duplex): void {
+  onHandshakeAnswer(socket, (answer) => followUp.answered(answer));
+  const closed = (): void => {
+    followUp.answered(undefined);
+    followUp.ended();
+  };
+  if (socket.destroyed) closed();
+  else socket.on('close', closed);
+}
+
 /** Tells the guard how the response ended, and when the work on it did. */
 export function followResponse(followUp: FollowUp, response: ServerResponse): void {
   const answer = new NodeAnswer(response, followUp);

@@ -1,9 +1,9 @@
 import { type IncomingMessage, ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Guard } from '../../guard/guard.js';
-import type { FollowUp, Verdict } from '../../guard/verdict.js';
+import type { Verdict } from '../../guard/verdict.js';
 import { NOT_CHECKED, PROBLEM_TYPE, writeProblem } from '../../wire/write-problem.js';
-import { onHandshakeAnswer } from './response.js';
+import { followSocket } from './response.js';
 
 // Node hands a WebSocket handshake to the server's `upgrade` listeners, so it passes no middleware.
 
@@ -82,15 +82,4 @@ function answerText(status: number, body: string, headers: Record<string, string
   const all = { ...headers, Connection: 'close', 'Content-Length': Buffer.byteLength(body) };
   const lines = Object.entries(all).map(([name, value]) => `${name}: ${value}`);
   return [`HTTP/1.1 ${status} ${STATUS_CODES[status]}`, ...lines, '', body].join('\r\n');
-}
-
-/** A slot lasts as long as the connection. */
-function followSocket(followUp: FollowUp, socket: Duplex): void {
-  onHandshakeAnswer(socket, (answer) => followUp.answered(answer));
-  const closed = (): void => {
-    followUp.answered(undefined);
-    followUp.ended();
-  };
-  if (socket.destroyed) closed();
-  else socket.on('close', closed);
 }

@@ -12,7 +12,7 @@ import {
 } from '../../guard/verdict.js';
 import { UsageRemover } from '../../wire/llm/stream-usage.js';
 import { EXPOSE_HEADERS, mergeExposed } from '../../wire/write-headers.js';
-import { leavingSignal, type RuntimeInfo } from './runtime.js';
+import { connectionFollower, leavingSignal, type RuntimeInfo } from './runtime.js';
 
 /** Marks a request with the verdict of the last guard that it passed. */
 const LATEST = Symbol('ratepact.latest');
@@ -29,6 +29,7 @@ export async function carryOut(
   marked[LATEST] = verdict;
   const left = followUp && leavingSignal(request, info);
   if (followUp?.holdsSlot) onceLeft(left!, () => followUp.endAtTimeout());
+  const followConnection = followUp && connectionFollower(request, info);
   let response: Response;
   try {
     response = await answer();
@@ -38,14 +39,16 @@ export async function carryOut(
     followUp?.ended();
     throw error;
   }
+  const isConnected = followConnection?.(followUp!);
   // Bun's handlers return nothing after an upgrade, and elsewhere such a response cannot be copied.
   if (response === undefined || response.status < 200) {
+    if (isConnected) return response;
     followUp?.answered(left!.aborted ? undefined : bareAnswer(response?.status ?? 101));
     followUp?.ended();
     return response;
   }
   response = withHeaders(response, verdict, marked[LATEST] === verdict);
-  if (followUp === undefined) return response;
+  if (followUp === undefined || isConnected) return response;
   const { status, headers } = response;
   const head = { status, header: (name: string) => headers.get(name) ?? undefined };
   followUp.watcher?.begun(head);

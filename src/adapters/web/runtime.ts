@@ -1,6 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { IS_WORKER } from '../../core/runtime.js';
+import { bareAnswer, type FollowUp } from '../../guard/verdict.js';
 import { authorityOf, peerOf } from '../node/reader.js';
+import { followSocket } from '../node/response.js';
 
 /** What runtimes pass after the request: the second argument of `fetch`, which Hono calls `env`. */
 export interface RuntimeInfo {
@@ -38,6 +40,32 @@ export function leavingSignal(request: Request, info: RuntimeInfo | undefined): 
   const controller = new AbortController();
   info.completed.catch(() => controller.abort());
   return controller.signal;
+}
+
+/**
+ * Call it before the handler of a WebSocket handshake, and its result afterwards. That says whether the follow-up now
+ * goes by the connection. Deno and Workers show nobody but the handler when one closes.
+ */
+export function connectionFollower(
+  request: Request,
+  info: RuntimeInfo | undefined,
+): ((followUp: FollowUp) => boolean) | undefined {
+  if (IS_WORKER || !request.headers.has('upgrade')) return undefined;
+  const { incoming, outgoing, server = info } = info ?? {};
+  if (incoming?.socket && !outgoing) {
+    return (followUp) => {
+      followSocket(followUp, incoming.socket);
+      return true;
+    };
+  }
+  if (!server?.requestIP?.(request)) return undefined;
+  // Bun forgets the address of a request that it has upgraded, and aborts its signal when the WebSocket closes.
+  return (followUp) => {
+    if (server.requestIP!(request) || request.signal.aborted) return false;
+    followUp.answered(bareAnswer(101));
+    request.signal.addEventListener('abort', () => followUp.ended());
+    return true;
+  };
 }
 
 /** A Worker stops a request dead when its caller leaves, so what it holds would never be given back. */
