@@ -1,6 +1,6 @@
 import { printable } from '../core/text/printable.js';
 import { createProgress } from '../core/text/progress-line.js';
-import { HOUR, MINUTE, SECOND } from '../core/time/duration.js';
+import { MINUTE, roughly } from '../core/time/duration.js';
 import type { Progress } from './progress.js';
 
 /**
@@ -33,9 +33,4 @@ function describe({ done, failed, resumed, total, rate, leftMs, waitingFor, isLa
     stopped && (stopped.cause === 'quota' ? 'stopped by a spent quota' : 'stopped'),
   ];
   return parts.filter(Boolean).join(', ');
-}
-
-function roughly(ms: number): string {
-  if (ms < 2 * MINUTE) return `${Math.ceil(ms / SECOND)}s`;
-  return ms < 2 * HOUR ? `${Math.round(ms / MINUTE)}min` : `${(ms / HOUR).toFixed(1)}h`;
 }

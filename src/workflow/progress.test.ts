@@ -54,7 +54,7 @@ test.for([true, false])('the line is redrawn only on a terminal, and the last st
   const show = progressLine({ isTTY, columns: 80, write: (part) => (text += part) });
   const progress = { done: 901, failed: 2, resumed: 0, total: 2000, rate: 9.87, leftMs: 180_000, stopped: null };
   show({ ...progress, waitingFor: 'https://crm.example', isLast: false });
-  expect(text.includes('45% 901 of 2,000 done, 2 failed, 9.9/s, 3min left, waiting for crm.example')).toBe(isTTY);
+  expect(text.includes('45% 901 of 2,000 done, 2 failed, 9.9/s, 3 min left, waiting for crm.example')).toBe(isTTY);
   show({ ...progress, waitingFor: null, isLast: true });
   expect(text.split('\x1b[K').at(-1)).toBe('901 of 2,000 done, 2 failed, 9.9/s\n');
   vi.unstubAllEnvs();
