@@ -45,8 +45,9 @@ export function openDatabase(connections: Connections, settings: Settings): Data
       const session = connections.open();
       let timer: NodeJS.Timeout | undefined;
       const timedOut = new Promise<never>((_, reject) => {
-        const silence = new StoreError(`it did not answer within ${formatDuration(settings.timeoutMs)}`);
-        timer = setTimeout(reject, Math.max(settings.timeoutMs / 2, until - performance.now()), silence);
+        const giveUp = (): void =>
+          reject(new StoreError(`it did not answer within ${formatDuration(settings.timeoutMs)}`));
+        timer = setTimeout(giveUp, Math.max(settings.timeoutMs / 2, until - performance.now()));
       });
       try {
         const results = await Promise.race([send(session, text), timedOut]);
