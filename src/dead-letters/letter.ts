@@ -18,7 +18,7 @@ export interface FinishedStep {
   unstored?: string;
   /** With `unstored`, if `value` lacks only these parts. */
   gaps?: { path: string[]; reason: string }[];
-  /** Its `value` has the fields of the record that were set while the step ran. */
+  /** Its `value` lists what changed in the record while the step ran. */
   sets?: FinishedStep;
 }
 

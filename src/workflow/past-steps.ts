@@ -8,7 +8,7 @@ export interface FailedStep {
   failure: Failure;
   /** The fields of what was thrown, or that itself if it is no object. */
   error: StepSnapshot;
-  /** The fields that the step had assigned to the record by then. */
+  /** What the step had changed in the record by then. */
   sets?: StepSnapshot | undefined;
 }
 

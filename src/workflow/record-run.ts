@@ -4,9 +4,10 @@ import { checkKeys } from '../core/options.js';
 import { type Failure, type RunActivity, recordContext } from '../core/record-context.js';
 import type { FinishedStep } from '../dead-letters/letter.js';
 import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
+import { applyChanges, type Change } from './record-changes.js';
 import { InterruptedError, Scope } from './scope.js';
 import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
-import { restoredValue, type StepSnapshot, snapshot, toFinishedStep, watchFields } from './step-values.js';
+import { restoredValue, type StepSnapshot, snapshot, toFinishedStep, watchRecord } from './step-values.js';
 
 export interface StepInfo {
   readonly correlationId: string;
@@ -70,6 +71,8 @@ export class RecordRun {
   #isDegraded = false;
   #hasEnded = false;
   #running = 0;
+  /** How many steps have started while one that is not around them was running. */
+  #overlaps = 0;
   #onIdle: (() => void) | undefined;
 
   constructor(
@@ -157,10 +160,10 @@ export class RecordRun {
     const { stopping } = this.#hooks;
     const correlationId = this.#correlationId;
     const scope = this.#newScope(name);
-    this.#running++;
+    const isAlone = this.#enter(scope);
     try {
       if (past) return this.#repeat(await past);
-      const fieldsSet = stopping && watchFields(this.#record);
+      const changes = stopping && watchRecord(this.#record, isAlone);
       let value: unknown;
       try {
         scope.wasStopped = stopping?.aborted ?? false;
@@ -172,7 +175,7 @@ export class RecordRun {
         const { wasStopped } = scope;
         if (wasStopped || !options || !('fallback' in options)) {
           this.#stepFailed(name, { error, failure, wasStopped });
-          if (!wasStopped) await this.#log?.addFailure?.(failedStep(name, error, failure, fieldsSet?.()));
+          if (!wasStopped) await this.#log?.addFailure?.(failedStep(name, error, failure, changes?.()));
           throw error;
         }
         value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
@@ -181,7 +184,7 @@ export class RecordRun {
       }
       scope.parks = false;
       this.#isDegraded ||= scope.isDegraded;
-      const sets = fieldsSet?.();
+      const sets = changes?.();
       if (stopping) this.#snapshots.push({ ...snapshot(name, value, scope.isDegraded), ...(sets && { sets }) });
       this.sentKeys.forget(name);
       if (this.#log) await this.#log.addStep(this.#snapshots.at(-1)!);
@@ -191,6 +194,15 @@ export class RecordRun {
       if (--this.#running === 0) this.#onIdle?.();
     }
   };
+
+  /** Counts a step as running. The function tells whether no steps have run side by side since. */
+  #enter(scope: Scope): () => boolean {
+    const outer = recordContext.getStore();
+    scope.depth = (outer instanceof Scope ? outer.depth : 0) + 1;
+    const overlaps = this.#overlaps;
+    if (++this.#running > scope.depth) this.#overlaps++;
+    return () => this.#overlaps === overlaps;
+  }
 
   /** To a step around it, this is a call that was given up on, so a stop or a spent quota is not stored as its end. */
   #stepFailed(name: string, failed: RunFailure): void {
@@ -203,7 +215,7 @@ export class RecordRun {
   /** Ends a step as it ended before. */
   #repeat(step: FinishedStep | FailedStep): unknown {
     const sets = 'failure' in step ? step.sets && toFinishedStep(step.sets) : step.sets;
-    if (sets) Object.assign(this.#record as object, restoredValue({ ...sets, name: step.name }));
+    if (sets) applyChanges(this.#record, restoredValue({ ...sets, name: step.name }) as Change[]);
     if ('failure' in step) {
       const error = restoredError(step);
       this.#stepFailed(step.name, { error, failure: step.failure });

@@ -16,6 +16,8 @@ export class Scope implements RecordContext {
   noteWrite: NoteWrite | undefined;
   /** Turns false as the step ends: a call that it left running must park itself. */
   parks: boolean;
+  /** How many steps run around its code, its own included. */
+  depth = 0;
   isDegraded = false;
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;

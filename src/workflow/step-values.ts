@@ -1,6 +1,7 @@
 import { StoreError } from '../core/errors.js';
 import { fromJson, toJson } from '../dead-letters/format.js';
 import type { FinishedStep } from '../dead-letters/letter.js';
+import { watchChanges } from './record-changes.js';
 
 /** A finished step with a copy of its value, taken before the rest of the workflow can change it. */
 export interface StepSnapshot extends Omit<FinishedStep, 'value' | 'sets'> {
@@ -58,15 +59,12 @@ export function toFinishedStep({ json, sets, ...step }: StepSnapshot): FinishedS
   return { ...step, value: fromJson(json), ...(sets && { sets: toFinishedStep(sets) }) };
 }
 
-/** Gives a function that tells which of the record's fields have been set or deleted since, for the step to do that again. */
-export function watchFields(record: unknown): () => StepSnapshot | undefined {
-  if (!record || Object.getPrototypeOf(record) !== Object.prototype) return () => undefined;
-  const before: Fields = { ...record };
+/** Gives a function that takes a snapshot of what has changed in the record since, if anything has. */
+export function watchRecord(record: unknown, isAlone: () => boolean): () => StepSnapshot | undefined {
+  const changesSoFar = watchChanges(record, isAlone);
   return () => {
-    const set = Object.keys({ ...before, ...record })
-      .map((key) => [key, (record as Fields)[key]] as const)
-      .filter(([key, value]) => !Object.is(value, before[key]));
-    return set.length > 0 ? snapshot('', Object.fromEntries(set), false) : undefined;
+    const changes = changesSoFar();
+    return changes.length > 0 ? snapshot('', changes, false) : undefined;
   };
 }
 

@@ -174,6 +174,49 @@ test.for([undefined, () => 1])(
   },
 );
 
+test.for([
+  ['a push', (record) => record.tags.push('c')],
+  ['a deep field', (record) => record.lines[1].amount++],
+  ['a removal', (record) => record.tags.shift() && delete record.lines[0].amount],
+  ['a change to what has moved', (record) => record.lines.reverse()[0].amount++],
+  ['a field named __proto__', (record) => Object.defineProperty(record, '__proto__', { value: {}, enumerable: true })],
+])('a replay restores %s that a step made in its record, in place', async ([, change]) => {
+  const { options } = setUp();
+  const seen = [];
+  async function workflow(record, step) {
+    const { tags, lines } = record;
+    await step('outer', async () => {
+      await step('change', () => void change(record));
+      raise(seen.push(JSON.stringify([Object.entries(record), tags, lines])));
+    });
+  }
+  await all(runWorkflow([{ tags: ['a', 'b'], lines: [{ amount: 1 }, { amount: 5 }] }], workflow, options));
+  await all(replayWorkflow(workflow, options));
+  expect(seen).toEqual([seen[0], seen[0]]);
+});
+
+test('a step that adds to a list in its record stores only what it added', async () => {
+  const { options, deadLetters } = setUp();
+  async function workflow(record, step) {
+    for (let page = 0; page < 100; page++) await step(`${page}`, () => record.pages.push('x'.repeat(1000)));
+    raise('later');
+  }
+  await all(runWorkflow([{ pages: [] }], workflow, options));
+  expect(JSON.stringify(await deadLetters.list()).length).toBeLessThan(150_000);
+});
+
+test('a replay keeps what parallel branches add to a list between their steps', async () => {
+  const { options, clock } = setUp();
+  const workflow = (first) => async (record, step) => {
+    const tasks = [first, ...[10, 20].map((ms) => () => sleep(clock, ms).then(() => ms))];
+    await Promise.all(tasks.map(async (task, at) => record.list.push(await step(`${at}`, task))));
+    return record.list.sort();
+  };
+  await clock.run(all(runWorkflow([{ list: [] }], workflow(JSON.parse), options)));
+  const [{ value }] = await all(replayWorkflow(workflow(Number.isNaN), options));
+  expect(value).toEqual([10, 20, false]);
+});
+
 test('keeps the plain parts of a value that has others', async () => {
   const { options } = setUp();
   const price = { id: 'price_1', tiers: [{ upTo: 5, amount: new (class Decimal {})() }] };
