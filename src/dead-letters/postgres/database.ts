@@ -6,7 +6,7 @@ import type { Connections, Session } from '../../stores/sql/postgres/connections
 import { MISTAKES } from '../../stores/sql/postgres/postgres-store.js';
 import { CREATION_LOCK, identifier, literal, NOW, READ_COMMITTED } from '../../stores/sql/postgres/schema.js';
 import { groupCommit } from '../group-commit.js';
-import { type Database, raw, type Sql, sizeOf, sql } from '../sql/database.js';
+import { type Database, type Dialect, insertStep, raw, type Sql, sizeOf, sql } from '../sql/database.js';
 import { migrationFrom, SCHEMA_VERSION } from '../sql/schema.js';
 import { ClosedStoreError } from '../store.js';
 
@@ -28,7 +28,7 @@ interface Settings {
  * and nothing is kept in a session, which a pooler may change. Several statements can share no parameters.
  */
 export function openDatabase(connections: Connections, settings: Settings): Database {
-  const table = (name: string): Sql => raw(tableIn(settings.schema, name));
+  const addStep = raw(tableIn(settings.schema, 'add_step'));
   let isPrepared = false;
   let closing: Promise<void> | undefined;
 
@@ -79,18 +79,13 @@ export function openDatabase(connections: Connections, settings: Settings): Data
       : (transactions.add(statements, sizeOf(statements)) as Promise<Row[][]>);
 
   return {
-    tables: {
-      letters: table('letters'),
-      steps: table('steps'),
-      runs: table('runs'),
-      records: table('records'),
-      ids: table('ids'),
-    },
+    tables: tablesIn(settings.schema),
     // Unlike the clock's time, this is the same throughout a statement, so the planner can use it.
     now: raw(NOW.replace('clock_timestamp', 'statement_timestamp')),
     skipLocked: raw('FOR UPDATE SKIP LOCKED'),
     unindexed: raw(''),
     rows: (rows) => sql`jsonb_array_elements(${JSON.stringify(rows)})`,
+    addStep: ([id, token, seq, entry]) => sql`SELECT ${addStep}(${id}, ${token}, ${seq}, ${entry})`,
     read: async <Row>(query: Sql) => (await write<Row>(query))[0]!,
     write,
     close() {
@@ -101,6 +96,24 @@ export function openDatabase(connections: Connections, settings: Settings): Data
 }
 
 const tableIn = (schema: string, name: string): string => `${identifier(schema)}.ratepact_${name}`;
+
+function tablesIn(schema: string): Dialect['tables'] {
+  const table = (name: string): Sql => raw(tableIn(schema, name));
+  return {
+    letters: table('letters'),
+    steps: table('steps'),
+    runs: table('runs'),
+    records: table('records'),
+    ids: table('ids'),
+  };
+}
+
+/** A replay waits for each step to be stored. A function keeps its plan, which a statement behind a pooler cannot. */
+function addStepFunction(schema: string): string {
+  const insert = withLiterals(insertStep(tablesIn(schema), [raw('$1'), raw('$2'), raw('$3'), raw('$4')]));
+  return `CREATE OR REPLACE FUNCTION ${tableIn(schema, 'add_step')}(text, text, bigint, text)
+    RETURNS void LANGUAGE plpgsql AS ${literal(`BEGIN ${insert}; END`)};`;
+}
 
 function withLiterals({ parts, values }: Sql): string {
   const literals = values.map((value) => (typeof value === 'string' ? literal(value) : `(${value})`));
@@ -131,6 +144,7 @@ async function prepareSchema(session: Session, { schema, create }: Settings): Pr
       IF NOT ${hasTables} THEN CREATE TABLE ${format} (version integer PRIMARY KEY); END IF;
       IF (SELECT coalesce(max(version), 0) FROM ${format}) <> ${version} THEN RETURN; END IF;
       ${migration}
+      ${addStepFunction(schema)}
       DELETE FROM ${format};
       INSERT INTO ${format} VALUES (${SCHEMA_VERSION});
     END`;

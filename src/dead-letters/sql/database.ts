@@ -17,7 +17,12 @@ export interface Dialect {
   readonly unindexed: Sql;
   /** A table of these rows. The fields of each are `value ->> 0`, `value ->> 1` and so on. */
   rows(rows: readonly (readonly SqlValue[])[]): Sql;
+  /** Has the effect of `insertStep`. */
+  addStep(step: StepValues): Sql;
 }
+
+type Value = Sql | SqlValue;
+type StepValues = readonly [letterId: Value, token: Value, seq: Value, entry: Value];
 
 /** Whole numbers may come back as text. A change may be made twice, if its reply was lost. */
 export interface Database extends Dialect {
@@ -46,6 +51,14 @@ export function sql(texts: readonly string[], ...places: (Sql | SqlValue)[]): Sq
   }
   return { parts, values };
 }
+
+/** Whether a row of `letters` is this letter, and is leased under this token. */
+export const isLeased = (id: Value, token: Value): Sql => sql`id = ${id} AND lease = ${token} AND leasedUntil > 0`;
+
+/** Adds a step to a letter, unless its lease is lost. */
+export const insertStep = ({ letters, steps }: Dialect['tables'], [id, token, seq, entry]: StepValues): Sql =>
+  sql`INSERT INTO ${steps} (owner, seq, entry) SELECT id, ${seq}, ${entry} FROM ${letters}
+      WHERE ${isLeased(id, token)} ON CONFLICT DO NOTHING`;
 
 /** Whether a column's text is among these. */
 export const isAmong = (database: Dialect, texts: readonly string[]): Sql =>

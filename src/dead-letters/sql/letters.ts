@@ -8,7 +8,7 @@ import {
   MOST_UNATTENDED_REPLAYS,
   type RenewableLease,
 } from '../store.js';
-import { type Database, isAmong, raw, type Sql, sql, storable } from './database.js';
+import { type Database, isAmong, isLeased, raw, type Sql, sql, storable } from './database.js';
 
 const CHANGING_COLUMNS = raw('cause, status, uncertain, replays, failedAt, dueAt, letter');
 const ALWAYS = raw('true');
@@ -145,15 +145,13 @@ function leaseOn(
 ): RenewableLease {
   const { letters, steps } = database.tables;
   const { id } = letter;
-  const isHeld = sql`id = ${id} AND lease = ${token} AND leasedUntil > 0`;
+  const isHeld = isLeased(id, token);
   const write = async (...statements: Sql[]): Promise<void> => void (await database.write(...statements));
   const deleteSteps = sql`DELETE FROM ${steps} WHERE owner = ${id}`;
   return {
     letter,
     renew: () => write(sql`UPDATE ${letters} SET leasedUntil = ${database.now} + ${leaseMs} WHERE ${isHeld}`),
-    addStep: async (step) =>
-      write(sql`INSERT INTO ${steps} (owner, seq, entry) SELECT id, ${nextSeq++}, ${encodeStep(step)} FROM ${letters}
-                WHERE ${isHeld} ON CONFLICT DO NOTHING`),
+    addStep: async (step) => write(database.addStep([id, token, nextSeq++, encodeStep(step)])),
     async release(changed) {
       const free = sql`UPDATE ${letters} SET leasedUntil = 0 WHERE ${isHeld}`;
       if (!changed) return write(free);

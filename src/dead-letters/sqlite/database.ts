@@ -12,7 +12,7 @@ import {
 } from '../../stores/sql/sqlite/file.js';
 import { groupCommit } from '../group-commit.js';
 import { describeError } from '../letter.js';
-import { type Database, type Dialect, raw, type Sql, sql } from '../sql/database.js';
+import { type Database, type Dialect, insertStep, raw, type Sql, sql } from '../sql/database.js';
 import { migrationFrom, SCHEMA_VERSION } from '../sql/schema.js';
 import { ClosedStoreError } from '../store.js';
 
@@ -32,6 +32,7 @@ const DIALECT: Dialect = {
   skipLocked: raw(''),
   unindexed: raw('+'),
   rows: (rows) => sql`json_each(${JSON.stringify(rows)})`,
+  addStep: (step) => insertStep(DIALECT.tables, step),
 };
 
 const LONGEST_BUSY_MS = 30_000;
