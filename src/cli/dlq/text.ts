@@ -15,6 +15,9 @@ const ADVICE: Record<FailureCause, string> = {
   error: 'the code threw; see the reason',
 };
 
+const adviceOn = ({ cause, uncertain }: Pick<DeadLetter, 'cause' | 'uncertain'>): string =>
+  uncertain ? 'may have been applied; check, then replay --uncertain or drop' : ADVICE[cause];
+
 export const letters = (count: number): string => `${count.toLocaleString('en-US')} letter${count === 1 ? '' : 's'}`;
 
 const showTime = (ms: number): string => new Date(ms).toISOString().replace(/\.\d+Z$/, 'Z');
@@ -30,7 +33,7 @@ export function summaryText(groups: LetterGroup[]): string {
     `${name} (${kind}s)`,
     cause,
     showDue(dueAt),
-    uncertain ? 'may have been applied; check, then replay --uncertain or drop' : ADVICE[cause],
+    adviceOn({ cause, uncertain }),
   ]);
   return table(['Letters', 'Of', 'Cause', 'First due', 'What to do'], rows);
 }
@@ -67,7 +70,7 @@ export function letterText(letter: DeadLetter): string {
     ['Name', name],
     ['Key', key],
     ['Correlation id', correlationId],
-    ['Cause', `${letter.cause}: ${ADVICE[letter.cause]}`],
+    ['Cause', `${letter.cause}: ${adviceOn(letter)}`],
     ['Uncertain', uncertain ? 'yes: it may have been applied' : 'no'],
     ['Attempts', `${letter.attempts} in all`],
     ['Due', showDue(dueAt)],
