@@ -13,6 +13,7 @@ import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workf
 import { runCli } from './support/cli.mjs';
 import { temporaryPath } from './support/letters.js';
 import { startPostgres } from './support/postgres.mjs';
+import { all } from './support/workflows.js';
 
 let postgres: Awaited<ReturnType<typeof startPostgres>>;
 beforeAll(async () => {
@@ -22,12 +23,6 @@ afterAll(() => postgres.stop());
 
 const range = (length) => Array.from({ length }, (_, index) => index);
 const never = () => new Promise(() => {});
-
-async function all(results) {
-  const list = [];
-  for await (const result of results) list.push(result);
-  return list;
-}
 
 /** The records, from a source that then breaks, so that the run stays unfinished. */
 function* cutShort(records) {

@@ -3,12 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { createClient } from '../src/entries/client.js';
 import { memoryDeadLetters } from '../src/entries/testing.js';
 import { replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
-
-async function all(results) {
-  const list = [];
-  for await (const result of results) list.push(result);
-  return list;
-}
+import { all } from './support/workflows.js';
 
 const optionsWith = (id) => ({ name: 'sync', id, deadLetters: memoryDeadLetters(), logger: false });
 

@@ -3,12 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { createClient } from '../src/entries/client.js';
 import { sqliteDeadLetters } from '../src/entries/sqlite.js';
 import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
-
-async function all(results) {
-  const list = [];
-  for await (const result of results) list.push(result);
-  return list;
-}
+import { all } from './support/workflows.js';
 
 function setUp(status, more) {
   const deadLetters = sqliteDeadLetters(':memory:');

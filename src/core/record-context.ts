@@ -60,8 +60,6 @@ export interface RecordContext {
   gaveUp(failure: Failure, lostWrite: boolean): void;
   /** A call got its final answer. If the step then throws, an error status tells why. */
   answered(status: number, api: string): void;
-  /** A write may have been applied. If the step then throws, only the same idempotency key makes it safe to run again. */
-  wrote(hasKey: boolean): void;
   /** A call was answered by a stale copy or a fallback. */
   degraded(): void;
 }

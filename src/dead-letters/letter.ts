@@ -148,7 +148,13 @@ export function describeError(error: unknown): string {
     for (let link = error; parts.length === 0 || (link !== undefined && parts.length < 3); ) {
       const { message, cause, errors } = Object(link);
       const name = link instanceof Error && link.name !== 'Error' ? link.name : '';
-      parts.push(oneLine(typeof message === 'string' ? [name, message].filter(Boolean).join(': ') : String(link)));
+      parts.push(
+        oneLine(
+          typeof message === 'string'
+            ? [name, message].filter(Boolean).join(': ') || 'an error without a message'
+            : String(link),
+        ),
+      );
       // A refused connection to a host of several addresses has no message of its own.
       link = link instanceof AggregateError ? (cause ?? errors[0]) : cause;
     }

@@ -5,7 +5,7 @@ import type { Failure } from '../core/record-context.js';
 import { type Clock, clockOf } from '../core/time/clock.js';
 import { checkDeadLetters, type DeadLetterStore } from '../dead-letters/store.js';
 import type { Progress } from './progress.js';
-import type { RunHooks } from './record-run.js';
+import type { RunHooks } from './steps/record-run.js';
 
 export interface WorkflowOptions<Input = never> extends ReportOptions<WorkflowEvent> {
   /** Tells this workflow's dead letters and runs from others. Required with `deadLetters`. */
@@ -59,7 +59,7 @@ export const OPTIONS = [
   'onEvent',
 ];
 
-export interface Settings extends Pick<RunHooks, 'onFallback'> {
+export interface WorkflowSettings extends Pick<RunHooks, 'onFallback'> {
   name: string;
   clock: Clock;
   concurrency: number;
@@ -67,7 +67,7 @@ export interface Settings extends Pick<RunHooks, 'onFallback'> {
   report(level: LogLevel, event: Omit<WorkflowEvent, 'name'>, message: string): void;
 }
 
-export function readOptions(workflow: unknown, options: WorkflowOptions, known: readonly string[]): Settings {
+export function readOptions(workflow: unknown, options: WorkflowOptions, known: readonly string[]): WorkflowSettings {
   if (typeof workflow !== 'function') throw invalid('workflow', typeof workflow, 'pass a function of (record, step)');
   checkKeys(options, known, 'the options of a workflow');
   const { name = 'workflow', deadLetters, signal, total, onProgress } = options;
@@ -88,7 +88,8 @@ export function readOptions(workflow: unknown, options: WorkflowOptions, known: 
   }
   checkJournal(options);
   const send = createReport(options, clock);
-  const report: Settings['report'] = (level, event, message) => send(level, { ...event, name }, `${name}: ${message}`);
+  const report: WorkflowSettings['report'] = (level, event, message) =>
+    send(level, { ...event, name }, `${name}: ${message}`);
   const listenerFailed = (error: unknown): void =>
     report('error', { type: 'listener-failed' }, `onProgress threw ${error}`);
   return {

@@ -1,10 +1,9 @@
-import type { WriteNote } from '../core/async/pooled-writes.js';
 import { StoreError } from '../core/errors.js';
-import { type DeadLetter, describeError, type FinishedStep, newLetter, type SentKey } from '../dead-letters/letter.js';
-import type { Settings } from './options.js';
+import { type DeadLetter, describeError, newLetter } from '../dead-letters/letter.js';
+import type { WorkflowSettings } from './options.js';
 import type { Stop } from './progress.js';
-import type { RunFailure, RunOutcome } from './record-run.js';
-import { type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
+import type { RecordWork, RunFailure, RunOutcome } from './steps/record-run.js';
+import { type StepSnapshot, snapshot, toFinishedStep } from './steps/step-values.js';
 
 export type WorkflowResult<Input, Value> = {
   record: Input;
@@ -29,22 +28,19 @@ export function toResult<Input, Value>(
   return { record, correlationId, status: outcome.isDegraded ? 'degraded' : 'done', value: outcome.value };
 }
 
-export interface FailedWork<Input> {
+export interface FailedWork<Input> extends RecordWork {
   record: Input;
   /** The record before the workflow could change it. A replay makes those changes again. */
   asRead: StepSnapshot;
   correlationId: string;
-  steps: FinishedStep[];
-  writes?: WriteNote[];
-  sentKeys?: SentKey[];
 }
 
 export const recordSnapshot = (record: unknown): StepSnapshot => snapshot('', record, false);
 
 /** Makes a letter of a record that failed, has `park` store it, and reports how that went. Never rejects. */
 export async function parkRecord<Input>(
-  { name, clock, report }: Settings,
-  { record, asRead, correlationId, steps, writes, sentKeys }: FailedWork<Input>,
+  { name, clock, report }: WorkflowSettings,
+  { record, asRead, correlationId, steps = [], writes, sentKeys }: FailedWork<Input>,
   { failure, error }: RunFailure,
   park: (letter: DeadLetter) => Promise<unknown>,
 ): Promise<WorkflowResult<Input, never>> {

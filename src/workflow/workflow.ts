@@ -8,12 +8,12 @@ import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-lette
 import { checkDeadLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
 import { Tally } from './progress.js';
-import { type RecordLog, RecordRun, type Workflow } from './record-run.js';
 import { parkRecord, recordSnapshot, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
-import { keylessWriteIn, SentKeys } from './sent-keys.js';
 import { listenTo } from './source.js';
-import { copyOf, toFinishedStep } from './step-values.js';
+import { type RecordLog, RecordRun, type Workflow } from './steps/record-run.js';
+import { keylessWriteIn, SentKeys } from './steps/sent-keys.js';
+import { copyOf, toFinishedStep } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
 export function runWorkflow<Input, Value>(
@@ -42,14 +42,7 @@ export function runWorkflow<Input, Value>(
     const outcome = await run.run(workflow, record);
     const { failure } = outcome;
     if (failure && asRead) {
-      const work = {
-        record,
-        asRead,
-        correlationId,
-        steps: run.finishedSteps,
-        writes: run.writes.notes,
-        sentKeys: run.sentKeys.notes,
-      };
+      const work = { record, asRead, correlationId, ...run.work };
       const result = await parkRecord(settings, work, outcome, (letter) => deadLetters.park(letter));
       if (!result.deadLetterId) unseenLosses.add(result);
       return result;

@@ -2,12 +2,7 @@ import { expect, test } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
 import { memoryDeadLetters } from '../../src/entries/testing.js';
 import { replayWorkflow, runWorkflow } from '../../src/entries/workflow.js';
-
-async function all(results) {
-  const list = [];
-  for await (const result of results) list.push(result);
-  return list;
-}
+import { all } from '../support/workflows.js';
 
 /** A workflow whose one step makes a keyed write to a pool. Members take turns, so a write that is not kept moves. */
 function setUp() {

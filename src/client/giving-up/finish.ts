@@ -1,6 +1,5 @@
 import { discard, readUpTo } from '../../core/bodies.js';
 import { type Failure, type RecordContext, recordContext } from '../../core/record-context.js';
-import { isGraphqlRead } from '../../wire/graphql.js';
 import type { Fallback } from '../call-options.js';
 import type { Ending } from '../delivery/deliver.js';
 import { GivenUp, reportGivenUp } from '../delivery/failure.js';
@@ -22,7 +21,6 @@ export function finish(
   const { context, request, options } = call;
   const record = recordContext.getStore();
   const staleKey = request.progress?.staleKey;
-  if (record && mayHaveWritten(call, ending)) record.wrote(call.isIdempotent);
   if (!(ending instanceof GivenUp)) {
     let response = ending;
     if (staleKey !== undefined) {
@@ -72,11 +70,6 @@ export function finish(
     discard(answer?.body);
     throw errorWithOutcome(error, outcome);
   });
-}
-
-function mayHaveWritten(call: HttpCall, ending: Ending<Response>): boolean {
-  const mayBeApplied = ending instanceof GivenUp ? call.mayBeApplied : ending.status < 400;
-  return mayBeApplied && !call.isIdempotentAnywhere && !isGraphqlRead(call.request.content);
 }
 
 /** Ends a call that was aborted or invalid. An SDK's timeout looks the same whether or not its write has left. */

@@ -16,7 +16,7 @@ const PASSING = /^(08|40|53300|57P|25006)/;
 /** Of a schema or a table, as after a restore from an earlier backup. */
 const MISSING = /^(3F000|42P01)$/;
 
-interface Settings {
+interface DatabaseSettings {
   schema: string;
   timeoutMs: number;
   /** Whether tables that are missing are made. */
@@ -27,7 +27,7 @@ interface Settings {
  * Sends what arrives together as one message, which is one transaction. So no lock is held while a message travels,
  * and nothing is kept in a session, which a pooler may change. Several statements can share no parameters.
  */
-export function openDatabase(connections: Connections, settings: Settings): Database {
+export function openDatabase(connections: Connections, settings: DatabaseSettings): Database {
   const addStep = raw(tableIn(settings.schema, 'add_step'));
   let isPrepared = false;
   let closing: Promise<void> | undefined;
@@ -120,7 +120,7 @@ function withLiterals({ parts, values }: Sql): string {
   return String.raw({ raw: parts }, ...literals);
 }
 
-async function prepareSchema(session: Session, { schema, create }: Settings): Promise<void> {
+async function prepareSchema(session: Session, { schema, create }: DatabaseSettings): Promise<void> {
   const format = tableIn(schema, 'letters_format');
   const hasTables = `EXISTS (SELECT FROM pg_tables WHERE schemaname = ${literal(schema)} AND tablename = 'ratepact_letters_format')`;
   for (;;) {

@@ -162,13 +162,9 @@ export function createBatcher<Item, Result>(options: BatcherOptions<Item, Result
       const results = matchResults(await send(items.slice(0, count)), count, keys && [...keys], key!);
       origins?.forEach(({ record }, at) => {
         if (results[at] instanceof Error) context?.refused(record);
-        else context?.mayHaveApplied(record);
       });
       resent = settleAll(batch, results);
     } catch (error) {
-      origins?.forEach(({ record }) => {
-        context?.mayHaveApplied(record);
-      });
       for (const settle of settlers.slice(0, count)) settle(Promise.reject(error));
     }
     lane.filling.underWay--;

@@ -1,8 +1,6 @@
 import type { RecordContext } from '../../core/record-context.js';
 
 export interface BatchContext extends RecordContext {
-  /** Tells a record that what the batch wrote, if anything, may have been applied for its item. */
-  mayHaveApplied(record: RecordContext | undefined): void;
   /** Tells a record that the batch did not write its item. */
   refused(record: RecordContext | undefined): void;
 }
@@ -15,14 +13,14 @@ interface Note {
 /** The context of a batch that carries these records' items. It belongs to none of them, and reports to all. */
 export function batchContext(records: readonly RecordContext[]): BatchContext {
   const { stopping, activity } = records[0]!;
-  let hasWritten = false;
   /** For each of the batch's writes, the notes that stand: one for each item. */
-  const writes: Note[][] = [];
+  const unanswered: Note[][] = [];
+  const answered: Note[][] = [];
 
   // A restart or a replay makes other batches, so no key makes this one safe to repeat.
   async function noteWrite(): Promise<() => void> {
     const notes: Note[] = [];
-    writes.push(notes);
+    unanswered.push(notes);
     const withdrawAll = (): void => {
       for (const { withdraw } of notes.splice(0)) withdraw?.();
     };
@@ -46,21 +44,16 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
     activity,
     noteWrite: records.some((record) => record.noteWrite) ? noteWrite : undefined,
     gaveUp(failure, lostWrite) {
-      for (const record of records)
-        record.gaveUp({ ...failure, uncertain: failure.uncertain || hasWritten }, lostWrite);
+      // Without an answer, no result can show that an item was not written.
+      unanswered.length = 0;
+      for (const record of records) record.gaveUp(failure, lostWrite);
     },
     answered(status, api) {
+      if (status < 400) answered.push(...unanswered.splice(0));
       for (const record of records) record.answered(status, api);
     },
-    // An accepted batch may have refused any of its items, which only their results tell.
-    wrote() {
-      hasWritten = true;
-    },
-    mayHaveApplied(record) {
-      if (hasWritten) record?.wrote(false);
-    },
     refused(record) {
-      for (const notes of writes) {
+      for (const notes of answered) {
         const at = notes.findIndex((note) => note.record === record);
         if (at >= 0) notes.splice(at, 1)[0]!.withdraw?.();
       }

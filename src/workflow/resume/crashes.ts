@@ -1,5 +1,5 @@
-import type { RunFailure } from '../record-run.js';
-import { keylessWriteIn } from '../sent-keys.js';
+import type { RunFailure } from '../steps/record-run.js';
+import { keylessWriteIn } from '../steps/sent-keys.js';
 import type { Past } from './record-log.js';
 
 /** One crash is no sign of its cause. After this many, a record runs alone, so that the next is its own. */

@@ -1,7 +1,7 @@
 import { digest } from '../../core/digest.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { describeError } from '../../dead-letters/letter.js';
-import { snapshot } from '../step-values.js';
+import { snapshot } from '../steps/step-values.js';
 
 /** Longer ids are journalled as digests, since an index bounds its keys. */
 const PLAIN_ID = /^[ -~]{1,64}$/;

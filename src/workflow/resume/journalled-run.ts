@@ -2,12 +2,12 @@ import { invalid } from '../../core/errors.js';
 import type { Failure } from '../../core/record-context.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import type { Journal, Runs } from '../../dead-letters/runs.js';
-import type { Settings } from '../options.js';
-import { PastSteps } from '../past-steps.js';
+import type { WorkflowSettings } from '../options.js';
 import type { Stop } from '../progress.js';
-import { RecordRun, type RunFailure, type RunHooks, type Workflow } from '../record-run.js';
 import { type FailedWork, parkRecord, recordSnapshot, toResult, type WorkflowResult } from '../results.js';
-import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from '../step-values.js';
+import { finishedOf } from '../steps/past-steps.js';
+import { RecordRun, type RunFailure, type RunHooks, type Workflow } from '../steps/record-run.js';
+import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from '../steps/step-values.js';
 import { earlierFailure, isSuspect } from './crashes.js';
 import { correlationIdOf, idOf, keyOfContent, keyOfId, NumberSet } from './ids.js';
 import { Isolation } from './isolation.js';
@@ -20,7 +20,7 @@ type StoredResult = StepSnapshot | { error: string; deadLetterId?: string };
 interface RunPlan<Input, Value> {
   workflow: Workflow<Input, Value>;
   id: (record: Input) => unknown;
-  settings: Settings;
+  settings: WorkflowSettings;
   hooks: RunHooks;
   stop: AbortController;
 }
@@ -139,11 +139,7 @@ export class JournalledRun<Input, Value> {
     const { record, asRead } = asBegun(given, past);
     const earlier = earlierFailure(past);
     if (earlier)
-      return this.#park(
-        key,
-        { record, asRead, steps: new PastSteps(past.steps).finished, writes: past.writes },
-        earlier,
-      );
+      return this.#park(key, { record, asRead, steps: finishedOf(past.steps), writes: past.writes }, earlier);
     const log = await openLog(this.#journal, key, asRead, past);
     const run = new RecordRun(correlationId, hooks, past.steps, log);
     const outcome = await run.run(workflow, record);
@@ -156,11 +152,7 @@ export class JournalledRun<Input, Value> {
     const { failure, wasStopped, error } = outcome;
     if (isSpent) this.#stopForQuota(failure);
     if (failure.uncertain || !(wasStopped || isSpent)) {
-      const parked = await this.#park(
-        key,
-        { record, asRead, steps: run.finishedSteps, writes: run.writes.notes, sentKeys: run.sentKeys.notes },
-        outcome,
-      );
+      const parked = await this.#park(key, { record, asRead, ...run.work }, outcome);
       // It may be the only record in hand, and some result must say why the run ends.
       return isSpent && parked.status === 'failed' ? { ...parked, stopped: this.#stop! } : parked;
     }
@@ -174,8 +166,7 @@ export class JournalledRun<Input, Value> {
     const key = keyOfContent(record);
     const result = this.#lastRejection.then(async () => {
       const found = await this.#journal.find(key);
-      if (!found)
-        return this.#park(key, { record, asRead: recordSnapshot(record), steps: [] }, rejected(error, uncertain));
+      if (!found) return this.#park(key, { record, asRead: recordSnapshot(record) }, rejected(error, uncertain));
       const { resumed, ...recalled } = this.#recall(record, key, found.result);
       const isEarlier = found.number < this.#journal.finished;
       return { ...recalled, ...(isEarlier && { resumed }), error } as WorkflowResult<Input, Value>;

@@ -2,10 +2,10 @@ import { PooledWrites, type WriteNote } from '../../core/async/pooled-writes.js'
 import { LARGEST_LETTER } from '../../dead-letters/format.js';
 import { type FinishedStep, type KeyNote, type SentKey, sentKeysAfter } from '../../dead-letters/letter.js';
 import type { Journal } from '../../dead-letters/runs.js';
-import type { FailedStep } from '../past-steps.js';
-import type { RecordLog } from '../record-run.js';
-import { SentKeys } from '../sent-keys.js';
-import { type StepSnapshot, toFinishedStep } from '../step-values.js';
+import { type FailedStep, finishedOf } from '../steps/past-steps.js';
+import type { RecordLog } from '../steps/record-run.js';
+import { SentKeys } from '../steps/sent-keys.js';
+import { type StepSnapshot, toFinishedStep } from '../steps/step-values.js';
 import { mayBeQuota } from './quota.js';
 
 /**
@@ -51,8 +51,7 @@ export function readPast(entries: readonly string[]): Past {
     else if ('pooled' in entry) past.writes.push(entry.pooled);
     else if ('sent' in entry) keyNotes.push(entry.sent);
   }
-  const finished = past.steps.filter((step): step is FinishedStep => !('failure' in step));
-  past.sentKeys = sentKeysAfter(keyNotes, finished);
+  past.sentKeys = sentKeysAfter(keyNotes, finishedOf(past.steps));
   return past;
 }
 

@@ -1,7 +1,7 @@
-import type { PooledWrites } from '../core/async/pooled-writes.js';
-import { RateLimitError } from '../core/errors.js';
-import type { Failure, NoteWrite, RecordContext, RunActivity } from '../core/record-context.js';
-import { describeError } from '../dead-letters/letter.js';
+import type { PooledWrites } from '../../core/async/pooled-writes.js';
+import { RateLimitError } from '../../core/errors.js';
+import type { Failure, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
+import { describeError } from '../../dead-letters/letter.js';
 
 /** Ends a record between two steps, when the workflow is stopping. */
 export class InterruptedError extends Error {
@@ -25,7 +25,6 @@ export class Scope implements RecordContext {
   #errorAnswer: { status: number; api: string } | undefined;
   #failure: Failure | undefined;
   #isUnfinished = false;
-  #hasWritten = false;
 
   /** `stopping` is given when there is a store to park in. */
   constructor(correlationId: string, stopping: AbortSignal | undefined, activity: RunActivity, writes: PooledWrites) {
@@ -50,10 +49,6 @@ export class Scope implements RecordContext {
     this.#errorAnswer = status >= 400 ? { status, api } : undefined;
   }
 
-  wrote(hasKey: boolean): void {
-    this.#hasWritten ||= !hasKey;
-  }
-
   degraded(): void {
     this.isDegraded = true;
   }
@@ -75,7 +70,7 @@ export class Scope implements RecordContext {
     const failure = this.#failure ?? own;
     // An SDK would report a write that was held back as a fault of the connection.
     const { reason } = failure.cause === 'interrupted' && failure.uncertain ? failure : own;
-    return { ...failure, reason: where + reason, uncertain: failure.uncertain || own.uncertain || this.#hasWritten };
+    return { ...failure, reason: where + reason, uncertain: failure.uncertain || own.uncertain };
   }
 }
 

@@ -1,6 +1,6 @@
-import { StoreError } from '../core/errors.js';
-import { fromJson, toJson } from '../dead-letters/format.js';
-import type { FinishedStep } from '../dead-letters/letter.js';
+import { StoreError } from '../../core/errors.js';
+import { fromJson, toJson } from '../../dead-letters/format.js';
+import type { FinishedStep } from '../../dead-letters/letter.js';
 import { watchChanges } from './record-changes.js';
 
 /** A finished step with a copy of its value, taken before the rest of the workflow can change it. */

@@ -1,5 +1,5 @@
-import type { Failure } from '../core/record-context.js';
-import type { FinishedStep } from '../dead-letters/letter.js';
+import type { Failure } from '../../core/record-context.js';
+import type { FinishedStep } from '../../dead-letters/letter.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
 /** A step that threw in a journalled run. The workflow may have caught that and acted on it, so it throws again. */
@@ -11,6 +11,9 @@ export interface FailedStep {
   /** What the step had changed in the record by then. */
   sets?: StepSnapshot | undefined;
 }
+
+export const finishedOf = (steps: readonly (FinishedStep | FailedStep)[]): FinishedStep[] =>
+  steps.filter((step): step is FinishedStep => !('failure' in step));
 
 /** How many causes of an error are kept. An SDK's error wraps `fetch`'s, which wraps the socket's. */
 const DEEPEST_CAUSE = 3;
@@ -46,18 +49,17 @@ export const nextTurn = (): Promise<void> => new Promise((resolve) => queueMicro
 
 /** How a record's steps ended before this replay or start. */
 export class PastSteps {
-  readonly finished: FinishedStep[] = [];
+  readonly finished: FinishedStep[];
   readonly #byName = new Map<string, { step: FinishedStep | FailedStep; order: number }[]>();
   readonly #waiting: { order: number; answer(): void }[] = [];
   #isSorted = true;
 
   /** `steps` are in the order in which they ended. */
   constructor(steps: readonly (FinishedStep | FailedStep)[]) {
+    this.finished = finishedOf(steps);
     for (const [order, step] of steps.entries()) {
-      const isFinished = !('failure' in step);
-      if (isFinished) this.finished.push(step);
       // A step that failed and was tried again until it finished is finished.
-      const earlier = isFinished ? [] : (this.#byName.get(step.name) ?? []);
+      const earlier = 'failure' in step ? (this.#byName.get(step.name) ?? []) : [];
       this.#byName.set(step.name, [...earlier, { step, order }]);
     }
   }

@@ -1,7 +1,7 @@
-import { ignoreFailure } from '../core/async/awaitable.js';
-import { digest } from '../core/digest.js';
-import type { Failure } from '../core/record-context.js';
-import { type KeyNote, NO_KEY, type SentKey } from '../dead-letters/letter.js';
+import { ignoreFailure } from '../../core/async/awaitable.js';
+import { digest } from '../../core/digest.js';
+import type { Failure } from '../../core/record-context.js';
+import { type KeyNote, NO_KEY, type SentKey } from '../../dead-letters/letter.js';
 
 const KEY_DIFFERS =
   'a write was not sent, since this step may have written before under another idempotency key, and a repeat is not safe';

@@ -1,8 +1,8 @@
-import { PooledWrites } from '../core/async/pooled-writes.js';
-import { invalid } from '../core/errors.js';
-import { checkKeys } from '../core/options.js';
-import { type Failure, type RunActivity, recordContext } from '../core/record-context.js';
-import type { FinishedStep } from '../dead-letters/letter.js';
+import { PooledWrites } from '../../core/async/pooled-writes.js';
+import { invalid } from '../../core/errors.js';
+import { checkKeys } from '../../core/options.js';
+import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
+import type { FinishedStep, Work } from '../../dead-letters/letter.js';
 import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
 import { applyChanges, type Change } from './record-changes.js';
 import { InterruptedError, Scope } from './scope.js';
@@ -45,6 +45,8 @@ export interface RecordLog {
   addFailure?(step: FailedStep): Promise<void>;
 }
 
+export type RecordWork = Pick<Work, 'steps' | 'writes' | 'sentKeys'>;
+
 export interface RunFailure {
   failure: Failure;
   error: unknown;
@@ -56,8 +58,8 @@ export type RunOutcome<Value> = { failure?: undefined; value: Value; isDegraded:
 
 /** One record's way through a workflow. */
 export class RecordRun {
-  readonly writes: PooledWrites;
-  readonly sentKeys: SentKeys;
+  readonly #writes: PooledWrites;
+  readonly #sentKeys: SentKeys;
   readonly #correlationId: string;
   readonly #hooks: RunHooks;
   readonly #past: PastSteps | undefined;
@@ -85,12 +87,14 @@ export class RecordRun {
     this.#hooks = hooks;
     this.#past = past.length > 0 ? new PastSteps(past) : undefined;
     this.#log = log;
-    this.writes = log?.writes ?? new PooledWrites();
-    this.sentKeys = log?.sentKeys ?? new SentKeys();
+    this.#writes = log?.writes ?? new PooledWrites();
+    this.#sentKeys = log?.sentKeys ?? new SentKeys();
   }
 
-  get finishedSteps(): FinishedStep[] {
-    return [...(this.#past?.finished ?? []), ...this.#snapshots.map(toFinishedStep)];
+  /** What a letter keeps of the work so far. */
+  get work(): RecordWork {
+    const steps = [...(this.#past?.finished ?? []), ...this.#snapshots.map(toFinishedStep)];
+    return { steps, writes: this.#writes.notes, sentKeys: this.#sentKeys.notes };
   }
 
   /** Never rejects. */
@@ -124,7 +128,7 @@ export class RecordRun {
 
     const failures = [thrown, ...this.#failures];
     const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
-    const uncertain = failures.some(({ failure }) => failure.uncertain) || !!keylessWriteIn(this.sentKeys.notes);
+    const uncertain = failures.some(({ failure }) => failure.uncertain) || !!keylessWriteIn(this.#sentKeys.notes);
     const longestWaitMs = Math.max(...failures.map(({ failure }) => failure.retryAfterMs ?? -1));
     const retryAfterMs = longestWaitMs < 0 ? null : longestWaitMs;
     const wasStopped = scope.wasStopped || failures.some(({ wasStopped }) => wasStopped);
@@ -132,7 +136,7 @@ export class RecordRun {
   }
 
   #newScope(step: string): Scope {
-    const scope = new Scope(this.#correlationId, this.#hooks.stopping, this.#hooks.activity, this.writes);
+    const scope = new Scope(this.#correlationId, this.#hooks.stopping, this.#hooks.activity, this.#writes);
     if (!scope.parks || this.#hasEnded) return scope;
     const refused = (error: unknown): never => {
       // As an interruption, it is hidden by neither a fallback nor a `catch`.
@@ -142,7 +146,7 @@ export class RecordRun {
     // A call that outlasts its step is no longer the record's, whose entries may be gone by then.
     scope.noteWrite = (key) =>
       scope.parks
-        ? this.sentKeys.noteWrite(step, key).then((withdraw) => () => scope.parks && withdraw(), refused)
+        ? this.#sentKeys.noteWrite(step, key).then((withdraw) => () => scope.parks && withdraw(), refused)
         : undefined;
     return scope;
   }
@@ -186,7 +190,7 @@ export class RecordRun {
       this.#isDegraded ||= scope.isDegraded;
       const sets = changes?.();
       if (stopping) this.#snapshots.push({ ...snapshot(name, value, scope.isDegraded), ...(sets && { sets }) });
-      this.sentKeys.forget(name);
+      this.#sentKeys.forget(name);
       if (this.#log) await this.#log.addStep(this.#snapshots.at(-1)!);
       return value;
     } finally {
