@@ -37,6 +37,8 @@ export interface ThresholdEvent {
   plan: string;
   key: string;
   percent: number;
+  /** `previous` if a request has done so that ended after the period in which it began. */
+  period: 'current' | 'previous';
   name: string;
   unit: string;
   used: number;

@@ -88,9 +88,22 @@ describe.each(Object.entries(STORES))('a quota in %s', (_, openStore) => {
     await spend(10, cost, '2028-02-01T00:00:10Z');
     expect(await spend(20)).toBe(200);
     expect(await used()).toEqual([cost + 20, 20, cost + 20]);
-    expect([await used('previous'), events]).toEqual([[cost, 0], []]);
+    expect(await used('previous')).toEqual([cost, 0]);
+    const late = cost > 80 ? [{ percent: 80, period: 'previous', used: cost }] : [];
+    await expect.poll(() => events).toMatchObject(late);
     goTo('2028-03-01');
     expect(await used('previous')).toEqual([20, 0]);
+  });
+
+  it('announces what a late settlement adds to an ended period, and nothing twice', async () => {
+    const { spend, events } = fleet(openStore, { limit: '100/month' }, '2028-01-31T23:59:50Z');
+    const seen = () => events.map(({ percent, period }) => `${percent} ${period}`);
+    await spend(85);
+    await expect.poll(seen).toEqual(['80 current']);
+    await spend(1, 30, '2028-02-01T00:00:10Z');
+    await expect.poll(seen).toEqual(['80 current', '100 previous']);
+    await spend(80);
+    await expect.poll(seen).toEqual(['80 current', '100 previous', '80 current']);
   });
 
   it('includes what was used before its ledger was kept, once', async () => {

@@ -36,7 +36,7 @@ export class Ledger {
   readonly #open: OpenCounter;
   readonly #parityAt: (time: number) => Parity;
   readonly #pages: readonly Counter[];
-  readonly #notices = new Map<number, Counter>();
+  readonly #notices = new Map<string, Counter>();
   #setAside: Counter | undefined;
 
   constructor(store: Store, open: OpenCounter, quota: Limit, position: number) {
@@ -79,6 +79,12 @@ export class Ledger {
     return claimOn(this.pageAt(now), key, cost);
   }
 
+  /** Whether a request's claims were made in the period before that of `now`. */
+  isOfPreviousPeriod(claims: readonly Claim[], now: number): boolean {
+    const page = this.pageAt(now, true);
+    return claims.some(({ counter }) => counter === page);
+  }
+
   /** Enters what a take shows the ledger to lack: usage from before it was kept, or from a moment when clocks differed. */
   catchUp({ claims, decisions, at, outage }: Receipt, onQuota: Claim, own: Claim): void {
     const [used, entered] = [onQuota, own].map((claim) => decisions[claims.indexOf(claim)]!.used) as [number, number];
@@ -98,9 +104,10 @@ export class Ledger {
     });
   }
 
-  /** A claim that only one process is granted for each key and period. */
-  notice(key: string, percent: number): Claim {
-    if (!this.#notices.has(percent)) this.#notices.set(percent, this.#open(onceIn(this.quota, `notice:${percent}`)));
-    return claimOn(this.#notices.get(percent)!, key, 1);
+  /** A claim that only one process is granted for each key and period. It lasts as long as that period's `page`. */
+  notice(key: string, percent: number, page: Counter): Claim {
+    const once = onceIn(page.limit, `notice:${percent}`);
+    if (!this.#notices.has(once.stateId)) this.#notices.set(once.stateId, this.#open(once));
+    return claimOn(this.#notices.get(once.stateId)!, key, 1);
   }
 }

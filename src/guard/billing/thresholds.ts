@@ -4,10 +4,13 @@ import type { Decision } from '../../limits/decision.js';
 import type { GuardContext } from '../context.js';
 import type { RuleDecision } from '../decide/decisions.js';
 import type { Charge } from '../resolve/charges.js';
+import { inOwnUnit } from '../state/allowance.js';
 import { inBackground } from '../steps.js';
 import type { ThresholdEvent } from '../types.js';
-import type { Ledger } from './ledger.js';
+import { claimOn, type Ledger } from './ledger.js';
 import { heldBy, idOf, Reservations } from './reservations.js';
+
+type Period = ThresholdEvent['period'];
 
 const [WARNING, SPENT] = [80, 100];
 /** Each of two generations; about 20,000 keys. One that is forgotten only asks the store again. */
@@ -34,7 +37,9 @@ export class Thresholds {
   /** Looks at the quotas of a charge that has been admitted or refused. */
   see({ charge, decisions, outcome }: RuleDecision): void {
     if (!this.#isHeard || decisions.length === 0 || outcome === 'unavailable' || outcome === 'blocked') return;
-    this.#judge(charge, decisions);
+    for (const ledger of charge.allowance.ledgers!) {
+      this.#judge(charge, ledger, 'current', decisions[ledger.position]!, this.reservations.of(charge));
+    }
   }
 
   /** Leaves these charges out of what counts as used, until they are released. */
@@ -45,47 +50,59 @@ export class Thresholds {
   /** Looks again at the quotas of charges whose cost has changed or become certain. */
   release(charges: readonly Charge[]): void {
     for (const charge of charges) {
-      const { set, ledgers, present } = charge.allowance;
       this.reservations.delete(charge);
-      if (!this.#isHeard || !ledgers) continue;
-      // The store answers in order, so it knows of the reservations that are open now, and of no later ones.
-      const open = [...this.reservations.of(charge)];
-      const state = this.#context.store.peek(set.claims(charge.caller.key, 0));
-      const judged = andThen(
-        state,
-        ({ decisions, outage }) => outage || this.#judge(charge, present!(decisions), open),
-      );
-      inBackground([judged], this.#context.failed);
+      if (this.#isHeard && charge.allowance.ledgers) inBackground(this.#lookAgain(charge), this.#context.failed);
     }
   }
 
-  #judge(charge: Charge, decisions: readonly Decision[], open?: readonly Charge[]): void {
-    for (const ledger of charge.allowance.ledgers!) {
-      const { allowed, limit, used: taken } = decisions[ledger.position]!;
-      if (taken * 100 < WARNING * limit) continue;
-      const { scale = 1 } = ledger.quota;
-      const reserved = heldBy(open ?? this.reservations.of(charge), ledger.quota);
-      const used = (Math.round(taken * scale) - reserved) / scale;
-      if (used * 100 < WARNING * limit) continue;
-      this.#announce(charge, ledger, WARNING, used, limit);
-      // A budget is seldom spent to the last token. It is spent when the next call no longer fits.
-      const isTooLittle = !allowed && used + charge.claims[ledger.position]!.cost / scale > limit;
-      if (used >= limit || isTooLittle) this.#announce(charge, ledger, SPENT, used, limit);
-    }
+  #lookAgain(charge: Charge): unknown[] {
+    const { store, clock } = this.#context;
+    const { allowance, caller } = charge;
+    const now = clock.now();
+    // The store answers in order, so it knows of the reservations that are open now, and of no later ones.
+    const open = [...this.reservations.of(charge)];
+    return allowance.ledgers!.map((ledger) => {
+      const isLate = (each: Charge): boolean => ledger.isOfPreviousPeriod(each.claims, now);
+      const alike = open.filter((other) => isLate(other) === isLate(charge));
+      const counter = isLate(charge) ? ledger.pageAt(now, true) : ledger.current();
+      return andThen(store.peek([claimOn(counter, caller.key, 0)]), ({ decisions, outage }) => {
+        const state = inOwnUnit({ ...decisions[0]!, limit: ledger.quota.capacity }, ledger.quota);
+        if (!outage) this.#judge(charge, ledger, isLate(charge) ? 'previous' : 'current', state, alike);
+      });
+    });
   }
 
-  #announce(charge: Charge, ledger: Ledger, percent: number, used: number, limit: number): void {
+  /** `open` are the charges that the quota's state holds as reservations. */
+  #judge(charge: Charge, ledger: Ledger, period: Period, state: Decision, open: Iterable<Charge>): void {
+    const { allowed, limit, used: taken } = state;
+    if (taken * 100 < WARNING * limit) return;
+    const { scale = 1 } = ledger.quota;
+    const used = (Math.round(taken * scale) - heldBy(open, ledger.quota)) / scale;
+    if (used * 100 < WARNING * limit) return;
+    this.#announce(charge, ledger, { percent: WARNING, period, used, limit });
+    // A budget is seldom spent to the last token. It is spent when the next call no longer fits.
+    const isTooLittle = !allowed && used + charge.claims[ledger.position]!.cost / scale > limit;
+    if (used >= limit || isTooLittle) this.#announce(charge, ledger, { percent: SPENT, period, used, limit });
+  }
+
+  #announce(
+    charge: Charge,
+    ledger: Ledger,
+    reached: Pick<ThresholdEvent, 'percent' | 'period' | 'used' | 'limit'>,
+  ): void {
     const { store, clock, report } = this.#context;
     const { rule, caller, plan } = charge;
-    const { name, stateId, unit, periodEnd } = ledger.quota;
-    const id = `${percent} ${stateId} ${idOf(charge)}`;
+    const { name, unit } = ledger.quota;
+    const { percent, period } = reached;
+    const page = ledger.pageAt(clock.now(), period === 'previous');
+    const id = `${percent} ${page.limit.stateId} ${idOf(charge)}`;
     if (clock.now() < (this.#given.get(id) ?? 0)) return;
-    this.#given.set(id, periodEnd!(clock.now()));
-    const taken = andThen(store.take([ledger.notice(caller.key, percent)]), ({ allowed, outage }) => {
+    this.#given.set(id, page.limit.periodEnd!(clock.now()));
+    const taken = andThen(store.take([ledger.notice(caller.key, percent, page)]), ({ allowed, outage }) => {
       if (outage) this.#given.delete(id);
       if (outage || !allowed) return;
       const key = caller.counters.show(caller);
-      const event = { type: 'quota-threshold', rule: rule.name, plan, key, percent, name, unit, used, limit } as const;
+      const event = { type: 'quota-threshold', rule: rule.name, plan, key, name, unit, ...reached } as const;
       this.#listener?.(event);
       report('info', event, `${key} has reached ${percent}% of "${name}" under rule "${rule.name}".`);
     });

@@ -48,10 +48,8 @@ export class Allowance {
 
   /** Those of a request's `claims` that were made on a quota in the period before that of `now`. */
   onEndedPeriods(claims: readonly Claim[], now: number): Claim[] {
-    const { ledgers = [], set } = this;
-    return ledgers
-      .filter((ledger, at) => claims[set.limits.length + at]?.counter === ledger.pageAt(now, true))
-      .map(({ position }) => claims[position]!);
+    const { ledgers = [] } = this;
+    return ledgers.filter((ledger) => ledger.isOfPreviousPeriod(claims, now)).map(({ position }) => claims[position]!);
   }
 
   /** A call's claims, made to leave alone the room that is set aside for its caller's answers without a cap. */
