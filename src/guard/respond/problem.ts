@@ -1,3 +1,4 @@
+import { MINUTE, roughly, SECOND } from '../../core/time/duration.js';
 import type { Decision } from '../../limits/decision.js';
 import { isKeyed } from '../../rules/key-source.js';
 import type { Claim } from '../../stores/store.js';
@@ -13,6 +14,10 @@ const STATUSES: Partial<Record<Outcome, ProblemStatus>> = { shed: 503, unavailab
 
 /** A flood is told the same thing many times over. */
 let last: { name?: string; retryAfter?: number | undefined; body: string } = { body: '' };
+
+/** The exact wait is in `Retry-After`. */
+const waitInWords = (seconds: number): string =>
+  `${seconds * SECOND < 2 * MINUTE ? '' : 'about '}${roughly(seconds * SECOND)}`;
 
 /** What a refused caller is told. */
 export class Problem implements Refusal {
@@ -51,7 +56,7 @@ export class Problem implements Refusal {
   }
 
   #write(): string {
-    const wait = this.retryAfter === undefined ? '' : ` Try again in ${this.retryAfter} s.`;
+    const wait = this.retryAfter === undefined ? '' : ` Try again in ${waitInWords(this.retryAfter)}.`;
     const { status, retryAfter } = this;
     const cause = this.#charge?.unreadable?.detail ?? this.#cause();
     if (this.dialect === undefined) return writeProblem(status, cause + wait, retryAfter);
