@@ -10,9 +10,9 @@ import type { Refusal, Verdict } from '../guard/verdict.js';
 import { boundsOf, expectPrompt } from './body/bounds.js';
 import { fieldsOf } from './body/fields.js';
 import { addToHead } from './node/headers.js';
-import { followResponse } from './node/response.js';
+import { followResponse, type MeterAtSource } from './node/response.js';
 import { amendBody, bodyOf } from './web/body.js';
-import { carryOut, isResponse } from './web/response.js';
+import { carryOut, headOf, isResponse } from './web/response.js';
 import { leavingSignal, nodeResponseOf, outliveCaller, runtimeAuthority, runtimePeer } from './web/runtime.js';
 
 export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
@@ -72,27 +72,45 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
     const nodeResponse = nodeResponseOf(context.env);
     if (!nodeResponse || nodeResponse.headersSent) return serveByWebStandards(verdict, context, answer);
     addToHead(nodeResponse, verdict);
-    if (verdict.followUp) followResponse(verdict.followUp, nodeResponse);
-    return answer();
+    const meter = verdict.followUp && followResponse(verdict.followUp, nodeResponse);
+    return meter ? answer().then(() => meterAnswer(context, meter)) : answer();
   }
 
   async function serveByWebStandards(verdict: Verdict, context: In, answer: Next): Promise<void> {
-    const response = await carryOut(verdict, context.req.raw, context.env, () => answer().then(() => context.res));
-    if (response === context.res) return;
-    // Else Hono would copy the old headers over the new.
-    context.res = undefined;
-    context.res = response;
+    const respond = (): Promise<Response> => answer().then(() => context.res);
+    setResponse(
+      context,
+      await carryOut(verdict, context.req.raw, context.env, respond, (work) => outlive(work, context)),
+    );
   }
 
   function onWorker(context: In, next: Next): Promise<void> {
     const served = middleware(context, next);
-    try {
-      outliveCaller(served, context.executionCtx);
-    } catch {
-      // Hono throws where there is no execution context, as in a Durable Object, which needs none.
-    }
+    outlive(served, context);
     return served;
   }
 
   return Object.assign(IS_WORKER ? onWorker : middleware, guard.controls) as HonoGuard<In>;
+}
+
+/** A handler that has written to Node's response itself has been metered there. */
+function meterAnswer(context: Context, meter: MeterAtSource): void {
+  const { res: response, env } = context;
+  if (env.outgoing.headersSent || !response.body) return;
+  setResponse(context, new Response(meter(response.body.getReader(), headOf(response)), response));
+}
+
+function setResponse(context: Context, response: Response): void {
+  if (response === context.res) return;
+  // Else Hono would copy the old headers over the new.
+  context.res = undefined;
+  context.res = response;
+}
+
+function outlive(work: Promise<unknown>, context: Context): void {
+  try {
+    outliveCaller(work, context.executionCtx);
+  } catch {
+    // Hono throws where there is no execution context, as in a Durable Object, which needs none.
+  }
 }

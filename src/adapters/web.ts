@@ -52,12 +52,13 @@ export function rateLimit<In extends Request = Request>(policy: Policy<In>, opti
     if (admitted.has(request)) return (await handle()) as Response;
     const verdict = await guard.check(request, rest);
     const { refusal } = verdict;
-    return carryOut(verdict, request, rest[0], async () => {
+    const answer = async (): Promise<Response> => {
       if (!refusal) return handleAdmitted(request, handle);
       const own = await options?.onRefusal?.(request, refusal.decision, ...rest);
       if (isResponse(own)) return own;
       return new Response(refusal.body, { status: refusal.status, headers: { 'content-type': refusal.contentType } });
-    });
+    };
+    return carryOut(verdict, request, rest[0], answer, (work) => outliveCaller(work, rest[1]));
   }
 
   return {

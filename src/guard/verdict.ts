@@ -30,6 +30,10 @@ export interface AnswerHead {
 export const isEventStream = (head: AnswerHead): boolean =>
   /^text\/event-stream/i.test(head.header('content-type') ?? '');
 
+/** Whether an answer holds an event of usage that its caller did not ask for, and has not promised its length. */
+export const hidesUsage = ({ call }: FollowUp, head: AnswerHead): boolean =>
+  call?.lacksUsage === true && isEventStream(head) && head.header('content-length') === undefined;
+
 /** How the application answered. */
 export interface Answer extends AnswerHead {
   /** The bytes of its body. Known only if the follow-up `readsAnswer`. */
@@ -61,7 +65,7 @@ export interface FollowUp {
   readonly watcher: AnswerWatcher | undefined;
   /** Whether the answer sets the cost, so that it is worth waiting for when the caller has left. */
   readonly isMetered: boolean;
-  /** Set if the cost is in the answer's body, which must then not be compressed. */
+  /** Set if the cost is in the answer's body. */
   readonly call: LlmCall | undefined;
   /** Set if the call has no cap, and a quota could not bear its answer being longer than this. */
   readonly cap: number | undefined;
@@ -71,6 +75,8 @@ export interface FollowUp {
   ended(): void;
   /** The caller has left and the work may go on. It is taken to be over after `timeout`, unless `ended` comes first. */
   endAtTimeout(): void;
+  /** Calls back after `timeout`, and returns what cancels that. */
+  afterTimeout(callback: () => void): () => void;
   /**
    * The upload was cut off, which stops most handlers but not all. Says whether the work may be taken to be over. Each
    * yes is rationed, so that cutting uploads off cannot pile work up.

@@ -1,12 +1,12 @@
 import { json } from 'node:stream/consumers';
-import { gzipSync } from 'node:zlib';
+import { brotliCompressSync, deflateRawSync, gzipSync } from 'node:zlib';
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
 import fc from 'fast-check';
 import OpenAI from 'openai';
 import { describe, expect, it, vi } from 'vitest';
 import { checkPolicyFile } from '../../src/gateway/check.js';
-import { UsageRemover } from '../../src/wire/llm/stream-usage.js';
+import { withoutUsage } from '../../src/wire/llm/stream-usage.js';
 import { send, times } from '../support/guarded.js';
 import { eventually, gatewayFor, policyFile } from './setup.js';
 
@@ -61,6 +61,36 @@ async function budgeted(model = openAi, rule = {}, settings = {}) {
   const reservedBy = async (...request) => 100_000 - (await call(...request)).headers['ratelimit-remaining'];
   return { url, calls, call, used, reservedBy, logged };
 }
+
+it.each([
+  ['gzip', gzipSync],
+  ['deflate', deflateRawSync],
+  ['br', brotliCompressSync],
+])('an answer that comes in %s unasked is charged its usage, and a stream still hides that', async (coding, pack) => {
+  const { url, used } = await budgeted(({ stream }, response) => {
+    response.writeHead(200, { ...(stream && STREAM), 'content-encoding': coding });
+    response.end(pack(stream ? word + event({ choices: [], usage }) : JSON.stringify({ usage })));
+  });
+  const textFor = async (body) =>
+    (await fetch(url + CHAT, { method: 'POST', body: JSON.stringify({ model: 'a', messages, ...body }) })).text();
+  expect([await textFor({}), await textFor({ stream: true })]).toEqual([JSON.stringify({ usage }), word]);
+  await expect.poll(used).toBe(60);
+});
+
+it('a new cache of Gemini’s is charged the tokens that it holds, at its model’s price', async () => {
+  const answer = JSON.stringify({ name: 'cachedContents/1', usageMetadata: { totalTokenCount: 500 } });
+  const limit = { quota: '5/month', unit: 'usd' };
+  const { url, used } = await budgeted((_, response) => response.end(answer), { limit });
+  const { caches } = new GoogleGenAI({ apiKey: 'key', httpOptions: { baseUrl: url } });
+  await caches.create({ model: 'a', config: { contents: 'Hello' } });
+  expect(await used()).toBe(0.5);
+});
+
+it.each(['true', 1, 'Yes'])('a call with "stream": %j is asked for its usage too', async (stream) => {
+  const { call, used } = await budgeted();
+  await call({ stream });
+  expect(await used()).toBe(30);
+});
 
 describe('a call', () => {
   it.each([
@@ -268,10 +298,12 @@ describe('a stream', () => {
     const shown = [word, ': ping\n\n', last];
     const property = fc.property(fc.array(fc.nat(400)), fc.constantFrom('\n', '\r\n'), (cuts, newline) => {
       const bytesOf = (events) => Buffer.from([...events, 'data: [DONE]\n'].join('').replaceAll('\n', newline));
-      const [whole, remover] = [bytesOf([...shown, event({ choices: [], usage })]), new UsageRemover()];
+      const [whole, passed] = [bytesOf([...shown, event({ choices: [], usage })]), []];
+      const remover = withoutUsage({ write: (piece) => passed.push(piece), end() {} }, undefined);
       const ends = [...cuts.sort((one, other) => one - other), Infinity];
-      const passed = ends.map((end, at) => remover.pass(whole.subarray(ends[at - 1] ?? 0, end)));
-      expect(Buffer.concat([...passed, remover.rest()])).toEqual(bytesOf(shown));
+      for (const [at, end] of ends.entries()) remover.write(whole.subarray(ends[at - 1] ?? 0, end));
+      remover.end(true);
+      expect(Buffer.concat(passed)).toEqual(bytesOf(shown));
     });
     fc.assert(property, { seed: 1, numRuns: 300 });
   });

@@ -1,8 +1,12 @@
+import { Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { gunzipSync, gzipSync } from 'node:zlib';
 import { serve as serveHono } from '@hono/node-server';
 import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { compress } from 'hono/compress';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { rateLimit as forExpress } from '../../src/entries/express.js';
 import { rateLimit as forFastify } from '../../src/entries/fastify.js';
 import { rateLimit as forHono } from '../../src/entries/hono.js';
@@ -20,6 +24,9 @@ const policy = {
   rules: [{ name: 'budget', by: 'global', cost: 'llm', limit: { quota: '5/month', unit: 'usd' } }],
 };
 const WORD = 'data: {"choices":[{"delta":{"content":"é"}}]}\n\n';
+const STREAM = { 'content-type': 'text/event-stream' };
+const usage = { prompt_tokens: 5, completion_tokens: 100 };
+const USAGE = `data: ${JSON.stringify({ choices: [], usage })}\n\n`;
 const DONE = 'data: [DONE]\n\n';
 
 /** A model that writes as much as it may, and answers once it is opened. */
@@ -39,36 +46,54 @@ function fakeModel() {
   return { bodies, open, answer };
 }
 
-const onExpress = (parser, read) => async (answer, options) => {
-  const guard = forExpress(policy, options);
-  const app = express().use(parser, guard, async (request, response) => {
-    expect(Number(request.get('content-length'))).toBe(JSON.stringify(read(request.body)).length);
-    const { headers, body } = await answer(read(request.body));
-    response.type(headers.get('content-type'));
-    for await (const piece of body) response.write(piece);
-    response.end().end();
-  });
-  return { guard, url: await serve(app) };
-};
+async function writeAll(body, response) {
+  for await (const piece of body) response.write(piece);
+  response.end().end();
+}
 
-const onHono = (before) => async (answer) => {
-  const guard = forHono(policy);
-  const { fetch } = new Hono().use(before, guard).post(CHAT, async (c) => answer(await c.req.json()));
-  const server = serveHono({ fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false });
-  onTestFinished(() => void server.close());
-  await new Promise((resolve) => server.once('listening', resolve));
-  return { guard, url: `http://127.0.0.1:${server.address().port}` };
+const onExpress =
+  (parser, read, send = writeAll) =>
+  async (answer, options) => {
+    const guard = forExpress(policy, options);
+    const app = express().use(parser, guard, async (request, response) => {
+      expect(Number(request.get('content-length'))).toBe(JSON.stringify(read(request.body)).length);
+      const { headers, body } = await answer(read(request.body));
+      await send(body, response.set(Object.fromEntries(headers)));
+    });
+    return { guard, url: await serve(app) };
+  };
+
+const onHono =
+  (before, after = (_, next) => next()) =>
+  async (answer) => {
+    const guard = forHono(policy);
+    const { fetch } = new Hono().use(before, guard, after).post(CHAT, async (c) => answer(await c.req.json()));
+    const server = serveHono({ fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false });
+    onTestFinished(() => void server.close());
+    await new Promise((resolve) => server.once('listening', resolve));
+    return { guard, url: `http://127.0.0.1:${server.address().port}` };
+  };
+
+const onFastify = (send) => async (answer) => {
+  const guard = forFastify(policy);
+  const app = await Fastify({ forceCloseConnections: true }).register(guard);
+  onTestFinished(() => app.close());
+  app.post(CHAT, async ({ body }, reply) => send(await answer(body), reply));
+  return { guard, url: await app.listen({ port: 0, host: '127.0.0.1' }) };
 };
 
 const adapters = {
   Express: onExpress(express.json(), (body) => body),
   'Express with raw bodies': onExpress(express.raw({ type: '*/*' }), JSON.parse),
-  async Fastify(answer) {
-    const guard = forFastify(policy);
-    const app = await Fastify({ forceCloseConnections: true }).register(guard);
-    onTestFinished(() => app.close());
-    return { guard, url: await app.post(CHAT, ({ body }) => answer(body)).listen({ port: 0, host: '127.0.0.1' }) };
-  },
+  'Express with a pipe': onExpress(
+    express.json(),
+    (body) => body,
+    (body, response) => Readable.fromWeb(body).pipe(response),
+  ),
+  Fastify: onFastify((answer) => answer),
+  'Fastify with a stream of Node’s': onFastify(({ headers, body }, reply) =>
+    reply.headers(Object.fromEntries(headers)).send(Readable.fromWeb(body)),
+  ),
   Hono: onHono((_, next) => next()),
   'Hono after a reader': onHono((c, next) => c.req.json().then(next)),
   web(answer) {
@@ -109,7 +134,58 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
       'usage',
     );
   });
+
+  it('settles a stream that its caller stops by what the model goes on to write', async () => {
+    let model: ReadableStreamDefaultController;
+    const body = new ReadableStream({ start: (controller) => (model = controller) });
+    const api = await start(() => new Response(body, { headers: STREAM }));
+    model.enqueue(Buffer.from(WORD));
+    const reader = (await call(api, { stream: true, max_tokens: 9000 })).body.getReader();
+    await reader.read();
+    await reader.cancel();
+    // Nothing shows when the server has noticed. If it has not yet, the charge is the same.
+    await sleep(30);
+    for (const text of [...times(5, WORD), USAGE, DONE]) model.enqueue(Buffer.from(text));
+    model.close();
+    await expect.poll(() => usedAt(api)).toBe(0.001);
+  });
+
+  it.each([false, true])('settles a compressed answer by its usage, with stream: %j', async (stream) => {
+    const headers = { ...(stream ? STREAM : JSON_TYPE), 'content-encoding': 'gzip' };
+    const text = stream ? WORD + USAGE + DONE : USAGE.slice('data: '.length);
+    const api = await start(() => new Response(gzipSync(text), { headers }));
+    const got = Buffer.from(await (await call(api, { stream })).arrayBuffer());
+    expect(`${api.handle ? gunzipSync(got) : got}`).toBe(stream ? WORD + DONE : text);
+    await expect.poll(() => usedAt(api)).toBe(0.001);
+  });
 });
+
+it('cost: llm settles an answer that middleware after the guard compresses', async () => {
+  const api = await onHono((_, next) => next(), compress({ threshold: 0 }))(() => Response.json({ usage }));
+  expect((await call(api)).headers.get('content-encoding')).toBe('gzip');
+  await expect.poll(() => usedAt(api)).toBe(0.001);
+});
+
+it('cost: llm settles an answer that fetch has decoded, and left its Content-Encoding on', async () => {
+  const api = adapters.web(() => new Response(WORD + USAGE, { headers: { ...STREAM, 'content-encoding': 'br' } }));
+  expect([await (await call(api, { stream: true })).text(), await usedAt(api)]).toEqual([WORD, 0.001]);
+});
+
+it.each(['cancelled', 'dropped'])(
+  'an answer that is %s and never ends is given up, and frees its slot',
+  async (fate) => {
+    const [clock, cancel] = [manualClock(), vi.fn()];
+    const rules = [{ ...policy.rules[0], limit: [policy.rules[0].limit, { concurrency: 1 }] }];
+    const guard = forWeb({ ...policy, rules }, { clock, timeout: '60s' });
+    const api = { url: 'http://api.test', handle: guard.wrap(() => new Response(new ReadableStream({ cancel }))) };
+    const { body } = await call(api, { max_tokens: 100 });
+    await (fate === 'cancelled' ? body.cancel() : clock.advance(60_000));
+    expect((await call(api, { max_tokens: 100 })).status).toBe(429);
+    await clock.advance(60_000);
+    expect([cancel.mock.calls.length, await usedAt({ guard })]).toEqual([1, 0.001]);
+    expect((await call(api, { max_tokens: 100 })).status).toBe(200);
+  },
+);
 
 it('room for an answer without a cap is not billed, and no guard on the store spends it until that has ended', async () => {
   const [slow, quick, store] = [fakeModel(), fakeModel(), memoryStore()];
@@ -126,7 +202,7 @@ it('room for an answer without a cap is not billed, and no guard on the store sp
   expect(await usedAt(other)).toBe(5);
 });
 
-it('room for an answer without a cap outlasts a caller who leaves, until the timeout', async () => {
+it('room for an answer without a cap outlasts a caller who leaves, for the wait on its end and one more timeout', async () => {
   const [model, clock, leaving] = [fakeModel(), manualClock(Date.UTC(2028, 1, 10)), new AbortController()];
   const guard = forWeb(policy, { clock, timeout: '60s' });
   const endless = guard.wrap(() => new Response(new ReadableStream()));
@@ -137,6 +213,7 @@ it('room for an answer without a cap outlasts a caller who leaves, until the tim
   leaving.abort();
   model.open();
   const api = { url: 'http://api.test', handle: guard.wrap(async (request) => model.answer(await request.json())) };
+  await clock.advance(60_000);
   expect((await call(api, { max_completion_tokens: 400_000 })).status).toBe(429);
   await clock.advance(60_000);
   expect((await call(api, { max_completion_tokens: 400_000 })).status).toBe(200);
@@ -144,6 +221,7 @@ it('room for an answer without a cap outlasts a caller who leaves, until the tim
 
 it.each([
   ['/v1/responses', { background: true }, 400],
+  ['/v1/responses', { background: 'true' }, 400],
   ['/v1/responses', { background: true, stream: true }, 200],
   ['/v1/images/generations', { background: 'transparent' }, 200],
   ['/v1/batches', {}, 400],

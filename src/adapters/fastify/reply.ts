@@ -3,10 +3,12 @@ import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { expose } from '../node/headers.js';
 import { followResponse } from '../node/response.js';
 import { watchSend } from './silent-handlers.js';
+import { meterStreams } from './streams.js';
 
 /** Sets a verdict's headers, and tells its follow-up how the reply ends. */
 export function prepareReply(reply: FastifyReply, { headers, exposed, followUp }: Verdict): void {
-  if (followUp !== undefined) followResponse(followUp, reply.raw);
+  const meter = followUp && followResponse(followUp, reply.raw);
+  if (meter) meterStreams(reply, meter);
   if (followUp?.holdsSlot) watchSend(reply);
   for (let at = 0; at < headers.length; at += 2) reply.header(headers[at]!, headers[at + 1]);
   if (exposed !== undefined) expose(reply, exposed, 'header');

@@ -1,9 +1,19 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Http2ServerResponse } from 'node:http2';
 import type { Socket } from 'node:net';
-import type { Duplex } from 'node:stream';
-import { type Answer, type AnswerWatcher, bareAnswer, type FollowUp, isEventStream } from '../../guard/verdict.js';
-import { UsageRemover } from '../../wire/llm/stream-usage.js';
+import type { Duplex, Readable } from 'node:stream';
+import { bytesOf } from '../../core/bodies.js';
+import {
+  type Answer,
+  type AnswerHead,
+  type AnswerWatcher,
+  bareAnswer,
+  type FollowUp,
+  hidesUsage,
+} from '../../guard/verdict.js';
+import type { Sink } from '../../wire/codings.js';
+import { withoutUsage } from '../../wire/llm/stream-usage.js';
+import { type BodySource, meteredStream } from '../web/metered-stream.js';
 
 export const hasClosed = (response: ServerResponse): boolean => response.closed || response.req.socket.destroyed;
 
@@ -80,12 +90,18 @@ export function followSocket(followUp: FollowUp, socket: Duplex): void {
   else socket.on('close', closed);
 }
 
-/** Tells the guard how the response ended, and when the work on it did. */
-export function followResponse(followUp: FollowUp, response: ServerResponse): void {
+/** Takes a stream that a handler has given its framework, and gives the one to send. What is written is then not watched. */
+export type MeterAtSource = (source: BodySource, head: AnswerHead) => ReadableStream<Uint8Array>;
+
+/** Tells the guard how the response ended, and when the work on it did. A call's answer may be metered sooner instead. */
+export function followResponse(followUp: FollowUp, response: ServerResponse): MeterAtSource | undefined {
   const answer = new NodeAnswer(response, followUp);
+  let isMeteredAtSource = false;
+  const isWatched = (): boolean => !isMeteredAtSource;
   // The watcher wraps this, and so still sees the usage.
-  if (followUp.call?.lacksUsage) hideUsage(response, answer);
-  if (followUp.watcher) showTo(followUp.watcher, response, answer);
+  if (followUp.call?.lacksUsage) hideUsage(response, answer, () => isWatched() && hidesUsage(followUp, answer));
+  if (followUp.watcher) showTo(followUp.watcher, response, answer, isWatched);
+  if (followUp.call) writeOnWithoutCaller(response, followUp, isWatched);
   if (followUp.countsByStatus && !followUp.readsAnswer) afterHead(response, () => followUp.answered(answer));
   /** Whether the handler has destroyed the response, or has answered without it. */
   let isDoneWith = false;
@@ -100,6 +116,7 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): vo
   }
   onClose(response, () => {
     followUp.answered(response.headersSent ? answer : undefined);
+    if (isMeteredAtSource) return;
     if (!followUp.holdsSlot || response.headersSent || isDoneWith) return followUp.ended();
     // The caller has left and the handler has not noticed. If that freed the slot, hanging up would pile work up.
     followUp.endAtTimeout();
@@ -110,6 +127,33 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): vo
       if (followUp.mayEndEarly()) followUp.ended();
     });
   });
+  if (followUp.call === undefined) return undefined;
+  return (source, head) => {
+    isMeteredAtSource = true;
+    followUp.watcher!.begun(head);
+    return meteredStream(source, head, followUp, closeSignal(response)).stream;
+  };
+}
+
+/** Only the end of an answer says what the call cost, so what writes it must not stall when the caller has left. */
+function writeOnWithoutCaller(response: ServerResponse, followUp: FollowUp, isWatched: () => boolean): void {
+  const write = response.write as (...args: unknown[]) => boolean;
+  // Express's `compression` drops all that is written after the caller has left.
+  if (followUp.call!.isStream) response.req.headers['accept-encoding'] = 'identity';
+  // No `drain` would ever come.
+  response.write = (...args: unknown[]) =>
+    write.apply(response, args) || (isWatched() && response.req.socket.destroyed);
+  response.once('pipe', (source: Readable) =>
+    onClose(response, () => {
+      if (!isWatched() || source.readableEnded || source.destroyed) return;
+      source.unpipe(response).on(
+        'close',
+        followUp.afterTimeout(() => source.destroy()),
+      );
+      source.on('data', (piece) => response.write(piece)).on('end', () => response.end());
+      source.on('error', () => {}).resume();
+    }),
+  );
 }
 
 function afterHead(response: ServerResponse, listener: () => void): void {
@@ -121,37 +165,54 @@ function afterHead(response: ServerResponse, listener: () => void): void {
   };
 }
 
-/** Takes the event of usage out of a stream whose caller did not ask for it, unless its length has been promised. */
-function hideUsage(response: ServerResponse, answer: Answer): void {
-  const remover = new UsageRemover();
-  for (const name of ['write', 'end'] as const) {
-    const method = response[name] as (...args: unknown[]) => never;
-    response[name] = (...args: unknown[]) => {
-      const isLeftAlone = response.writableEnded || !isEventStream(answer) || answer.header('content-length');
-      if (isLeftAlone) return method.apply(response, args);
-      const [piece] = args;
-      const shown = remover.pass(typeof piece === 'string' || piece instanceof Uint8Array ? piece : '');
-      const callbacks = args.filter((arg) => typeof arg === 'function');
-      return method.call(response, name === 'end' ? Buffer.concat([shown, remover.rest()]) : shown, ...callbacks);
-    };
-  }
+const isPiece = (value: unknown): value is string | Uint8Array =>
+  typeof value === 'string' || value instanceof Uint8Array;
+
+/** Takes the event of usage out of a stream, if `applies` says so at its first piece. */
+function hideUsage(response: ServerResponse, answer: Answer, applies: () => boolean): void {
+  const { write, end } = response as unknown as Record<'write' | 'end', (...args: unknown[]) => never>;
+  let shown: Sink | false | undefined;
+  /** Set once the handler has ended the response. A compressed one really ends a little later. */
+  let afterEnd: unknown[] | undefined;
+  const toCaller: Sink = {
+    write: (piece) => write.call(response, piece),
+    end: (isWhole) => (isWhole ? end.apply(response, afterEnd!) : void response.destroy()),
+  };
+  /** Passes the piece on, and gives the callbacks among the arguments. Undefined if the stream is left alone. */
+  const pass = (args: unknown[]): unknown[] | undefined => {
+    shown ??= applies() && withoutUsage(toCaller, answer.header('content-encoding'));
+    if (!shown || response.writableEnded) return undefined;
+    if (isPiece(args[0])) shown.write(bytesOf(args[0]));
+    return args.filter((arg) => typeof arg === 'function');
+  };
+  response.write = (...args: unknown[]) => {
+    const callbacks = pass(args);
+    return write.apply(response, callbacks ? ['', ...callbacks] : args);
+  };
+  response.end = (...args: unknown[]) => {
+    if (afterEnd) return response;
+    afterEnd = pass(args);
+    if (!shown || !afterEnd) return end.apply(response, args);
+    shown.end(true);
+    return response;
+  };
 }
 
-function showTo(watcher: AnswerWatcher, response: ServerResponse, answer: Answer): void {
+function showTo(watcher: AnswerWatcher, response: ServerResponse, answer: Answer, isWatched: () => boolean): void {
   let hasBegun = false;
   const begin = (): void => {
-    if (!hasBegun) watcher.begun(answer);
+    if (!hasBegun && isWatched()) watcher.begun(answer);
     hasBegun = true;
   };
-  const write = (piece: unknown): void => {
+  const show = (piece: unknown): void => {
     begin();
-    if (typeof piece === 'string' || piece instanceof Uint8Array) watcher.wrote(piece);
+    if (isPiece(piece) && isWatched()) watcher.wrote(piece);
   };
   afterHead(response, begin);
-  onCall(response, ['write'], write);
+  onCall(response, ['write'], show);
   onCall(response, ['end'], (piece) => {
-    write(piece);
-    watcher.finished?.();
+    show(piece);
+    if (isWatched()) watcher.finished?.();
   });
 }
 
@@ -174,7 +235,7 @@ class NodeAnswer implements Answer {
     response.removeHeader('ratepact');
     if (!readsAnswer) return;
     onCall(response, ['write', 'end'], (chunk) => {
-      if (typeof chunk === 'string' || chunk instanceof Uint8Array) this.length += chunk.length;
+      if (isPiece(chunk)) this.length += chunk.length;
     });
   }
 

@@ -2,27 +2,24 @@ import type { Awaitable } from '../../core/async/awaitable.js';
 import { cloneOf, readUpTo } from '../../core/bodies.js';
 import { SECOND } from '../../core/time/duration.js';
 import { LONGEST_PREFLIGHT_ANSWER } from '../../guard/decide/preflights.js';
-import {
-  type Answer,
-  type AnswerWatcher,
-  bareAnswer,
-  type FollowUp,
-  isEventStream,
-  type Verdict,
-} from '../../guard/verdict.js';
-import { UsageRemover } from '../../wire/llm/stream-usage.js';
+import { type Answer, type AnswerHead, bareAnswer, type FollowUp, type Verdict } from '../../guard/verdict.js';
 import { EXPOSE_HEADERS, mergeExposed } from '../../wire/write-headers.js';
+import { meteredStream, onceLeft } from './metered-stream.js';
 import { connectionFollower, leavingSignal, type RuntimeInfo } from './runtime.js';
 
 /** Marks a request with the verdict of the last guard that it passed. */
 const LATEST = Symbol('ratepact.latest');
 
-/** Gets the response from `answer`, adds the verdict's headers, and tells the guard how and when it ended. */
+/**
+ * Gets the response from `answer`, adds the verdict's headers, and tells the guard how and when it ended.
+ * `outlive` is given the work that must go on if the caller leaves.
+ */
 export async function carryOut(
   verdict: Verdict,
   request: Request,
   info: RuntimeInfo | undefined,
   answer: () => Awaitable<Response>,
+  outlive: (work: Promise<unknown>) => void,
 ): Promise<Response> {
   const { followUp } = verdict;
   const marked = request as Request & { [LATEST]?: Verdict };
@@ -49,25 +46,32 @@ export async function carryOut(
   }
   response = withHeaders(response, verdict, marked[LATEST] === verdict);
   if (followUp === undefined || isConnected) return response;
-  const { status, headers } = response;
-  const head = { status, header: (name: string) => headers.get(name) ?? undefined };
+  const head = headOf(response);
   followUp.watcher?.begun(head);
-  const hidesUsage = followUp.call?.lacksUsage && isEventStream(head) && !headers.has('content-length');
   if (left!.aborted) followUp.answered(undefined);
   else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
+  if (followUp.call && response.body) {
+    const { stream, ended } = meteredStream(response.body.getReader(), head, followUp, left!);
+    outlive(ended);
+    return new Response(stream, response);
+  }
   // Nothing reads the body of an answer to HEAD.
   if ((followUp.holdsSlot || followUp.watcher) && request.method !== 'HEAD' && response.body)
-    return endingWithBody(response, followUp, left!, hidesUsage ? new UsageRemover() : undefined);
+    return endingWithBody(response, followUp, left!);
   followUp.watcher?.finished?.();
   followUp.ended();
   return response;
 }
 
+export const headOf = ({ status, headers }: Response): AnswerHead => ({
+  status,
+  header: (name) => headers.get(name) ?? undefined,
+});
+
 /** Reads no more of the body than the guard can care about. */
 async function readAnswer(response: Response): Promise<Answer> {
   const { bytes, whole } = await readUpTo(cloneOf(response).body, LONGEST_PREFLIGHT_ANSWER, SECOND);
-  const { status, headers } = response;
-  return { status, header: (name) => headers.get(name) ?? undefined, length: whole ? bytes.length : Infinity };
+  return { ...headOf(response), length: whole ? bytes.length : Infinity };
 }
 
 /** By shape, since servers and frameworks bring `Response` classes of their own. */
@@ -94,37 +98,20 @@ function withHeaders(response: Response, { headers, exposed }: Verdict, isInnerm
   }
 }
 
-function onceLeft(signal: AbortSignal, callback: () => void): void {
-  if (signal.aborted) callback();
-  else signal.addEventListener('abort', callback, { once: true });
-}
-
-function showingTo(
-  watcher: AnswerWatcher | undefined,
-  remover: UsageRemover | undefined,
-): ConstructorParameters<typeof TransformStream<Uint8Array, Uint8Array>>[0] {
-  if (watcher === undefined) return {};
-  return {
-    transform(piece, controller) {
-      watcher.wrote(piece);
-      controller.enqueue(remover?.pass(piece) ?? piece);
-    },
-    flush(controller) {
-      watcher.finished?.();
-      if (remover) controller.enqueue(remover.rest());
-    },
-  };
-}
-
 let dropped: FinalizationRegistry<() => void> | undefined;
 
 /** Ends the work when the body has been sent, has failed, was cancelled or is collected unread, or the caller leaves. */
-function endingWithBody(response: Response, followUp: FollowUp, left: AbortSignal, remover?: UsageRemover): Response {
+function endingWithBody(response: Response, followUp: FollowUp, left: AbortSignal): Response {
   const ended = followUp.ended.bind(followUp);
   onceLeft(left, ended);
   // Reading one chunk ahead ends a body that is complete already, whether or not anyone reads it.
   const { readable, writable } = new TransformStream<Uint8Array, Uint8Array>(
-    showingTo(followUp.watcher, remover),
+    {
+      transform(piece, controller) {
+        followUp.watcher?.wrote(piece);
+        controller.enqueue(piece);
+      },
+    },
     undefined,
     {
       highWaterMark: 1,

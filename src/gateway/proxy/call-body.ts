@@ -1,8 +1,10 @@
 import type { IncomingMessage } from 'node:http';
+import { textOf } from '../../core/bodies.js';
 import { without } from '../../server/forwarding/headers.js';
 import { ASKS_FOR_USAGE, type LlmCall, type MemberPath, memberAt } from '../../wire/llm/call.js';
 import { parseObject } from '../../wire/llm/request.js';
 
+const OPENING_BRACE = 0x7b;
 const OF_ANSWER = new Set(['accept-encoding']);
 const OF_BOTH = new Set([...OF_ANSWER, 'content-length', 'content-encoding']);
 
@@ -14,20 +16,21 @@ export function forMetering({ headers: asked }: IncomingMessage, headers: string
 
 /** The JSON object of a call, with `include_usage` if it lacks that, and with `cap`. Undefined if it needs neither. */
 export function meteredBody(bytes: Uint8Array, call: LlmCall, cap: number | undefined): Buffer | undefined {
-  let json = call.lacksUsage ? withMember(bytes, ASKS_FOR_USAGE, true) : undefined;
-  if (cap !== undefined && call.capPath && isJson(bytes)) json = withMember(json ?? bytes, call.capPath, cap);
-  return json;
+  const isCapped = cap !== undefined && call.capPath !== undefined;
+  if (!(call.lacksUsage || isCapped) || !isJson(bytes)) return undefined;
+  const asking = call.lacksUsage ? withMember(bytes, ASKS_FOR_USAGE, true) : undefined;
+  return isCapped ? withMember(asking ?? bytes, call.capPath!, cap) : asking;
 }
 
 /** A call may also come as a form. */
-const isJson = (bytes: Uint8Array): boolean => new TextDecoder().decode(bytes).trimStart().startsWith('{');
+const isJson = (bytes: Uint8Array): boolean => bytes[0] === OPENING_BRACE || textOf(bytes).trimStart().startsWith('{');
 
 /** Where it can, it leaves the caller's own bytes as they are. */
 function withMember(bytes: Uint8Array, path: MemberPath, value: unknown): Buffer {
   const json = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   // A name may also be written with escapes, and must not come twice.
   if (json.includes(`"${path[0]}"`) || /\\u00[5-7]/.test(json.toString('latin1'))) {
-    const body = parseObject(new TextDecoder().decode(json));
+    const body = parseObject(textOf(json));
     return Buffer.from(JSON.stringify({ ...body, ...memberAt(body, path, value) }));
   }
   const added = JSON.stringify(memberAt(undefined, path, value)).slice(1);

@@ -8,7 +8,8 @@ import { CLOSED_BY_PEER, type Upstream } from '../../server/forwarding/upstream.
 import { type Problem, sendProblem } from '../../server/reply.js';
 import { hasBody } from '../../server/served-request.js';
 import { noteMoved } from '../../server/tuning.js';
-import { UsageRemover } from '../../wire/llm/stream-usage.js';
+import type { Sink } from '../../wire/codings.js';
+import { withoutUsage } from '../../wire/llm/stream-usage.js';
 import { type GatewayGuard, limitHeaders, withdraw } from '../admit.js';
 import { type GatewayRequest, SAFE_METHODS } from '../request.js';
 import type { AllowedOrigins } from './allowed-origins.js';
@@ -46,7 +47,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #bytesAnswered = 0;
   #controller: Controller | undefined;
   /** Set if the gateway has asked for the usage of a stream, and the caller has not. */
-  #usageRemover: UsageRemover | undefined;
+  #withoutUsage: Sink | undefined;
   /** Set while the upstream works for a caller that has left. */
   #lastWait: NodeJS.Timeout | undefined;
 
@@ -114,7 +115,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#controller = controller;
     if (this.#lastWait) return void (call ? this.#waitWithoutCaller() : this.#finish());
     if (answer.isEventStream && call?.lacksUsage) {
-      this.#usageRemover = new UsageRemover();
+      this.#withoutUsage = withoutUsage(this.#toCaller(controller), answer.get('content-encoding'));
       answer.forgetLength();
     }
     passHead(this.#response, status, statusText, answer.withLimits(limitHeaders(this.#verdict), status), answer);
@@ -126,8 +127,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#bytesAnswered += chunk.length;
     this.#verdict.followUp?.watcher?.wrote(chunk);
     if (this.#lastWait) return;
-    const shown = this.#usageRemover ? Buffer.from(this.#usageRemover.pass(chunk)) : chunk;
-    passChunk(this.#response, shown, this.#answer!, controller);
+    if (this.#withoutUsage) this.#withoutUsage.write(chunk);
+    else passChunk(this.#response, chunk, this.#answer!, controller);
   }
 
   onResponseEnd(controller: Controller): void {
@@ -136,8 +137,19 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (this.#lastWait) return void this.#finish();
     this.#forwarding.upstream.giveBack(this.#connection);
     this.#connection = undefined;
-    if (this.#usageRemover) this.#response.write(this.#usageRemover.rest());
-    passEnd(this.#response, controller);
+    if (this.#withoutUsage) this.#withoutUsage.end(true);
+    else passEnd(this.#response, controller);
+  }
+
+  /** Takes an edited stream, whose pieces may come after the connection has gone to another request. */
+  #toCaller(controller: Controller): Sink {
+    const response = this.#response.on('drain', () => this.#connection && controller.resume());
+    return {
+      write: (piece) => {
+        if (!response.write(piece) && this.#connection && !this.#lastWait) controller.pause();
+      },
+      end: (isWhole) => (isWhole ? passEnd(response, controller) : void response.destroy()),
+    };
   }
 
   onRequestUpgrade(controller: Controller, status: number, _: unknown, tunnel: Duplex): void {

@@ -3,6 +3,7 @@ import { bytesOf } from '../../core/bodies.js';
 import { amountOf, DOLLARS } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Claim, Receipt } from '../../stores/store.js';
+import { decodedFor, isEncoded, type Sink } from '../../wire/codings.js';
 import { type LlmCall, meteredMembers } from '../../wire/llm/call.js';
 import { type Usage, type UsageReader, usageReader } from '../../wire/llm/usage.js';
 import type { RuleDecision } from '../decide/decisions.js';
@@ -36,6 +37,10 @@ export class Meter implements AnswerWatcher {
   /** Those that are not settled yet. */
   #open: readonly Charge[];
   #reader: UsageReader | undefined;
+  /** The way to the reader for a compressed body, which reaches it a little later. */
+  #decoding: Sink | undefined;
+  #isDecodingLastPieces = false;
+  #isEnded = false;
   #setAside: Receipt | undefined;
   /** What the claims were set to when the answer was cut short. A handler that writes on may still settle them. */
   #provisional: Map<Claim, number> | undefined;
@@ -82,21 +87,47 @@ export class Meter implements AnswerWatcher {
     const isRefused = head.status >= 300 && !TIMEOUTS.includes(head.status);
     const costOfCall = isRefused ? NO_TOKENS : undefined;
     this.#settle((charge) => (charge.call ? costOfCall : costInHeader(charge, head)));
-    if (this.call && head.status < 300) this.#reader = usageReader(isEventStream(head), this.call.answers);
+    if (!this.call || head.status >= 300) return;
+    this.#reader = usageReader(isEventStream(head), this.call.answers);
+    const encoding = head.header('content-encoding');
+    if (isEncoded(encoding)) this.#decoding = decodedFor(this.#decodedBody(this.#reader), encoding);
   }
 
   wrote(piece: Uint8Array | string): void {
-    this.#reader?.write(typeof piece === 'string' ? bytesOf(piece) : piece);
+    (this.#decoding ?? this.#reader)?.write(typeof piece === 'string' ? bytesOf(piece) : piece);
   }
 
   finished(): void {
-    this.#chargeUsage(true);
+    const decoding = this.#decoding;
+    if (decoding === undefined) return void this.#close(true);
+    this.#isDecodingLastPieces = true;
+    decoding.end(true);
+  }
+
+  #decodedBody(reader: UsageReader): Sink {
+    return {
+      write: (piece) => {
+        reader.write(piece);
+        if (this.#isEnded && reader.isFinal()) this.#chargeUsage(false);
+      },
+      end: (isWhole) => {
+        this.#decoding = undefined;
+        this.#isDecodingLastPieces = false;
+        this.#close(isWhole);
+        if (this.#isEnded) this.ended();
+      },
+    };
+  }
+
+  #close(isWhole: boolean): void {
+    this.#chargeUsage(isWhole);
     this.#giveRoomBack();
   }
 
   /** An answer that was cut short can have cost all that was reserved, or more if it has already said so. */
   ended(): void {
-    if (this.#open.length === 0) return;
+    this.#isEnded = true;
+    if (this.#open.length === 0 || this.#isDecodingLastPieces) return;
     this.#chargeUsage(false);
     this.#thresholds.release(this.#open);
     // A handler may go on after its caller has left, and still report a long answer.

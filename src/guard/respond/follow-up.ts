@@ -82,7 +82,7 @@ export class Admission implements FollowUp {
     this.watcher = seat && meter ? both(seat, meter) : (seat ?? meter);
     this.isMetered = meter !== undefined;
     this.call = meter?.call;
-    if (IS_WORKER && this.holdsSlot)
+    if (IS_WORKER && (this.holdsSlot || this.isMetered))
       this.#stopWatching = endIfAbandoned(() => this.ended(), record.incoming.context.timeoutMs);
   }
 
@@ -127,8 +127,12 @@ export class Admission implements FollowUp {
 
   endAtTimeout(): void {
     if (this.#isEnded) return;
+    this.#cancelTimer ??= this.afterTimeout(() => this.ended());
+  }
+
+  afterTimeout(callback: () => void): () => void {
     const { clock, timeoutMs } = this.#record.incoming.context;
-    this.#cancelTimer ??= clock.setTimer(() => this.ended(), timeoutMs, { background: true });
+    return clock.setTimer(callback, timeoutMs, { background: true });
   }
 
   mayEndEarly(): boolean {

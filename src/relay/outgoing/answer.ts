@@ -4,8 +4,8 @@ import type { Client, Dispatcher } from 'undici';
 import type { BodyObserver } from '../../client/delivery/transport.js';
 import { passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
 import { ResponseHeaders, without } from '../../server/forwarding/headers.js';
+import { decodedFor, decoderFor, type OpenDecoder, type Sink } from '../../wire/codings.js';
 import type { Head } from '../../wire/reading.js';
-import { decodedFor, decoderFor, type OpenDecoder } from './decoding.js';
 import type { Destination } from './destination.js';
 import { type Mask, masking } from './echoes.js';
 
@@ -120,7 +120,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
 
   /** Shows the whole body to an observer. Call it before `passTo`. Returns a function that ends this early. */
   observe(observer: BodyObserver): () => void {
-    const decoding = decodedFor(observer, this.headers.get('content-encoding'));
+    const decoding = observer.write ? decodedFor(observer as Sink, this.headers.get('content-encoding')) : observer;
     for (const chunk of this.#held) decoding.write?.(chunk);
     if (this.#ending) decoding.end(this.#ending === 'whole');
     else this.#observers.push(decoding);

@@ -21,6 +21,7 @@ export interface LlmCall {
   /** The kinds of service that it asks for at another price than the usual one, such as `priority`. */
   readonly tiers: readonly string[];
   readonly cachesForAnHour: boolean;
+  readonly isStream: boolean;
   /** Whether it is a stream in OpenAI's shape, which reports its usage only if asked, and does not ask. */
   readonly lacksUsage: boolean;
   /** Whether it starts a job whose usage its answer will not tell: a batch, or a background call that is not streamed. */
@@ -30,9 +31,17 @@ export interface LlmCall {
 /** A path that servers read in different ways says nothing about the model, or about what is free. */
 const UNCLEAR_PATH = /[;#\\]|\/\.|%2[ef]|%5c/i;
 /** Servers in Go also take these names in another case. */
-const DECIDING_MEMBERS = new Set(['model', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens']);
+const DECIDING_MEMBERS = new Set([
+  ...['model', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens'],
+  ...['stream', 'stream_options', 'background', 'service_tier'],
+]);
+/** Servers in Python also take these for `true`. */
+const TRUE = /^(?:true|t|yes|y|on|1)$/i;
 /** Here a model writes, whatever it is called. Some servers ignore its name, and would answer as `embed` too. */
 const ALWAYS_WRITES = /\/(?:completions|messages|responses)\/?$/i;
+/** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
+const CREATES_CACHE = /\/cachedContents\/?$/;
+const STREAMS = /:stream\w+$/;
 const STARTS_BATCH = /(?:\/batches|\/batchPredictionJobs|:batchGenerateContent|:asyncBatchEmbedContent)\/?$/i;
 const USUAL_TIERS = new Set(['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']);
 const LONGEST_MODEL = 256;
@@ -50,13 +59,16 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
   for (const name in body) {
     if (!DECIDING_MEMBERS.has(name) && DECIDING_MEMBERS.has(name.toUpperCase().toLowerCase())) return undefined;
   }
-  const model = modelInPath(path) ?? body.model ?? '';
-  if (typeof model !== 'string' || model.length > LONGEST_MODEL) return undefined;
+  const named = modelInPath(path) ?? body.model ?? '';
+  if (typeof named !== 'string' || named.length > LONGEST_MODEL) return undefined;
+  const createsCache = CREATES_CACHE.test(path);
+  const model = createsCache ? named.slice(named.lastIndexOf('/') + 1) : named;
   const { counts, caps } = membersOf(body);
   // OpenAI's completions answer each of a list of prompts.
   const prompts = Array.isArray(body.prompt) && typeof body.prompt[0] !== 'number' ? body.prompt.length : 1;
-  const writes = ALWAYS_WRITES.test(written) || writesAnswers(path, model);
+  const writes = ALWAYS_WRITES.test(written) || (!createsCache && writesAnswers(path, model));
   const cap = largest(caps);
+  const isStream = isTrue(body.stream) || STREAMS.test(written);
   return {
     model,
     input: Math.max(1, estimateTokens(promptIn(path, body) ?? [body])),
@@ -65,9 +77,9 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     capPath: cap === undefined ? capPathOf(written, body) : undefined,
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
     cachesForAnHour: cachesForAnHour(body),
-    lacksUsage:
-      body.stream === true && /\/completions\/?$/.test(written) && Object(body.stream_options).include_usage !== true,
-    isDeferred: STARTS_BATCH.test(written) || (body.background === true && body.stream !== true),
+    isStream,
+    lacksUsage: isStream && /\/completions\/?$/.test(written) && Object(body.stream_options).include_usage !== true,
+    isDeferred: STARTS_BATCH.test(written) || (isTrue(body.background) && body.stream !== true),
   };
 }
 
@@ -83,6 +95,8 @@ export function meteredMembers(body: Members, { lacksUsage, capPath }: LlmCall, 
 export const memberAt = (body: Members | undefined, [name, inner]: MemberPath, value: unknown): Members => ({
   [name]: inner ? { ...Object(body?.[name]), [inner]: value } : value,
 });
+
+const isTrue = (value: unknown): boolean => value !== undefined && typeof value !== 'object' && TRUE.test(`${value}`);
 
 /** The `speed` of speech is a number, which a form gives as text. */
 const isOtherTier = (tier: unknown): tier is string =>

@@ -10,7 +10,7 @@ const LONGEST_RETRIED_SECONDS = 60;
 
 export function dialectOf(target: string, hasAnthropicVersion: boolean): Dialect {
   if (hasAnthropicVersion || /\/v1\/messages(?:[/?]|$)/.test(target)) return 'anthropic';
-  return /\/(?:models|tunedModels)\/[^/?]+:\w+(?:\?|$)/.test(target) ? 'gemini' : 'openai';
+  return /\/(?:(?:models|tunedModels)\/[^/?]+:\w+|cachedContents)(?:\?|$)/.test(target) ? 'gemini' : 'openai';
 }
 
 interface LlmRefusal {

@@ -1,4 +1,5 @@
 import { bytesOf } from '../../core/bodies.js';
+import { editedFor, type Sink } from '../codings.js';
 import { parseObject } from './request.js';
 
 // A stream in OpenAI's shape reports its usage only if asked, in an event of its own. Code that did not ask for that event
@@ -11,21 +12,29 @@ const HAS_USAGE = /"usage"\s*:\s*\{/;
 const LONGEST_HELD = 2 ** 16;
 
 /** Passes an event stream on without its event of usage. It holds back only the start of an event that has not ended. */
-export class UsageRemover {
-  readonly #decoder = new TextDecoder('utf-8', { ignoreBOM: true });
-  #held = '';
+export const withoutUsage = (sink: Sink, encoding: string | undefined): Sink =>
+  editedFor(sink, encoding, removingUsage);
 
-  pass(piece: Uint8Array | string): Uint8Array {
-    const text = this.#held + (typeof piece === 'string' ? piece : this.#decoder.decode(piece, { stream: true }));
-    const endsEvent = ENDS_EVENT.test(text.slice(-4));
-    const events = endsEvent && !HAS_USAGE.test(text) ? [text] : text.split(EVENT_END);
-    this.#held = endsEvent || events.at(-1)!.length > LONGEST_HELD ? '' : events.pop()!;
-    return bytesOf(events.filter((event) => !isOnlyUsage(event)).join(''));
-  }
-
-  rest(): Uint8Array {
-    return bytesOf(isOnlyUsage(this.#held) ? '' : this.#held);
-  }
+function removingUsage(sink: Sink): Sink {
+  const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
+  let held = '';
+  const pass = (events: string[]): void => {
+    const text = events.filter((event) => !isOnlyUsage(event)).join('');
+    if (text !== '') sink.write(bytesOf(text));
+  };
+  return {
+    write(piece) {
+      const text = held + decoder.decode(piece, { stream: true });
+      const endsEvent = ENDS_EVENT.test(text.slice(-4));
+      const events = endsEvent && !HAS_USAGE.test(text) ? [text] : text.split(EVENT_END);
+      held = endsEvent || events.at(-1)!.length > LONGEST_HELD ? '' : events.pop()!;
+      pass(events);
+    },
+    end(isWhole) {
+      pass([held]);
+      sink.end(isWhole);
+    },
+  };
 }
 
 /** Some servers put the usage into the last event with content, which must stay. */

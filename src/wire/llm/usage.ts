@@ -45,10 +45,10 @@ type Counts = Record<string, unknown>;
 
 /** `answers` is how many the call asked for. The model has finished when all of them have. */
 export function usageReader(isEventStream: boolean, answers = 1): UsageReader {
-  return isEventStream ? eventStreamReader(answers) : jsonReader();
+  return isEventStream ? eventStreamReader(answers) : jsonReader(answers);
 }
 
-function jsonReader(): UsageReader {
+function jsonReader(answers: number): UsageReader {
   let tail = '';
   return {
     write(chunk) {
@@ -56,11 +56,17 @@ function jsonReader(): UsageReader {
       tail += textOf(chunk.length > TAIL_BYTES ? chunk.subarray(-TAIL_BYTES) : chunk);
       if (tail.length > 2 * TAIL_BYTES) tail = tail.slice(-TAIL_BYTES);
     },
-    read: () => usageOf(lastCountsIn(tail) ?? {}),
+    read: () => usageOf(answers === 0 ? asPrompt(lastCountsIn(tail)) : (lastCountsIn(tail) ?? {})),
     isInterim: () => false,
     isFinal: () => false,
     failedAfter: () => undefined,
   };
+}
+
+/** Where no model writes, as in a new cache of Gemini's, a total that stands alone is the prompt's. */
+function asPrompt(counts: Counts = {}): Counts {
+  const hasPrompt = PROMPT_COUNTS.some((name) => name in counts);
+  return hasPrompt ? counts : { ...counts, prompt_tokens: counts.totalTokenCount ?? counts.total_tokens };
 }
 
 /** Streamed counts are running totals, and an event may leave some out, null or 0. So each count's latest value holds. */
