@@ -121,3 +121,17 @@ test('names in a base URL stay readable', () => {
   const baseUrl = 'https://a1b2c3d4e5f6a7b8c9d0e1.example/openai/deployments/gpt-4o-mini-2024-07-18';
   expect(withoutKeys(baseUrl)).toBe(baseUrl);
 });
+
+test.each([{}, { headers: { authorization: `Bearer ${KEY}` } }])(
+  "one tenant's spent day holds no other tenant of the same key (%j)",
+  async (options) => {
+    const { url } = await relayFor(({ headers }, response) => {
+      if (headers['xero-tenant-id'] === 'spent') response.writeHead(429, { 'retry-after': 8 * 3600 });
+      response.end();
+    }, options);
+    const askFor = (tenant) => ask(url, { headers: { authorization: 'Bearer own', 'xero-tenant-id': tenant } });
+    expect((await askFor('spent')).status).toBe(429);
+    expect((await askFor('other')).status).toBe(200);
+    expect((await askFor('spent')).headers['ratepact-error']).toBe('wait_too_long');
+  },
+);

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { isRead } from '../../client/delivery/call.js';
 import type { HttpRequest } from '../../client/fetch/request.js';
 import { Target, withoutParameters } from '../../client/fetch/target.js';
-import { identityOf, isIdempotencyKey } from '../../client/secrets.js';
+import { identityOf, isIdempotencyKey, withTenant } from '../../client/secrets.js';
 import type { Caller } from '../incoming/caller.js';
 import { type Destination, forwardedHeaders } from './destination.js';
 
@@ -29,7 +29,8 @@ export class RelayRequest implements HttpRequest {
     this.rest = rest;
     this.#destination = destination;
     this.target = new Target(baseUrl + withoutParameters(rest, replacesParameter));
-    this.identity = identity || identityOf(this.#ownHeaders(), this.target);
+    const headers = this.#ownHeaders();
+    this.identity = withTenant(identity || identityOf(headers, this.target), headers);
   }
 
   get baseUrl(): string {
