@@ -164,7 +164,7 @@ export class Scope {
       (mayName || bucket.advertised.meters.length > 0) && !this.buckets.isOther(endpoint, reading?.bucket);
     const isShown = reading !== undefined && (!isRefused || mayFollow);
     if (isShown) bucket = this.buckets.learn(endpoint, reading.bucket, reading.quotas, !isRefused && !answer.isError);
-    const isSpent = isShown && isRefused && showsSpentQuota(send, reading);
+    const isSpent = isShown && isRefused && showsSpentQuota(send, reading, bucket);
     const isOwn = isSpent && this.#mayBeOwnQuota(bucket, waitMs, reading);
     const unread = { kind, at, waitMs: 0 };
     if (bucket !== place.bucket) place.bucket.advertised.answered(send, unread);
@@ -213,12 +213,19 @@ function credibleOf(answer: Answer): Answer {
   };
 }
 
-function showsSpentQuota({ cost }: Send, { limited, global, spentQuota, quotas }: Reading): boolean {
+function showsSpentQuota(
+  { cost }: Send,
+  { limited, global, spentQuota, quotas }: Reading,
+  { advertised }: Bucket,
+): boolean {
   const amountOf = (unit: string): number => (typeof cost === 'number' ? cost : (cost?.[unit] ?? 1));
   return (
     limited &&
     !global &&
     !spentQuota &&
-    quotas.some((gauge) => gauge.remaining! < Math.max(1, gauge.cost ?? amountOf(gauge.unit)))
+    quotas.some(
+      (gauge) =>
+        gauge.remaining! < Math.max(1, gauge.cost ?? amountOf(gauge.unit)) && !advertised.meterOf(gauge)?.isVoid,
+    )
   );
 }

@@ -96,15 +96,13 @@ export class Advertised implements Gate {
     for (const meter of this.#meters) meter.advance(now);
   }
 
-  readyAt({ cost, count, backlog }: Demand, now: number): number {
+  readyAt({ cost, count, backlog, hurryAt }: Demand, now: number): number {
     let at = this.#isStandIn ? this.#calls.drainedAt(0) : now;
     for (const account of this.#accounts) {
       for (const meter of account.meters) {
         const amount = count * Math.min(meter.gauge.limit ?? Infinity, this.#costOf(cost, account));
-        at = Math.max(
-          at,
-          meter.readyAt({ cost: amount, backlog: Math.max(1, backlog / count), isAwaiting: this.isAwaiting }, now),
-        );
+        const need = { cost: amount, backlog: Math.max(1, backlog / count), isAwaiting: this.isAwaiting, hurryAt };
+        at = Math.max(at, meter.readyAt(need, now));
       }
     }
     return at;

@@ -1,6 +1,6 @@
 import { HOUR, MINUTE, SECOND } from '../../../core/time/duration.js';
 import type { Gauge } from '../../../wire/reading.js';
-import type { Answer } from '../../gate.js';
+import type { Answer, Demand } from '../../gate.js';
 import type { Entry, Ledger } from '../../ledger.js';
 import type { Link } from '../../link.js';
 import type { KnownLimit } from '../../types.js';
@@ -30,7 +30,7 @@ const LONGEST_GUESS_MS = HOUR;
 const LONGEST_HIDDEN_MS = 10 * MINUTE;
 
 /** What a call costs a quota, how many such calls wait, and whether any answer is still to come. */
-interface Need {
+interface Need extends Pick<Demand, 'hurryAt'> {
   readonly cost: number;
   readonly backlog: number;
   readonly isAwaiting: boolean;
@@ -63,6 +63,8 @@ export class Meter {
   #lastSentAt = 0;
   /** Successes in a row that showed nothing left, since the quota last refused a call or had room. */
   #zeroes = 0;
+  /** Whether it ever showed something left, or could not have, since a call took it all. */
+  #hadRoom = false;
   /** Since when answers have left it out, and whether it has come back from that before. */
   #hiddenAt: number | undefined;
   #hasReturned = false;
@@ -102,6 +104,11 @@ export class Meter {
     return this.#isBucket ? this.#bucket.rate : 0;
   }
 
+  /** Whether calls pass although it never shows anything left. It then says nothing, even of a refusal. */
+  get isVoid(): boolean {
+    return this.#zeroes > 1 && !this.#hadRoom;
+  }
+
   get #isBucket(): boolean {
     return this.#refills || this.#bucket.isProven;
   }
@@ -127,13 +134,13 @@ export class Meter {
   }
 
   readyAt(demand: Need, now: number): number {
-    const { cost, backlog, isAwaiting } = demand;
+    const { cost, backlog } = demand;
     const ledger = this.#ledger;
     const [{ left }, margin] = [this, this.#surprises.marginAt(now)];
     // Where a quota falls faster than was reckoned, only fresh headers can be relied on, so few calls may be pending.
     const isWary = this.#surprises.isWary(now);
     const fits = left >= (isWary ? WARY_ROOM : 1) * backlog * cost + margin;
-    if (cost === 0 || fits || this.#mayBeSoft(isAwaiting)) return now;
+    if (cost === 0 || fits || this.#mayBeSoft(demand)) return now;
     const windowMs = isWary ? this.turnoverMs : this.windowMs;
     const { limit } = this.#latest;
     const tripMs = Math.min(this.#link.answerMs, this.#link.landingMs(windowMs));
@@ -185,7 +192,8 @@ export class Meter {
     const sample = this.#sampleOf(entry, gauge, answer);
     const { remaining, least, most, isRefused, isNewest, previous } = sample;
     const isFirst = this.#previous === undefined;
-    this.#zeroes = isRefused ? -Infinity : remaining < 1 ? this.#zeroes + 1 : 0;
+    this.#hadRoom ||= remaining >= 1 || entry.cost >= (gauge.limit ?? Infinity);
+    this.#zeroes = isRefused && !this.isVoid ? -Infinity : remaining < 1 ? this.#zeroes + 1 : 0;
     if (!isFirst) this.#noteSurprise(sample, answer.at);
     this.#classify(sample, answer.at);
     this.#ceiling = Math.max(least, isNewest ? Math.min(this.#ceiling, most) : this.#ceiling);
@@ -264,10 +272,13 @@ export class Meter {
     if (returned > 0 || isRefuted || this.#previous === undefined) this.#returnedAt = entry.landedAt;
   }
 
-  /** Some quotas only warn. One that lasts long is tried before calls are given up on, and ignored while they pass. */
-  #mayBeSoft(isAwaiting: boolean): boolean {
+  /** Some quotas only warn. One that lasts long or never had room is tried before calls fail, and ignored while they pass. */
+  #mayBeSoft({ isAwaiting, hurryAt }: Need): boolean {
     if (this.#zeroes < 1 || this.gauge.limit === 1) return false;
-    return this.windowMs > LONG_QUOTA_MS ? this.#zeroes > 1 || !isAwaiting : this.#zeroes > 1 && this.#capacity <= 1;
+    const isLong = this.windowMs > LONG_QUOTA_MS;
+    if (this.#zeroes > 1) return isLong || this.isVoid;
+    const isUrgent = hurryAt < this.resetAt;
+    return !isAwaiting && (isLong || (isUrgent && !this.#hadRoom));
   }
 
   /** How many calls to keep back as looks. */

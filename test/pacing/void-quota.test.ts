@@ -1,0 +1,35 @@
+import { expect, test } from 'vitest';
+import { createClient } from '../../src/entries/client.js';
+import { manualClock } from '../../src/entries/testing.js';
+import { API } from '../support/client.js';
+import { many } from '../support/pacing.js';
+
+/** A provider that always says that nothing is left, and refuses the calls that `refuses` picks. */
+function alwaysSpent(more, refuses) {
+  const clock = manualClock(0);
+  const counts = { sent: 0, refused: 0 };
+  async function fetch() {
+    const headers = { 'x-ratelimit-limit': '100', 'x-ratelimit-remaining': '0', ...more };
+    if (!refuses(++counts.sent, clock.now())) return new Response(null, { headers });
+    counts.refused++;
+    return new Response(null, { status: 429, headers: { ...headers, 'retry-after': '1' } });
+  }
+  return { clock, counts, api: createClient({ clock, fetch, baseUrl: API, logger: false }) };
+}
+
+test.each([{}, { 'x-ratelimit-reset': '60' }, { 'x-ratelimit-reset': '3000' }])(
+  'a quota that never shows anything left holds no call up, even after a refusal (%j)',
+  async (more) => {
+    const { clock, api } = alwaysSpent(more, (count) => count === 20);
+    const responses = await clock.run(many(api.with({ deadline: '10s' }), 50));
+    expect(responses.filter(({ ok }) => ok)).toHaveLength(50);
+  },
+);
+
+test('a quota that the first call really used up is tried by one call', async () => {
+  const { clock, counts, api } = alwaysSpent({ 'x-ratelimit-reset': '60' }, (count, now) => count > 1 && now < 60_000);
+  many(api.with({ deadline: '10s' }), 20).catch(() => {});
+  await clock.advance(900);
+  expect(counts).toEqual({ sent: 2, refused: 1 });
+  await api.close();
+});
