@@ -1,13 +1,24 @@
+import { toJson } from '../../dead-letters/format.js';
+
 type Container = Record<string, unknown>;
 type Key = string | number;
 
-/** A field or an item that a step set, or without a value deleted. `path` led to its container when the step began. */
-export type Change = [path: Key[], key: Key, value?: unknown];
+/** Its contents have no path, so it is compared and restored as a whole. */
+type Whole = Map<unknown, unknown> | Set<unknown> | Date;
 
-/** An array or a plain object in a record, with what it held when the step began. */
+const isWhole = (value: unknown): value is Whole =>
+  value instanceof Map || value instanceof Set || value instanceof Date;
+
+/**
+ * A field or an item that a step set, or without a value deleted. `path` led to its container when the step began.
+ * With the key `null`, the value is all that the container now holds.
+ */
+export type Change = [path: Key[], key: Key | null, value?: unknown];
+
+/** An array, a plain object or a `Whole` in a record, with what it held when the step began. */
 interface Watched {
   container: Container;
-  /** Undefined for an array. */
+  /** Given for a plain object. */
   keys: string[] | undefined;
   values: unknown[];
   parent: Watched | undefined;
@@ -39,6 +50,7 @@ export function watchChanges(record: unknown, isAlone: () => boolean): () => Cha
 function contentsOf(value: object): Pick<Watched, 'keys' | 'values'> | undefined {
   try {
     if (Array.isArray(value)) return { keys: undefined, values: value.slice() };
+    if (isWhole(value)) return { keys: undefined, values: [JSON.stringify(toJson(value, []))] };
     if (Object.getPrototypeOf(value) === Object.prototype)
       return { keys: Object.keys(value), values: Object.values(value) };
   } catch {
@@ -48,6 +60,7 @@ function contentsOf(value: object): Pick<Watched, 'keys' | 'values'> | undefined
 }
 
 function hasChanged({ container, keys, values }: Watched): boolean {
+  if (isWhole(container)) return contentsOf(container)?.values[0] !== values[0];
   if ((keys ? Object.keys(container) : container).length !== values.length) return true;
   return values.some((value, at) => !Object.is(value, container[keys?.[at] ?? at]));
 }
@@ -55,6 +68,7 @@ function hasChanged({ container, keys, values }: Watched): boolean {
 function changesIn(watched: Watched): Change[] {
   const { container, keys, values } = watched;
   const path = pathTo(watched);
+  if (isWhole(container)) return [[path, null, container]];
   if (!keys) {
     const items = container as unknown as unknown[];
     const isNew = (at: number): boolean => at >= values.length || !Object.is(items[at], values[at]);
@@ -78,8 +92,20 @@ export function applyChanges(record: unknown, changes: readonly Change[]): void 
   // Found first, since a change may move a container.
   const containers = changes.map(([path]) => path.reduce<Container>(childOf, record as Container));
   for (const [at, [, key, ...value]] of changes.entries()) {
-    if (value.length === 0) delete containers[at]![key];
+    if (key === null) refill(containers[at], value[0]);
+    else if (value.length === 0) delete containers[at]![key];
     else setOwn(containers[at]!, key, value[0]);
+  }
+}
+
+function refill(target: unknown, source: unknown): void {
+  if (target instanceof Date) target.setTime(Number(source));
+  else if (target instanceof Set) {
+    target.clear();
+    for (const item of source as Set<unknown>) target.add(item);
+  } else if (target instanceof Map) {
+    target.clear();
+    for (const [key, item] of source as Map<unknown, unknown>) target.set(key, item);
   }
 }
 

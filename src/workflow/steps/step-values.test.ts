@@ -50,6 +50,25 @@ test('a step that adds to a list in its record stores only what it added', async
   expect(JSON.stringify(await deadLetters.list()).length).toBeLessThan(150_000);
 });
 
+test("a replay restores what a step changed in the record's maps, sets and dates", async () => {
+  const { options } = setUp();
+  const workflow = (last) => async (record, step) => {
+    const { tags } = record;
+    await step('tag', () => {
+      tags.delete('new');
+      tags.add('vip');
+      record.totals.get('eur').sum += 5;
+      record.dueAt.setTime(1000);
+    });
+    await step('last', last);
+    return { ...record, tags };
+  };
+  const record = { tags: new Set(['new']), totals: new Map([['eur', { sum: 1 }]]), dueAt: new Date(0) };
+  await all(runWorkflow([record], workflow(raise), options));
+  const [{ value }] = await all(replayWorkflow(workflow(Number.isNaN), options));
+  expect(value).toEqual({ tags: new Set(['vip']), totals: new Map([['eur', { sum: 6 }]]), dueAt: new Date(1000) });
+});
+
 test('a replay keeps what parallel branches add to a list between their steps', async () => {
   const { options, clock } = setUp();
   const workflow = (first) => async (record, step) => {
