@@ -39,7 +39,7 @@ export function withAdded(letter: DeadLetter, added: readonly FinishedStep[]): D
   const sentKeys = sentKeysAfter(keyNotes, steps);
   return {
     ...rest,
-    steps: [...finished.values()],
+    ...(!letter.request && { steps: [...finished.values()] }),
     ...(writes.length > 0 && { writes: new PooledWrites(writes).notes }),
     ...(sentKeys.length > 0 && { sentKeys }),
   };

@@ -2,7 +2,7 @@ import { onAbort } from '../../core/async/abort.js';
 import { discard } from '../../core/bodies.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
-import type { Failure } from '../../core/record-context.js';
+import type { Failure, NoteWrite } from '../../core/record-context.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import { REPLAY_OPTIONS, type ReplayCounts, type ReplayOptions, replayAndCount } from '../../dead-letters/replay.js';
 import { checkDeadLetters, type DeadLetterStore } from '../../dead-letters/store.js';
@@ -17,6 +17,7 @@ import { withOutcome } from '../outcome.js';
 import type { Destinations } from '../pool/options.js';
 import { lacksKeys, withoutKeys } from '../secrets.js';
 import type { StoredRequest } from './parking.js';
+import { notingWrites } from './replay-notes.js';
 import { OTHER_VALUE, type Withheld, whyDifferent, whyUnsupplied } from './withheld.js';
 
 export interface ClientReplayOptions extends ReplayOptions {
@@ -25,6 +26,8 @@ export interface ClientReplayOptions extends ReplayOptions {
   /** The store to replay, in place of the client's own. */
   deadLetters?: DeadLetterStore;
 }
+
+const CUT_SHORT = 'an earlier replay was cut short after it had sent this write, which is not safe to repeat';
 
 /** The parts of the client that sends the letters. */
 interface Sender {
@@ -49,8 +52,8 @@ export async function replay(sender: Sender, options: ClientReplayOptions): Prom
   running.add(job);
   try {
     const owner = { deadLetters, name, kind: 'request', clock, report } as const;
-    return await replayAndCount(owner, { ...rest, signal: ending.signal }, async (letter, { stopping }) => ({
-      failure: await resend(sender, letter, stopping, onResponse),
+    return await replayAndCount(owner, { ...rest, signal: ending.signal }, async (letter, { stopping, addStep }) => ({
+      failure: await notingWrites(addStep, (noteWrite) => resend(sender, letter, { stopping, noteWrite }, onResponse)),
     }));
   } finally {
     stopListening?.();
@@ -62,14 +65,15 @@ export async function replay(sender: Sender, options: ClientReplayOptions): Prom
 async function resend(
   { context, transport, destinations }: Sender,
   letter: DeadLetter,
-  stopping: AbortSignal,
+  parent: { stopping: AbortSignal; noteWrite: NoteWrite },
   onResponse: ClientReplayOptions['onResponse'],
 ): Promise<Failure | undefined> {
   const { id, key, correlationId, member } = letter;
   const { method, url: stored, headers, body, rateLimit, withheld } = letter.request as StoredRequest;
   const url = withKeys(stored, destinations);
   const request = new FetchRequest(url, { method, headers, body }, destinations.credentials);
-  const call = new Call(context, request, { ...rateLimit, key }, { correlationId, stopping });
+  const call = new Call(context, request, { ...rateLimit, key }, { correlationId, ...parent });
+  if (letter.sentKeys && !letter.uncertain) return { ...failureOf(call, 'interrupted', CUT_SHORT), uncertain: true };
   if (lacksKeys(url))
     return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
   if (member !== undefined && !call.resumeAt(member) && !letter.uncertain) return failureOfLeftMember(call, member);

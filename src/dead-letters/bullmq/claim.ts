@@ -82,7 +82,7 @@ async function leaseOn(
 ): Promise<RenewableLease> {
   const stored = letterInJob(json.data);
   const { id } = stored;
-  const steps = stored.request ? [] : (await use((backend) => backend.getJobLogs(id, 0, -1, true))).logs;
+  const steps = (await use((backend) => backend.getJobLogs(id, 0, -1, true))).logs;
   const job = { ...json, opts: {} } as unknown as MinimalJob;
   const renew = async (backend: IQueueBackend): Promise<boolean> =>
     (await backend.extendLock(id, token, leaseMs)) === 1;

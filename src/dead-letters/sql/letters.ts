@@ -99,7 +99,7 @@ interface StoredLetter {
 /** The letters, each with the steps that replays have added since it was last written whole. */
 async function decodeAll(database: Database, rows: { letter: string }[]): Promise<StoredLetter[]> {
   const letters = rows.map(({ letter }) => decodeLetter(letter));
-  const owners = letters.filter(({ request }) => !request).map(({ id }) => id);
+  const owners = letters.map(({ id }) => id);
   const added = new Map(owners.map((id) => [id, [] as StepRow[]]));
   const query = sql`SELECT owner, seq, entry FROM ${database.tables.steps} WHERE owner ${isAmong(database, owners)} ORDER BY seq`;
   for (const row of owners.length > 0 ? await database.read<StepRow>(query) : []) added.get(row.owner)!.push(row);
@@ -161,6 +161,6 @@ function leaseOn(
         free,
       );
     },
-    remove: () => write(sql`DELETE FROM ${letters} WHERE id = ${id}`, ...(letter.request ? [] : [deleteSteps])),
+    remove: () => write(sql`DELETE FROM ${letters} WHERE id = ${id}`, deleteSteps),
   };
 }
