@@ -6,7 +6,7 @@ import { CASES, usualRequest } from './guard-cases.mjs';
 
 const [name, callers] = [process.argv[2], Number(process.argv[3])];
 const { policy, request = () => ({}) } = CASES[name]();
-const handle = rateLimit(policy, { logger: false }).wrap(() => {});
+const handle = rateLimit(policy, { logger: false, store: memoryStore() }).wrap(() => {});
 const inputs = Array.from({ length: callers }, (_, n) => {
   const { url, peer, headers, body } = { ...usualRequest(n), ...request(n) };
   const all = { host: 'example.com', 'user-agent': 'bench', accept: '*/*', ...headers };

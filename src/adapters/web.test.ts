@@ -28,6 +28,16 @@ const ADAPTERS = {
   'Hono 4.0': onHono(OldestHono),
 };
 
+it.each(['x-middleware-next', 'x-middleware-rewrite'])('takes a Next.js %s for no success', async (name) => {
+  async function statusesUnder(rule) {
+    const proxy = rateLimit({ rules: [rule] }).wrap(() => new Response(null, { headers: { [name]: '1' } }));
+    const statusOf = async (key) => (await proxy(request({ headers: { key } }), ENV)).status;
+    return [await statusOf('a'), await statusOf('b')];
+  }
+  expect(await statusesUnder({ limit: '1/h', count: 'failures' })).toEqual([200, 429]);
+  expect(await statusesUnder({ by: 'header:key', limit: '9/h', badKeys: '1/h' })).toEqual([200, 429]);
+});
+
 describe.each(Object.entries(ADAPTERS))('%s', (_, guarded) => {
   it.each([
     ['Deno', (hostname) => ({ remoteAddr: { hostname } })],

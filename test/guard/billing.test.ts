@@ -169,7 +169,7 @@ it('a cost in a header goes to the rule’s own unit, and a malformed one leaves
 
 it('under cost: llm, a handler that throws and a request with an empty body cost nothing', async () => {
   const rules = [{ by: 'global', cost: 'llm', limit: { quota: '5/day', unit: 'usd' } }];
-  const guard = rateLimit({ rules, prices: { a: { input: 1, output: 1 } } });
+  const guard = rateLimit({ rules, prices: { a: { input: 1, output: 1 } } }, { store: memoryStore() });
   const handle = guard.wrap(() => Promise.reject(new Error('No model answers')));
   for (const body of ['{"model":"a","input":"Hello"}', '{}']) {
     const headers = { 'content-type': 'application/json' };

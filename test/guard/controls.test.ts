@@ -190,7 +190,6 @@ test('a blocked caller is told how long and not why, and the event has the reaso
   const { status, headers, body } = await send('/api', { key: 'secret' });
   expect([status, headers['retry-after'], body.includes('ticket')]).toEqual([429, '3600', false]);
   expect(events).toMatchObject([
-    { type: 'unsaved-quota' },
     { type: 'control', action: 'block', key: hashOf('secret'), reason: 'ticket 7', until: '2028-02-28T11:00:00.000Z' },
     { type: 'blocked', rule: 'api' },
   ]);

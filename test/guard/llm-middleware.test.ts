@@ -54,7 +54,7 @@ async function writeAll(body, response) {
 const onExpress =
   (parser, read, send = writeAll) =>
   async (answer, options) => {
-    const guard = forExpress(policy, options);
+    const guard = forExpress(policy, { store: memoryStore(), ...options });
     const app = express().use(parser, guard, async (request, response) => {
       expect(Number(request.get('content-length'))).toBe(JSON.stringify(read(request.body)).length);
       const { headers, body } = await answer(read(request.body));
@@ -66,7 +66,7 @@ const onExpress =
 const onHono =
   (before, after = (_, next) => next()) =>
   async (answer) => {
-    const guard = forHono(policy);
+    const guard = forHono(policy, { store: memoryStore() });
     const { fetch } = new Hono().use(before, guard, after).post(CHAT, async (c) => answer(await c.req.json()));
     const server = serveHono({ fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false });
     onTestFinished(() => void server.close());
@@ -75,7 +75,7 @@ const onHono =
   };
 
 const onFastify = (send) => async (answer) => {
-  const guard = forFastify(policy);
+  const guard = forFastify(policy, { store: memoryStore() });
   const app = await Fastify({ forceCloseConnections: true }).register(guard);
   onTestFinished(() => app.close());
   app.post(CHAT, async ({ body }, reply) => send(await answer(body), reply));
@@ -97,7 +97,7 @@ const adapters = {
   Hono: onHono((_, next) => next()),
   'Hono after a reader': onHono((c, next) => c.req.json().then(next)),
   web(answer) {
-    const guard = forWeb(policy);
+    const guard = forWeb(policy, { store: memoryStore() });
     return { guard, url: 'http://api.test', handle: guard.wrap(async (request) => answer(await request.json())) };
   },
 };
@@ -176,7 +176,7 @@ it.each(['cancelled', 'dropped'])(
   async (fate) => {
     const [clock, cancel] = [manualClock(), vi.fn()];
     const rules = [{ ...policy.rules[0], limit: [policy.rules[0].limit, { concurrency: 1 }] }];
-    const guard = forWeb({ ...policy, rules }, { clock, timeout: '60s' });
+    const guard = forWeb({ ...policy, rules }, { clock, store: memoryStore(), timeout: '60s' });
     const api = { url: 'http://api.test', handle: guard.wrap(() => new Response(new ReadableStream({ cancel }))) };
     const { body } = await call(api, { max_tokens: 100 });
     await (fate === 'cancelled' ? body.cancel() : clock.advance(60_000));
@@ -204,7 +204,7 @@ it('room for an answer without a cap is not billed, and no guard on the store sp
 
 it('room for an answer without a cap outlasts a caller who leaves, for the wait on its end and one more timeout', async () => {
   const [model, clock, leaving] = [fakeModel(), manualClock(Date.UTC(2028, 1, 10)), new AbortController()];
-  const guard = forWeb(policy, { clock, timeout: '60s' });
+  const guard = forWeb(policy, { clock, store: memoryStore(), timeout: '60s' });
   const endless = guard.wrap(() => new Response(new ReadableStream()));
   await call({
     url: 'http://api.test',

@@ -2,6 +2,7 @@ import http from 'node:http';
 import { text } from 'node:stream/consumers';
 import { expect, vi } from 'vitest';
 import { rateLimit } from '../../src/entries/node.js';
+import { memoryStore } from '../../src/stores/memory/memory-store.js';
 import { manualClock } from '../../src/testing/manual-clock.js';
 import { serve } from './serve.js';
 
@@ -41,6 +42,7 @@ export async function guarded(policy, options = {}) {
   const served = [];
   const usual = {
     clock,
+    store: memoryStore(),
     logger: false,
     onEvent: (event) => events.push(event),
     address: ({ headers }) => headers.peer,

@@ -48,7 +48,7 @@ export async function carryOut(
   if (followUp === undefined || isConnected) return response;
   const head = headOf(response);
   followUp.watcher?.begun(head);
-  if (left!.aborted) followUp.answered(undefined);
+  if (left!.aborted || isHandedOn(head)) followUp.answered(undefined);
   else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
   if (followUp.call && response.body) {
     const { stream, ended } = meteredStream(response.body.getReader(), head, followUp, left!);
@@ -67,6 +67,10 @@ export const headOf = ({ status, headers }: Response): AnswerHead => ({
   status,
   header: (name) => headers.get(name) ?? undefined,
 });
+
+/** With such a response, a Next.js proxy lets the request go on. Its 200 says nothing of how the route will answer. */
+const isHandedOn = ({ header }: AnswerHead): boolean =>
+  (header('x-middleware-next') ?? header('x-middleware-rewrite')) !== undefined;
 
 /** Reads no more of the body than the guard can care about. */
 async function readAnswer(response: Response): Promise<Answer> {
