@@ -1,6 +1,6 @@
 // Prints the CPU nanoseconds that one request spends in the guard and its node:http adapter, without sockets.
 // With a third argument, those of a bare limiter's decision under the same limit.
-import { createLimiter } from '../../dist/index.js';
+import { createLimiter, memoryStore } from '../../dist/index.js';
 import { rateLimit } from '../../dist/node.js';
 import { CASES, usualRequest } from './guard-cases.mjs';
 

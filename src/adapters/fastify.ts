@@ -4,6 +4,7 @@ import { oneOf } from '../core/options.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { Refusal, Verdict } from '../guard/verdict.js';
+import { hasBody } from '../wire/has-body.js';
 import { type FastifyLateCheck, lateHooks } from './fastify/late-hooks.js';
 import { fastifyReader } from './fastify/reader.js';
 import { prepareReply, sendProblem } from './fastify/reply.js';
@@ -12,7 +13,6 @@ import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
 import { deferring, LateCheck } from './late/late-check.js';
 import { asError } from './node/middleware.js';
-import { hasBody } from './node/reader.js';
 import { RouteGuards } from './route-guards.js';
 
 declare module 'fastify' {

@@ -5,8 +5,9 @@ import type { AddressInfo, Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ConfigError } from '../core/errors.js';
 import { SECOND } from '../core/time/duration.js';
+import { hasBody } from '../wire/has-body.js';
 import type { ListenAddress } from './config/settings.js';
-import { hasBody, type ServedRequest } from './served-request.js';
+import type { ServedRequest } from './served-request.js';
 
 /** Longer than the minute for which load balancers keep a connection, so that they are the ones to close it. */
 const KEEP_ALIVE_MS = 75 * SECOND;

@@ -1,4 +1,5 @@
 import { IncomingMessage } from 'node:http';
+import { hasBody } from '../wire/has-body.js';
 import { isLoopback } from './config/settings.js';
 
 /**
@@ -25,9 +26,6 @@ export class ServedRequest extends IncomingMessage {
     this.asksForUpgrade = asks;
   }
 }
-
-export const hasBody = ({ headers }: IncomingMessage): boolean =>
-  headers['transfer-encoding'] !== undefined || (headers['content-length'] ?? '0') !== '0';
 
 /** Any website can point a name of its own at loopback, and then use what is served there. Its `Host` shows that. */
 export const asksAtLoopback = ({ headers }: IncomingMessage): boolean =>

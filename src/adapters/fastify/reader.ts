@@ -1,10 +1,11 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { CUT_SHORT, type RequestReader } from '../../guard/reader.js';
+import { hasBody } from '../../wire/has-body.js';
 import { amendParsed } from '../body/amend.js';
 import { expectPrompt } from '../body/bounds.js';
 import { fieldsOfRaw, isRaw } from '../body/raw.js';
 import { callerByFramework } from '../node/framework-proxy.js';
-import { authorityOf, hasBody, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
+import { authorityOf, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
 import { closeSignal } from '../node/response.js';
 import type { SplitDecision } from './split-decision.js';
 

@@ -1,13 +1,14 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { RequestReader } from '../../guard/reader.js';
+import { hasBody } from '../../wire/has-body.js';
 import { amendParsed } from '../body/amend.js';
 import { expectPrompt } from '../body/bounds.js';
 import { fieldsOfRaw, isRaw } from '../body/raw.js';
 import { closeSignal } from './response.js';
 
-/** A request after routers and body parsers have added to it. Only HTTP/2 has a `stream`. */
-type Routed = IncomingMessage & { originalUrl?: string; body?: unknown; stream?: { endAfterHeaders: boolean } };
+/** A request after routers and body parsers have added to it. */
+type Routed = IncomingMessage & { originalUrl?: string; body?: unknown };
 
 /**
  * A socket forgets its peer when it closes. Such requests share one count, so that hanging up early gains nothing.
@@ -31,11 +32,6 @@ export function isAmbiguous({ rawHeaders = [], headers }: IncomingMessage, name:
     index % 2 === 0 && text.length === name.length && asVariable(text) === asVariable(name);
   return rawHeaders.filter(isAlike).length > expected;
 }
-
-export const hasBody = ({ headers, stream }: Routed): boolean =>
-  Number(headers['content-length']) > 0 ||
-  headers['transfer-encoding'] !== undefined ||
-  stream?.endAfterHeaders === false;
 
 export function authorityOf({ headers, url = '', originalUrl = url }: Routed): string | undefined {
   const named = headers[':authority'] as string | undefined;

@@ -9,7 +9,7 @@ import { isAmbiguous } from '../../adapters/node/reader.js';
 import { textOf } from '../../core/bodies.js';
 import { CUT_SHORT, type IsCounted, type RequestReader, UNSEEN, Unreadable } from '../../guard/reader.js';
 import type { FieldPaths } from '../../rules/key-source.js';
-import { hasBody } from '../../server/served-request.js';
+import { hasBody } from '../../wire/has-body.js';
 import { type GatewayRequest, SAFE_METHODS } from '../request.js';
 import { BodySearch } from './body-search.js';
 

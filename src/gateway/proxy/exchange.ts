@@ -6,9 +6,9 @@ import { passChunk, passEnd, passHead } from '../../server/forwarding/answer.js'
 import { ResponseHeaders } from '../../server/forwarding/headers.js';
 import { CLOSED_BY_PEER, type Upstream } from '../../server/forwarding/upstream.js';
 import { type Problem, sendProblem } from '../../server/reply.js';
-import { hasBody } from '../../server/served-request.js';
 import { noteMoved } from '../../server/tuning.js';
 import type { Sink } from '../../wire/codings.js';
+import { hasBody } from '../../wire/has-body.js';
 import { withoutUsage } from '../../wire/llm/stream-usage.js';
 import { type GatewayGuard, limitHeaders, withdraw } from '../admit.js';
 import { type GatewayRequest, SAFE_METHODS } from '../request.js';

@@ -1,6 +1,7 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { parseLimits } from '../../limits/parse.js';
 import { isLease } from '../../stores/store.js';
+import { hasBody } from '../../wire/has-body.js';
 import type { GuardContext } from '../context.js';
 import type { RequestReader } from '../reader.js';
 import type { Charge } from '../resolve/charges.js';
@@ -23,8 +24,8 @@ export const LONGEST_PREFLIGHT_ANSWER = 64;
 
 export function claimsToBePreflight(reader: RequestReader<unknown, unknown>, request: unknown): boolean {
   const header = (name: string): string | undefined => reader.header(request, name);
-  const hasBody = Number(header('content-length')) > 0 || header('transfer-encoding') !== undefined;
-  return !hasBody && header('access-control-request-method') !== undefined;
+  const headers = { 'content-length': header('content-length'), 'transfer-encoding': header('transfer-encoding') };
+  return !hasBody({ headers }) && header('access-control-request-method') !== undefined;
 }
 
 /** Many applications allow an origin on every response, so that alone does not show that the handler did no work. */

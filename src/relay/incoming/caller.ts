@@ -5,8 +5,9 @@ import type { CallOptions } from '../../client/call-options.js';
 import { LARGEST_KEPT_BODY } from '../../client/fetch/body.js';
 import { onAbort } from '../../core/async/abort.js';
 import { SECOND } from '../../core/time/duration.js';
-import { hasBody, type ServedRequest } from '../../server/served-request.js';
+import type { ServedRequest } from '../../server/served-request.js';
 import { noteMoved } from '../../server/tuning.js';
+import { hasBody } from '../../wire/has-body.js';
 import type { Admission } from '../config/setup.js';
 import { RelayProblem } from './problems.js';
 
