@@ -1,7 +1,10 @@
+import { Readable } from 'node:stream';
+import cors from '@fastify/cors';
 import Fastify from 'fastify';
 import fastify4 from 'fastify4';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { limited, ok, statuses } from '../../test/support/fastify.js';
+import { send, until } from '../../test/support/guarded.js';
 import { freePort } from '../../test/support/ports.mjs';
 import { redisStore } from '../stores/redis/redis-store.js';
 import { rateLimit } from './fastify.js';
@@ -48,6 +51,25 @@ it.each([
     'retry-after': expect.any(String),
     'content-type': expect.stringMatching(/^application\/json/),
   });
+});
+
+it.each([
+  ['text', (text) => `[${text}]`],
+  ['bytes', (text) => Buffer.from(`[${text}]`)],
+  ['a stream', (text) => Readable.from(['[', text, ']'])],
+])('sends a refusal through the hooks, which may turn it into %s', async (_, rewrite) => {
+  const finished = [];
+  const app = await Fastify().register(cors).register(rateLimit('1/h'));
+  onTestFinished(() => app.close());
+  app.addHook('onSend', async (_request, _reply, text) => rewrite(text));
+  app.addHook('onResponse', async (_request, reply) => void finished.push(reply.statusCode));
+  const url = await app.get('/', ok).listen({ host: '127.0.0.1', port: 0 });
+  await send(url);
+  for (let count = 0; count < 2; count++) {
+    const { headers, body } = await send(url, '/', { origin: 'http://page.example' });
+    expect([headers['access-control-allow-origin'], JSON.parse(body)]).toMatchObject(['*', [{ status: 429 }]]);
+  }
+  await until(() => finished, [200, 429, 429]);
 });
 
 describe.each([

@@ -1,3 +1,4 @@
+import type { ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { expose } from '../node/headers.js';
@@ -16,5 +17,20 @@ export function prepareReply(reply: FastifyReply, { headers, exposed, followUp }
 
 /** With a serializer of its own, Fastify adds no charset to the type. */
 export function sendProblem(reply: FastifyReply, { body, contentType }: Refusal): void {
+  if (reply.request.raw.httpVersionMajor === 1) endInOneWrite(reply.raw);
   reply.header('content-type', contentType).serializer(String).send(body);
+}
+
+/**
+ * Node's `end(text)` hands the socket the text and an empty piece, and gathering those two is a tenth of what a refusal
+ * costs. Text that has gone out before `end()` needs neither.
+ */
+function endInOneWrite(response: ServerResponse): void {
+  const end = response.end as (...args: unknown[]) => ServerResponse;
+  response.end = (text?: unknown, encoding?: unknown, callback?: unknown) => {
+    if (typeof text !== 'string' || encoding) return end.call(response, text, encoding, callback);
+    response.write(text);
+    response.socket?.uncork();
+    return end.call(response, null, null, callback);
+  };
 }
