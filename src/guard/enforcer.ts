@@ -25,7 +25,7 @@ import { Shortcut } from './shortcut.js';
 import { type ActiveRule, activate } from './state/active-rule.js';
 import type { RuleStates } from './state/rule-state.js';
 import type { GuardStatistics } from './state/statistics.js';
-import { answerOf, orElse } from './steps.js';
+import { answerOf, NONE, orElse } from './steps.js';
 import type { Verdict } from './verdict.js';
 
 /** What a guard keeps from one policy to the next. */
@@ -60,8 +60,6 @@ interface Applicable {
   readonly previous: RequestRecord | undefined;
   readonly shedder: Shedder | undefined;
 }
-
-const NONE: readonly never[] = [];
 
 /** Takes a request through one policy: match its rules, resolve them to charges, decide, and respond. */
 export class Enforcer {

@@ -1,6 +1,9 @@
 import type { Awaitable } from '../core/async/awaitable.js';
 import type { Eventually } from '../rules/key-source.js';
 
+/** The empty list, which spares a check making one. */
+export const NONE: readonly never[] = [];
+
 // On memory a check makes no promise unless a callback does. These do for such steps what `await` does for others.
 
 /** What a user's callback returned. Query builders and foreign promises are thenables, which `andThen` would not await. */

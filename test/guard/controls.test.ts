@@ -211,7 +211,7 @@ test.each([
   ['raise', 'k', { ...HOUR, limit: 'lots' }, /Invalid limit "lots"/],
   ['raise', 'k', { ...HOUR, limit: { rate: '9/min', unit: 'tokens' } }, /would change no limit/],
 ])('%s of %j with %j is refused, and changes nothing', async (action, key, options, message) => {
-  const guard = bareGuard({ rules: [api, { name: 'ip', limit: '9/h' }] });
+  const guard = bareGuard({ rules: [api, { name: 'ip', limit: '9/h' }] }, { store: memoryStore() });
   await expect(guard[action](key, options)).rejects.toThrow(message);
   expect(guard.guard.lookups()[0].controls.table.inForce(0)).toEqual([]);
 });

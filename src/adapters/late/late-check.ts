@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Guard } from '../../guard/guard.js';
 import type { RequestReader } from '../../guard/reader.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
-import { hasClosed, onCall, onClose, onHandshakeAnswer } from '../node/response.js';
+import { hasClosed, isHandshake, onCall, onClose, onHandshakeAnswer } from '../node/response.js';
 import { HeldAnswer } from './held-answer.js';
 
 /** A framework's response, which is Node's or has that as `raw`. */
@@ -48,8 +48,7 @@ export class LateCheck<Request, Rest extends Reply> {
     this.#earlyHeaders = reply.getHeaders();
     const answer: HeldAnswer = new HeldAnswer(response, () => this.#ifOpen(() => this.#decideHeld(answer)));
     onCall(response, ['destroy'], () => this.#countUnheld());
-    if ((response.req as { upgrade?: boolean }).upgrade)
-      onHandshakeAnswer(response.req.socket, () => this.#countUnheld());
+    if (isHandshake(response)) onHandshakeAnswer(response.req.socket, () => this.#countUnheld());
   }
 
   /** Whether it has yet to begin, and is still needed. */

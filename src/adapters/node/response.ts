@@ -68,6 +68,9 @@ export function onCall<Name extends string>(
   }
 }
 
+/** Plugins for WebSockets send a handshake through the router, and then answer it on the socket. */
+export const isHandshake = ({ req }: ServerResponse): boolean => (req as { upgrade?: boolean }).upgrade === true;
+
 /** The first bytes that an application writes to a socket which it has taken over hold its status. */
 export function onHandshakeAnswer(socket: Duplex, listener: (answer: Answer | undefined) => void): void {
   let isAnswered = false;
@@ -106,8 +109,7 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   /** Whether the handler has destroyed the response, or has answered without it. */
   let isDoneWith = false;
   if (followUp.holdsSlot) onCall(response, ['destroy'], () => (isDoneWith = true));
-  // Plugins for WebSockets send a handshake through the router, and then answer it on the socket.
-  if ((response.req as { upgrade?: boolean }).upgrade === true) {
+  if (isHandshake(response)) {
     onHandshakeAnswer(response.req.socket, (own) => {
       if (own === undefined || response.headersSent) return;
       isDoneWith = true;

@@ -7,10 +7,9 @@ import { Exception, Reach } from '../policy/exceptions.js';
 import { parseRuleLimits } from '../policy/parse-rule.js';
 import type { Source } from '../resolve/addresses.js';
 import type { ActiveRule } from '../state/active-rule.js';
+import { NONE } from '../steps.js';
 import { type Control, isHash } from './page.js';
 import type { ControlTable } from './table.js';
-
-const NONE: readonly never[] = [];
 
 const joined = (one: readonly Control[], other: readonly Control[]): readonly Control[] =>
   other.length === 0 ? one : one.length === 0 ? other : one.concat(other);

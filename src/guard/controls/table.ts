@@ -1,8 +1,8 @@
 import { hashOf } from '../hashed-keys.js';
+import { NONE } from '../steps.js';
 import { ClearKeys } from './clear-keys.js';
 import { type Control, isHash, pageOf } from './page.js';
 
-const NONE: readonly never[] = [];
 const LONGEST_QUICK_KEY = 128;
 const KEYS = -1;
 const ADDRESSES = -2;

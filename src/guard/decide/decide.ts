@@ -5,7 +5,7 @@ import type { Receipt, Store } from '../../stores/store.js';
 import { CUT_SHORT } from '../reader.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
-import { mapInOrder } from '../steps.js';
+import { mapInOrder, NONE } from '../steps.js';
 import { findNewKeys, isUnproven } from './bad-keys.js';
 import { strike } from './blocks.js';
 import {
@@ -22,8 +22,6 @@ import {
 import { hasWaiters, newcomerClaims, queueFor, waitInQueue, wakeQueues, yieldingIn } from './queues.js';
 import { claimsOf, decisionsByRule } from './take.js';
 import { awaitAnswer, mayBeLifted, stopAwaiting, watchRefunds } from './unanswered.js';
-
-const NONE: readonly never[] = [];
 
 /** Charges all of `charges` or none. With `isQuiet`, a refusal neither waits in a queue nor leads to a block. */
 export function decide(incoming: Incoming, charges: readonly Charge[], isQuiet = false): Awaitable<GroupDecision> {

@@ -12,6 +12,7 @@ import { callerOf, grantsOf } from '../resolve/charges.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import type { Caller } from '../state/counters.js';
 import type { Refusals } from '../state/refusals.js';
+import { NONE } from '../steps.js';
 import type { CallerKey } from '../types.js';
 import { partsUnder, readCallerKey } from './caller-key.js';
 
@@ -38,8 +39,6 @@ export interface Found {
   /** Set if the key is an address. */
   readonly source: Source | undefined;
 }
-
-const NONE: readonly never[] = [];
 
 const LOOKUPS = Symbol('ratepact.lookups');
 

@@ -3,6 +3,7 @@ import type { Address } from '../../rules/address.js';
 import { type AddressRange, AddressTable } from '../../rules/address-table.js';
 import { isKeyed } from '../../rules/key-source.js';
 import { hashOf } from '../hashed-keys.js';
+import { NONE } from '../steps.js';
 import type { Exception } from './exceptions.js';
 import type { Rule } from './parse-rule.js';
 
@@ -35,7 +36,6 @@ export interface Terms {
 type Normalise = (value: string) => string;
 type Index = Map<string, readonly Grant[]>;
 
-const NONE: readonly never[] = [];
 const noGrants = (): readonly Grant[] => NONE;
 const NO_TERMS: Terms = { exempt: false, plan: undefined, exceptions: NONE };
 const EXEMPT: Terms = { ...NO_TERMS, exempt: true };

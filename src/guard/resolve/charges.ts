@@ -10,7 +10,7 @@ import { CUT_SHORT, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import type { Allowance } from '../state/allowance.js';
 import type { Caller } from '../state/counters.js';
-import { flattened, mapInOrder, orElse } from '../steps.js';
+import { flattened, mapInOrder, NONE, orElse } from '../steps.js';
 import type { Incoming } from './incoming.js';
 import { callOf, type Key, readKeys } from './keys.js';
 import { entitlementOf, planFor } from './plans.js';
@@ -35,8 +35,6 @@ export interface Charge {
   /** Set if the claims only reserve what this call may cost. */
   readonly call?: LlmCall | undefined;
 }
-
-const NONE: readonly never[] = [];
 
 /** The charges of these rules, in their order. */
 export function chargesOf(incoming: Incoming, rules: readonly ActiveRule[]): Awaitable<readonly Charge[]> {

@@ -12,10 +12,8 @@ import type { Tokens } from '../identity/tokens.js';
 import type { ParsedPolicy } from '../policy/parse-policy.js';
 import type { Unreadable } from '../reader.js';
 import type { Caller } from '../state/counters.js';
-import { answerOf, orElse } from '../steps.js';
+import { answerOf, NONE, orElse } from '../steps.js';
 import type { Source, SourceFinder } from './addresses.js';
-
-const NONE: readonly never[] = [];
 
 /** What the requests under one policy share. */
 export interface Setup {

@@ -2,9 +2,8 @@ import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { RuleMatcher } from '../../rules/rule-matcher.js';
 import { type RequestReader, UNSEEN } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
+import { NONE } from '../steps.js';
 import { METHOD_FIELD, methodsInFields } from './methods.js';
-
-const NONE: readonly never[] = [];
 
 /** Finds the rules of a request, under every method and path that the application may take it for. */
 export class RequestMatcher {

@@ -1,13 +1,13 @@
 import { type FieldPaths, pathsTo } from '../../rules/key-source.js';
 import { METHODS } from '../../rules/route.js';
 import { type RequestReader, UNSEEN, Unreadable } from '../reader.js';
+import { NONE } from '../steps.js';
 import { type FieldValue, NOT_PLAIN, queriesOf, valuesOf } from './fields.js';
 
 // Rails, Laravel, Symfony, ASP.NET and Express's method-override run a request as the method that it names.
 
 export const METHOD_HEADERS = ['x-http-method-override', 'x-http-method', 'x-method-override'];
 export const METHOD_FIELD: FieldPaths = pathsTo('_method');
-const NONE: readonly string[] = [];
 
 /** The methods that a request's headers or query ask for, beside its own. */
 export function methodsAskedFor(
@@ -15,7 +15,7 @@ export function methodsAskedFor(
   request: unknown,
   target: string,
 ): readonly string[] {
-  let methods = NONE;
+  let methods: readonly string[] = NONE;
   for (const name of METHOD_HEADERS) {
     const value = reader.header(request, name);
     if (value !== undefined) methods = methods.concat(methodsIn(value));

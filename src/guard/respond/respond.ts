@@ -13,15 +13,13 @@ import type { Shedder } from '../shed/shedder.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import type { Cause } from '../state/refusals.js';
 import type { GuardStatistics } from '../state/statistics.js';
-import { flattened } from '../steps.js';
+import { flattened, NONE } from '../steps.js';
 import type { GuardEvent, Outcome } from '../types.js';
 import type { RuleResult, Verdict } from '../verdict.js';
 import { Admission, needsFollowUp } from './follow-up.js';
 import { Problem } from './problem.js';
 import { addProviderHeaders, dialectFor } from './provider.js';
 import { keep, RequestRecord, recordAmong } from './record.js';
-
-const NONE: readonly never[] = [];
 
 const PASS: Verdict = { headers: NONE, exposed: undefined, refusal: undefined, followUp: undefined, results: NONE };
 
