@@ -368,7 +368,7 @@ describe('the commands', () => {
 });
 
 test('middleware mounts the same handler, behind a body parser and open CORS or as a fetch handler', async () => {
-  const guard = rateLimit({ rules: [api] });
+  const guard = rateLimit({ rules: [api] }, { store: memoryStore() });
   expect(() => createAdmin(guard)).toThrow('token');
   expect(() => createAdmin({}, { token })).toThrow('rateLimit()');
   const changes = [];
