@@ -92,6 +92,13 @@ it.each(['true', 1, 'Yes'])('a call with "stream": %j is asked for its usage too
   expect(await used()).toBe(30);
 });
 
+it('a realtime session is refused, though it has no body, unless the rule excepts it', async () => {
+  const { url, call, calls } = await budgeted(openAi, { except: '/v1/own-events' });
+  const statusOf = async (path) => (await send(url, path, { connection: 'upgrade', upgrade: 'WebSocket' })).status;
+  expect([await statusOf('/v1/realtime?model=a'), await statusOf('/v1/own-events')]).toEqual([400, 200]);
+  expect([(await call('{}', { path: '/v1/realtime/client_secrets' })).status, calls]).toEqual([400, []]);
+});
+
 describe('a call', () => {
   it.each([
     [{ max_tokens: 500 }, 500],

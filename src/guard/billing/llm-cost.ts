@@ -14,10 +14,6 @@ export type CallReading = LlmCall | Unreadable | null | undefined;
 type Tokens = Pick<Usage, 'input' | 'cachedInput' | 'cacheWrite' | 'cacheWrite1h' | 'output' | 'searches'>;
 
 const UNCLEAR = new Unreadable(400, 'Send a JSON object that names its model and its bounds once each.');
-export const DEFERRED: Unreadable = new Unreadable(
-  400,
-  'A batch, or a background call without "stream": true, cannot be used here, since its answer does not say what it costs.',
-);
 const NOTHING: Tokens = { input: 0, cachedInput: 0, output: 0 };
 const FREE: Price = { input: 0, output: 0, cachedInput: 0, cacheWrite: 0, cacheWrite1h: 0, webSearch: 0, factor: 1 };
 /** The most tokens that the large providers' models write in one answer. */

@@ -3,7 +3,8 @@ import { ConfigError } from '../../core/errors.js';
 import type { Cost, Limit } from '../../limits/limit.js';
 import { type Claim, isLease } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
-import { DEFERRED, reservationFor } from '../billing/llm-cost.js';
+import { reservationFor } from '../billing/llm-cost.js';
+import { escapesMeter, UNMETERED } from '../billing/unmetered.js';
 import type { Grant, Terms } from '../policy/clients.js';
 import { checkRuleCost } from '../policy/parse-rule.js';
 import { CUT_SHORT, Unreadable } from '../reader.js';
@@ -179,7 +180,7 @@ function priced(incoming: Incoming, identity: Identity, asked: unknown): Awaitab
 
 /** The charge with claims on the most that a call can cost. */
 function reserving(
-  { setup }: Incoming,
+  incoming: Incoming,
   rule: ActiveRule,
   caller: Caller,
   allowance: Allowance,
@@ -187,8 +188,8 @@ function reserving(
   charge: (cost: Cost, call?: LlmCall) => Charge,
 ): Awaitable<Charge> {
   if (call instanceof Unreadable) return chargeOf(rule, caller, NONE, call);
-  if (call?.isDeferred) return chargeOf(rule, caller, NONE, DEFERRED);
-  const price = call ? setup.policy.prices(call) : undefined;
+  if (escapesMeter(incoming, call)) return chargeOf(rule, caller, NONE, UNMETERED);
+  const price = call ? incoming.setup.policy.prices(call) : undefined;
   if (call && !price && allowance.hasDollars) {
     const tier = call.tiers.length > 0 ? ` in the tier "${call.tiers.join('" and "')}"` : '';
     const detail = call.model

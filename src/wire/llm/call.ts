@@ -24,7 +24,7 @@ export interface LlmCall {
   readonly isStream: boolean;
   /** Whether it is a stream in OpenAI's shape, which reports its usage only if asked, and does not ask. */
   readonly lacksUsage: boolean;
-  /** Whether it starts a job whose usage its answer will not tell: a batch, or a background call that is not streamed. */
+  /** Whether it runs in the background and is not streamed, so that its answer will not tell its usage. */
   readonly isDeferred: boolean;
 }
 
@@ -42,7 +42,6 @@ const ALWAYS_WRITES = /\/(?:completions|messages|responses)\/?$/i;
 /** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
 const CREATES_CACHE = /\/cachedContents\/?$/;
 const STREAMS = /:stream\w+$/;
-const STARTS_BATCH = /(?:\/batches|\/batchPredictionJobs|:batchGenerateContent|:asyncBatchEmbedContent)\/?$/i;
 const USUAL_TIERS = new Set(['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']);
 const LONGEST_MODEL = 256;
 /** Keeps the product of a count and a cap a whole number. No budget is this large. */
@@ -79,7 +78,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     cachesForAnHour: cachesForAnHour(body),
     isStream,
     lacksUsage: isStream && /\/completions\/?$/.test(written) && Object(body.stream_options).include_usage !== true,
-    isDeferred: STARTS_BATCH.test(written) || (isTrue(body.background) && body.stream !== true),
+    isDeferred: isTrue(body.background) && body.stream !== true,
   };
 }
 

@@ -1,0 +1,34 @@
+import { parseRoutes, type Route } from '../../rules/route.js';
+import { RouteMatcher } from '../../rules/route-matcher.js';
+import type { LlmCall } from '../../wire/llm/call.js';
+import { Unreadable } from '../reader.js';
+import type { Incoming } from '../resolve/incoming.js';
+
+/** A POST here starts work that outlasts its answer, or gets a key with which the caller reaches the provider itself. */
+const JOBS = [
+  ...['/*/batches', '/batches', '/*/batchPredictionJobs', '/*batchGenerateContent', '/*asyncBatchEmbedContent'],
+  ...['/*realtime/*', '/*/auth_tokens', '/*fine_tuning/jobs', '/*/tuningJobs'],
+];
+/** A run of OpenAI's Assistants goes on in the background too, unless it is streamed. */
+const RUNS = ['/*threads/runs', '/*threads/:id/runs'];
+
+export const UNMETERED: Unreadable = new Unreadable(
+  400,
+  'Batches, realtime sessions, fine-tuning and background calls without "stream": true cannot be used here. ' +
+    'The answer to such a request does not say what it costs.',
+);
+
+let matcher: RouteMatcher<{ routes: Route[]; mayStream: boolean }> | undefined;
+
+/** Whether a request could spend a budget without an answer that tells how much. */
+export function escapesMeter(incoming: Incoming, call: LlmCall | null): boolean {
+  if (call?.isDeferred) return true;
+  const { context, request } = incoming;
+  const method = context.reader.method(request);
+  if (method !== 'POST') return /websocket/i.test(incoming.header('upgrade') ?? '');
+  matcher ??= new RouteMatcher([
+    { routes: parseRoutes(JOBS, 'jobs'), mayStream: false },
+    { routes: parseRoutes(RUNS, 'runs'), mayStream: true },
+  ]);
+  return matcher.match(method, context.reader.target(request)).some(({ mayStream }) => !(mayStream && call?.isStream));
+}
