@@ -46,6 +46,25 @@ describe('under a flood of ten times the capacity, the others are served in time
   });
 });
 
+describe('at the start of a flood, the others are served within three times the unloaded latency', () => {
+  const usual = { workers: 8, serviceMs: 80, spread: 'even', floodFromMs: 10_000, forMs: 3000 };
+  it.each([
+    ['from its second second', { fromMs: 11_000 }],
+    ['from its second second, where all requests share a processor', { fromMs: 11_000, isShared: true, serviceMs: 30 }],
+    ['from its fifth, where their work also varies widely', { fromMs: 14_000, isShared: true, spread: 'exponential' }],
+    ['from its fifth, where each takes 400 ms', { fromMs: 14_000, serviceMs: 400 }],
+  ])('%s', async (_, scenario) => {
+    const { served, slowdown } = await simulate(gate(), { ...usual, ...scenario });
+    expect(served).toBeGreaterThanOrEqual(0.99);
+    expect(slowdown).toBeLessThanOrEqual(3);
+  });
+});
+
+it.each(['even', 'exponential'])('sheds nothing of a surge that fits, where the work is %s', async (spread) => {
+  const scenario = { workers: 400, serviceMs: 200, spread, flood: 0.5, floodFromMs: 3000, fromMs: 3000, forMs: 3000 };
+  expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0, served: 1 });
+});
+
 it('a flood of heavy requests leaves room for the light ones of others', async () => {
   const scenario = { workers: 8, serviceMs: 20, spread: 'even', floodWeight: 10, floodFromMs: 3000 };
   const { served, slowdown } = await simulate(gate(), scenario);

@@ -1,6 +1,7 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { type Sample, slowdownOf, UsualLatencies } from './latencies.js';
+import { RecentRequests, type TimedRequest } from './recent-requests.js';
 import { FEWEST_ANSWERS, LATE, Round, TARGET } from './round.js';
 
 // Finds how many requests the application can work on at once. Past that number they queue, and every route slows.
@@ -50,7 +51,8 @@ export class Capacity {
   #sortedAt = -Infinity;
   readonly #clock: Clock;
   readonly #usual = new UsualLatencies();
-  readonly #inFlight = new Set<{ route: string; since: number; isOfHeavyTenant: () => boolean }>();
+  readonly #inFlight = new Set<TimedRequest & { isOfHeavyTenant: () => boolean }>();
+  readonly #recent = new RecentRequests(this.#usual);
   #round: Round;
   /** What the round before this one showed. */
   #last = { slowdown: 1, usualMs: 0, perMs: 0 };
@@ -77,14 +79,16 @@ export class Capacity {
   /** Counts a request as in flight. */
   start(route: string, isOfHeavyTenant: () => boolean): Finish {
     const [round, since] = [this.#round, this.#clock.now()];
-    const request = { route, since, isOfHeavyTenant };
+    const request = { route, since, isOfHeavyTenant, endedAt: undefined as number | undefined };
+    this.#recent.add(request, this.#limit);
     if (this.#inFlight.size === 0) this.#movedAt = since;
     if (this.#overload && since - this.#crowdedAt > RECOVERY.quietMs) this.#calmDown();
     this.#setSlowAside(since);
+    round.begun++;
     round.peak = Math.max(round.peak, this.#inFlight.add(request).size);
     return (isSuccess) => {
       const now = this.#clock.now();
-      this.#movedAt = now;
+      this.#movedAt = request.endedAt = now;
       this.#round.ended++;
       if (isSuccess !== undefined) this.#measure(route, since, now - since, isSuccess, round === this.#round);
       if (this.#round.isComplete(now)) this.#endRound(now);
@@ -95,6 +99,8 @@ export class Capacity {
   /** Hears that a request is held back. Slow requests may have taken every seat, and then no round would end. */
   crowded(): void {
     const now = this.#clock.now();
+    // A surge gets a round of its own, which the answers from before it do not dilute.
+    if (!this.#overload && now - this.#crowdedAt > RECOVERY.quietMs) this.#round = new Round(now);
     this.#crowdedAt = now;
     this.#round.isCrowded = true;
     this.#setSlowAside(now);
@@ -114,17 +120,23 @@ export class Capacity {
     }
   }
 
-  /** Opens up for a surge, unless many of those in flight are late already. */
+  /** Opens up for a surge, unless its requests are late already. */
   #doubleIfDue(now: number): void {
     const usualWaitMs = Math.min(Math.max(DOUBLING.leastMs, 2 * this.#last.usualMs), DOUBLING.mostMs);
     this.#calm.doublesAt ??= now + Math.max(usualWaitMs, now - this.#movedAt);
     if (now < this.#calm.doublesAt) return;
     this.#calm.doublesAt = undefined;
+    if (this.#recent.areLate(now)) this.#calm.slowSince ??= now;
+    else if (!this.#areManyOverdue(now)) this.#limit = Math.max(this.#limit, 2 * this.#inFlight.size);
+  }
+
+  /** Holds for routes that are hardly known too, since it takes a single answer in good time to clear all before it. */
+  #areManyOverdue(now: number): boolean {
     const overdue = [...this.#inFlight].filter(({ route, since }) => {
       const usual = this.#usual.of(route);
       return usual !== undefined && since > usual.clearedAt && slowdownOf(usual, now - since) > LATE;
     });
-    if (overdue.length < FEWEST_ANSWERS) this.#limit = Math.max(this.#limit, 2 * this.#inFlight.size);
+    return overdue.length >= FEWEST_ANSWERS;
   }
 
   #measure(route: string, since: number, latencyMs: number, isSuccess: boolean, isOfRound: boolean): void {
@@ -152,18 +164,21 @@ export class Capacity {
   }
 
   /** Judges a round while calm: the limit follows the load, or overload begins. */
-  #watch({ sample, peak, isCrowded }: Round, active: number, now: number): void {
+  #watch({ sample, peak, isCrowded, isRepresentative }: Round, active: number, now: number): void {
     const { leastSlowdown, latencyMs } = sample;
     const queuedShare = 1 - 1 / leastSlowdown;
     const isSlow =
       leastSlowdown > (isCrowded ? TARGET : LATE) &&
-      sample.prompt <= OVERLOAD.promptShare * sample.count &&
+      (sample.prompt <= OVERLOAD.promptShare * sample.count || this.#recent.areLate(now)) &&
       queuedShare * latencyMs > OVERLOAD.delayMs &&
       queuedShare * active >= OVERLOAD.queued;
-    this.#calm = { slowSince: isSlow ? (this.#calm.slowSince ?? now) : undefined };
+    this.#calm.slowSince = isSlow ? (this.#calm.slowSince ?? now) : undefined;
+    if (!isCrowded) this.#calm.doublesAt = undefined;
     if (!isSlow) {
-      this.#limit = Math.max(CALM_LIMIT, 2 * peak);
-      if (!isCrowded || sample.slowdown < 1) this.#usual.refine(sample);
+      // The answers of a crowded round may be from before the surge, or only its quickest.
+      if (!isCrowded) this.#limit = Math.max(CALM_LIMIT, 2 * peak);
+      if (!isRepresentative) this.#usual.guess(sample);
+      else if (!isCrowded || sample.slowdown < 1) this.#usual.refine(sample);
     } else if (now - this.#calm.slowSince! >= OVERLOAD.forMs) {
       this.#overload = { probedAt: -Infinity, roundsSinceProbe: Infinity, roundsWithoutQueue: 0 };
       this.#crowdedAt = now;

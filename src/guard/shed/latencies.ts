@@ -97,13 +97,18 @@ export class UsualLatencies {
     return usual;
   }
 
+  /** Takes in answers that may be only the quickest. They stand in for a route until better ones come. */
+  guess({ byRoute }: Sample): void {
+    for (const [usual, { count, sum }] of byRoute) if (!isSettled(usual)) usual.log = sum / count;
+  }
+
   /** Takes in answers that showed no sign of a queue. */
   refine({ byRoute }: Sample): void {
     for (const [usual, { count, sum }] of byRoute) {
       usual.answers = Math.min(usual.answers + count, MEMORY);
       const mean = usual.log + (sum / count - usual.log) * Math.min(1, count / usual.answers);
       usual.log = Math.min(mean, usual.best + MOST_CREEP);
-      if (usual.answers >= SETTLED) usual.best = Math.min(usual.best, usual.log);
+      if (isSettled(usual)) usual.best = Math.min(usual.best, usual.log);
     }
   }
 
@@ -117,6 +122,8 @@ export class UsualLatencies {
     }
   }
 }
+
+export const isSettled = ({ answers }: Usual): boolean => answers >= SETTLED;
 
 const logOf = (latencyMs: number): number => Math.log(latencyMs + NOISE_MS);
 

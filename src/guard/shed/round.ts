@@ -9,6 +9,8 @@ export const LATE = 2;
 export const FEWEST_ANSWERS = 10;
 /** A round lasts this long, in time and in its answers' latencies. Up to `mostMs` it waits to be more exact. */
 const ROUND = { leastMs: 50, latencies: 3, error: 0.1, mostMs: 2 * SECOND };
+/** A round of three latencies sees the answers to two thirds of its requests. */
+const ANSWERED_SHARE = 0.6;
 
 /** A stretch of time under one limit, with the answers to the requests that both began and ended in it. */
 export class Round {
@@ -16,6 +18,7 @@ export class Round {
   readonly startedAt: number;
   /** What was done to the limit before it. */
   readonly after: 'probe' | 'cut' | undefined;
+  begun = 0;
   /** All that ended in it, whenever they began. */
   ended = 0;
   /** The most that were in flight. */
@@ -26,6 +29,11 @@ export class Round {
   constructor(startedAt: number, after?: Round['after']) {
     this.startedAt = startedAt;
     this.after = after;
+  }
+
+  /** If not, its answers are only the quickest of its requests. */
+  get isRepresentative(): boolean {
+    return this.sample.count >= ANSWERED_SHARE * this.begun;
   }
 
   /** A plain overload needs no long look. */
