@@ -9,7 +9,7 @@ import { request } from 'undici';
 import { startNginx } from '../../test/support/nginx.mjs';
 import { median } from '../support/measure.mjs';
 import { gatewayWith } from '../support/policy-gateway.mjs';
-import { compareServers, startServer } from '../support/wrk.mjs';
+import { sharesOnOneCore, startServer } from '../support/wrk.mjs';
 
 const CHAT = '/v1/chat/completions';
 const ANSWER = '{"choices":[{"message":{"content":"Noon."}}],"usage":{"prompt_tokens":230,"completion_tokens":3}}';
@@ -40,14 +40,8 @@ async function throughput() {
   const rows = [];
   try {
     for (const [measure, [options, paid]] of Object.entries(cases)) {
-      const { byRound } = await compareServers({ paid, plain: gateway() }, { ...options, seconds: 1, rounds: 15 });
-      // The machine's speed drifts by more than the two differ, so each round is compared only with itself.
-      const shares = byRound.paid.map((perSecond, round) => perSecond / byRound.plain[round]);
-      const values = {
-        median: median(shares),
-        'lower quartile': quantile(shares, 0.25),
-        'upper quartile': quantile(shares, 0.75),
-      };
+      const shares = await sharesOnOneCore(paid, gateway(), { ...options, seconds: 2, starts: 5 });
+      const values = { median: median(shares), lowest: Math.min(...shares), highest: Math.max(...shares) };
       rows.push({ measure, unit: "share of the plain gateway's throughput", better: 'higher', values });
     }
   } finally {

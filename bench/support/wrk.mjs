@@ -73,6 +73,30 @@ export async function compareServers(commands, { rounds = 3, expect = 'allowed',
   return { ...figures, byRound: Object.fromEntries(byRound) };
 }
 
+/**
+ * Gives the throughput of one server as a share of another's, once for each of `starts` fresh pairs. Both run on one core
+ * and are loaded at once. A virtual machine's speed drifts within seconds, which then hits both alike.
+ */
+export async function sharesOnOneCore(commandFor, otherCommandFor, { starts, ...options }) {
+  const shares = [];
+  while (shares.length < starts) {
+    const servers = [await startServer(commandFor), await startServer(otherCommandFor)];
+    const loadBoth = () => Promise.all(servers.map((server) => load(server, options)));
+    try {
+      await loadBoth();
+      for (const { pid } of servers) await run('taskset', ['--all-tasks', '--cpu-list', '--pid', '0', `${pid}`]);
+      await loadBoth();
+      const [one, other] = await loadBoth();
+      if (one.refusedShare + other.refusedShare > 0) throw new Error('Requests were refused.');
+      // The scheduler does not split the core exactly.
+      shares.push(other.cpuMicroseconds / one.cpuMicroseconds);
+    } finally {
+      for (const server of servers) await server.stop();
+    }
+  }
+  return shares;
+}
+
 /** The user and system time of a process and its children, such as NGINX's workers. */
 function cpuMicroseconds(pid) {
   const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1).split(' ').slice(11);

@@ -160,6 +160,11 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
   });
 });
 
+it('cost: llm lets no handler copy a request as it was before its amendment', async () => {
+  const handle = forWeb(policy).wrap(async (request) => Response.json(await new Request(request).json()));
+  await expect(call({ url: 'http://api.test', handle }, { stream: true })).rejects.toThrow(/used/);
+});
+
 it('cost: llm settles an answer that middleware after the guard compresses', async () => {
   const api = await onHono((_, next) => next(), compress({ threshold: 0 }))(() => Response.json({ usage }));
   expect((await call(api)).headers.get('content-encoding')).toBe('gzip');

@@ -1,4 +1,4 @@
-import { bytesOf } from '../../core/bodies.js';
+import { bytesOf, discard } from '../../core/bodies.js';
 import { ConfigError } from '../../core/errors.js';
 import { type Amendment, CUT_SHORT, Unreadable } from '../../guard/reader.js';
 import { amendedJson } from '../body/amend.js';
@@ -54,6 +54,8 @@ export function amendBody(request: Request, text: string, amendment: Amendment):
   const [body, headers] = [bytesOf(json), new Headers(request.headers)];
   if (headers.has('content-length')) headers.set('content-length', `${body.length}`);
   const amended = new Request(request.url, { method: request.method, headers, body });
+  // `fetch(request)` reads past these members. It must fail, or the call would go out without its cap.
+  discard(request.body);
   for (const name of BODY_MEMBERS) {
     const get = (): unknown => {
       const member = Reflect.get(amended, name);

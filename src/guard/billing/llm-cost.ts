@@ -44,11 +44,11 @@ function membersIn(body: unknown): Record<string, unknown> | undefined {
 /** What to hold for a call until its answer is known. */
 export function reservationFor(call: LlmCall | null, rule: Rule, price: Price | undefined): Cost {
   if (call === null) return costOf(NOTHING, price);
-  const tokens = reservedTokens(call, rule);
+  const { input, output } = reservedTokens(call, rule);
   // Any of the prompt may be written to a cache, at a higher price.
-  const cacheWrite1h = call.cachesForAnHour ? tokens.input : 0;
+  const cacheWrite1h = call.cachesForAnHour ? input : 0;
   const isDearer = price !== undefined && price.cacheWrite > price.input;
-  return costOf({ ...tokens, cacheWrite: isDearer ? tokens.input : cacheWrite1h, cacheWrite1h }, price);
+  return costOf({ input, cachedInput: 0, cacheWrite: isDearer ? input : cacheWrite1h, cacheWrite1h, output }, price);
 }
 
 /** By unit, what a call without a cap can cost beyond its reservation. */
@@ -75,7 +75,7 @@ export function settlementFor(call: LlmCall, rule: Rule, price: Price | undefine
   const isCounted = usage.input + usage.cachedInput > 0;
   const input = isCounted ? usage.input : reserved.input;
   const output = usage.output > 0 || (isCounted && !usage.lacksOutput) ? usage.output : reserved.output;
-  return costOf({ ...usage, input, output }, price);
+  return costOf(input === usage.input && output === usage.output ? usage : { ...usage, input, output }, price);
 }
 
 export const NO_TOKENS: Cost = costOf(NOTHING, FREE);

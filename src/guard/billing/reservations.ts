@@ -7,8 +7,6 @@ import type { Charge } from '../resolve/charges.js';
 /** Nobody knows when a call will end. The SDKs try twice more, and most answers take less than two such waits. */
 const SETTLED_IN_MS = 5 * SECOND;
 
-export const idOf = ({ caller }: Charge): string => `${caller.counters.scope} ${caller.key}`;
-
 /** What these charges take of a limit, in the store's whole numbers. */
 export function heldBy(charges: Iterable<Charge>, { stateId }: Limit): number {
   let held = 0;
@@ -20,22 +18,24 @@ const NONE: ReadonlySet<Charge> = new Set();
 
 /** This process's charges that are only reservations so far, by caller. */
 export class Reservations {
-  readonly #byCaller = new Map<string, Set<Charge>>();
+  readonly #byScope = new Map<string, Map<string, Set<Charge>>>();
 
   /** Those of this charge's caller. */
-  of(charge: Charge): ReadonlySet<Charge> {
-    return this.#byCaller.get(idOf(charge)) ?? NONE;
+  of({ caller: { counters, key } }: Charge): ReadonlySet<Charge> {
+    return this.#byScope.get(counters.scope)?.get(key) ?? NONE;
   }
 
   add(charge: Charge): void {
-    const id = idOf(charge);
-    this.#byCaller.set(id, (this.#byCaller.get(id) ?? new Set<Charge>()).add(charge));
+    const { counters, key } = charge.caller;
+    const byKey = this.#byScope.get(counters.scope) ?? new Map<string, Set<Charge>>();
+    this.#byScope.set(counters.scope, byKey.set(key, (byKey.get(key) ?? new Set<Charge>()).add(charge)));
   }
 
   delete(charge: Charge): void {
-    const id = idOf(charge);
-    const open = this.#byCaller.get(id);
-    if (open?.delete(charge) && open.size === 0) this.#byCaller.delete(id);
+    const { counters, key } = charge.caller;
+    const byKey = this.#byScope.get(counters.scope);
+    const open = byKey?.get(key);
+    if (open?.delete(charge) && open.size === 0) byKey!.delete(key);
   }
 
   /** A call that only reservations stand in the way of should come back when they are settled, and not next month. */

@@ -8,7 +8,7 @@ import { inOwnUnit } from '../state/allowance.js';
 import { inBackground } from '../steps.js';
 import type { ThresholdEvent } from '../types.js';
 import { claimOn, type Ledger } from './ledger.js';
-import { heldBy, idOf, Reservations } from './reservations.js';
+import { heldBy, Reservations } from './reservations.js';
 
 type Period = ThresholdEvent['period'];
 
@@ -95,7 +95,7 @@ export class Thresholds {
     const { name, unit } = ledger.quota;
     const { percent, period } = reached;
     const page = ledger.pageAt(clock.now(), period === 'previous');
-    const id = `${percent} ${page.limit.stateId} ${idOf(charge)}`;
+    const id = `${percent} ${page.limit.stateId} ${caller.counters.scope} ${caller.key}`;
     if (clock.now() < (this.#given.get(id) ?? 0)) return;
     this.#given.set(id, page.limit.periodEnd!(clock.now()));
     const taken = andThen(store.take([ledger.notice(caller.key, percent, page)]), ({ allowed, outage }) => {

@@ -4,19 +4,23 @@ import type { LlmCall } from '../../wire/llm/call.js';
 import { Unreadable } from '../reader.js';
 import type { Incoming } from '../resolve/incoming.js';
 
-/** A POST here starts work that outlasts its answer, or gets a key with which the caller reaches the provider itself. */
+/** A POST to a path that ends so starts work that outlasts its answer, or gets a key with which the caller reaches the provider itself. */
 const JOBS = [
-  ...['/*/batches', '/batches', '/*/batchPredictionJobs', '/*batchGenerateContent', '/*asyncBatchEmbedContent'],
-  ...['/*realtime/*', '/*/auth_tokens', '/*fine_tuning/jobs', '/*/tuningJobs'],
+  ...['/batches', '/batchPredictionJobs', ':batchGenerateContent', ':asyncBatchEmbedContent'],
+  ...['/fine_tuning/jobs', '/tuningJobs', '/auth_tokens'],
+  ...['/realtime/calls', '/realtime/sessions', '/realtime/transcription_sessions', '/client_secrets'],
 ];
 /** A run of OpenAI's Assistants goes on in the background too, unless it is streamed. */
-const RUNS = ['/*threads/runs', '/*threads/:id/runs'];
+const RUNS = ['/threads/runs', '/threads/:id/runs'];
 
 export const UNMETERED: Unreadable = new Unreadable(
   400,
   'Batches, realtime sessions, fine-tuning and background calls without "stream": true cannot be used here. ' +
     'The answer to such a request does not say what it costs.',
 );
+
+const endingIn = (ends: readonly string[]): Route[] =>
+  ends.flatMap((end) => parseRoutes(end.startsWith('/') ? [end, `/*${end}`] : `/*${end}`, 'match'));
 
 let matcher: RouteMatcher<{ routes: Route[]; mayStream: boolean }> | undefined;
 
@@ -27,8 +31,8 @@ export function escapesMeter(incoming: Incoming, call: LlmCall | null): boolean 
   const method = context.reader.method(request);
   if (method !== 'POST') return /websocket/i.test(incoming.header('upgrade') ?? '');
   matcher ??= new RouteMatcher([
-    { routes: parseRoutes(JOBS, 'jobs'), mayStream: false },
-    { routes: parseRoutes(RUNS, 'runs'), mayStream: true },
+    { routes: endingIn(JOBS), mayStream: false },
+    { routes: endingIn(RUNS), mayStream: true },
   ]);
   return matcher.match(method, context.reader.target(request)).some(({ mayStream }) => !(mayStream && call?.isStream));
 }

@@ -34,5 +34,10 @@ export function cachesForAnHour(body: Record<string, unknown>): boolean {
 
 /** Anthropic caches tools, system and messages in turn. */
 function blocksOf({ tools, system, messages }: Record<string, unknown>): unknown[] {
-  return [tools, system, [messages].flat().flatMap((message) => Object(message).content)].flat();
+  const blocks = listOf(tools).concat(system);
+  for (const message of listOf(messages)) for (const block of listOf(Object(message).content)) blocks.push(block);
+  return blocks;
 }
+
+/** Several times as quick as `[value].flat()`. */
+const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [value]);
