@@ -137,14 +137,14 @@ describe('a token', () => {
 
 describe('a JWKS', () => {
   const jwk = (kid, { publicKey }) => ({ kid, ...publicKey.export({ format: 'jwk' }) });
-  const signed = (kid, { privateKey }) => sign({}, privateKey, { alg: 'ES256', kid });
+  const signed = (kid, { privateKey }) => sign({ iss: 'us' }, privateKey, { alg: 'ES256', kid });
   async function issuer() {
     const state = { keys: [jwk('one', first)], status: 200, fetches: 0 };
     const jwks = await serve((_, response) => {
       state.fetches++;
       response.writeHead(state.status).end(JSON.stringify({ keys: state.keys }));
     });
-    return { state, jwks, api: await verifying({ jwks }) };
+    return { state, jwks, api: await verifying({ jwks, issuer: 'us' }) };
   }
 
   it('is fetched once, again for a new key, and not for each unknown one', async () => {
@@ -185,7 +185,7 @@ describe('a JWKS', () => {
     const { state, api, jwks } = await issuer();
     await believes(api, signed('one', first));
     state.status = 500;
-    api.guard.update({ jwt: { jwks }, rules, clients: [{ key: 'ann', plan: 'pro' }] });
+    api.guard.update({ jwt: { jwks, issuer: 'us' }, rules, clients: [{ key: 'ann', plan: 'pro' }] });
     for (let round = 0; round < 3; round++) {
       await api.clock.advance('10min');
       expect(await believes(api, signed('one', first))).toBe(true);
@@ -277,6 +277,7 @@ describe('check', () => {
   it.each([
     [{ rules }, /line 1: Rule "api" goes by a claim, so the policy needs jwt/],
     [{ rules: [], plan: 'jwt:plan' }, /The plan goes by a claim/],
+    [{ rules, jwt: { jwks: 'https://id.test' } }, /give issuer, audience or both/],
     [{ rules, jwt: { secret: 'hunter2', jwks: 'https://id.test' } }, /exactly one of/],
     [{ rules, jwt: { secret: '' } }, /jwt.secret: use text/],
     [{ rules, jwt: { secret: 'hunter2', audience: '' } }, /jwt.audience/],

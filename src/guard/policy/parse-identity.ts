@@ -43,6 +43,10 @@ export function parseJwt(spec: JwtOptions): Jwt {
   if (typeof spec !== 'object') throw refuse('jwt', 'use { jwks }, { secret } or { publicKey }');
   checkKeys(spec, IDENTITY_KEYS.jwt, 'jwt');
   const key = parseKey(spec);
+  // Firebase, Google and Entra sign with one set of keys for all their customers, and any of those could name our users.
+  if ('jwks' in key && spec.issuer === undefined && spec.audience === undefined) {
+    throw refuse('jwt', 'give issuer, audience or both with jwks, since the same keys may sign tokens for other APIs');
+  }
   const own = 'publicKey' in key && typeof key.publicKey === 'object' && key.publicKey.alg;
   const fitting = 'secret' in key ? WITH_SECRET : WITH_PUBLIC_KEY.filter((name) => !own || name === own);
   const from = parseKeyParts(spec.from ?? 'header:authorization', 'jwt.from');

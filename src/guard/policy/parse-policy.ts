@@ -116,7 +116,8 @@ export function* parsePolicyInSteps(policy: Policy<never>): Generator<void, Pars
 function refuseClaims(rules: readonly Rule[], plan: PlanSource | undefined): void {
   const rule = rules.find(({ by }) => by.some(({ source }) => source === 'jwt'));
   if (rule === undefined && plan?.source !== 'jwt') return;
-  const remedy = 'so the policy needs jwt to verify tokens with, as in jwt: { jwks: "https://id.example/jwks.json" }';
+  const remedy =
+    'so the policy needs jwt to verify tokens with, as in jwt: { jwks: "https://id.example/jwks.json", audience: "api" }';
   const [user, option] = rule ? [`Rule "${rule.name}"`, `${rule.option}.by`] : ['The plan', 'plan'];
   throw new ConfigError(`${user} goes by a claim, ${remedy}.`, { option });
 }
