@@ -40,7 +40,7 @@ async function throughput() {
   const rows = [];
   try {
     for (const [measure, [options, paid]] of Object.entries(cases)) {
-      const shares = await sharesOnOneCore(paid, gateway(), { ...options, seconds: 2, starts: 5 });
+      const shares = await sharesOnOneCore(paid, gateway(), { ...options, starts: 5, rounds: 5 });
       const values = { median: median(shares), lowest: Math.min(...shares), highest: Math.max(...shares) };
       rows.push({ measure, unit: "share of the plain gateway's throughput", better: 'higher', values });
     }

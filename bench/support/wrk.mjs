@@ -77,19 +77,22 @@ export async function compareServers(commands, { rounds = 3, expect = 'allowed',
  * Gives the throughput of one server as a share of another's, once for each of `starts` fresh pairs. Both run on one core
  * and are loaded at once. A virtual machine's speed drifts within seconds, which then hits both alike.
  */
-export async function sharesOnOneCore(commandFor, otherCommandFor, { starts, ...options }) {
+export async function sharesOnOneCore(commandFor, otherCommandFor, { starts, rounds, ...options }) {
   const shares = [];
   while (shares.length < starts) {
     const servers = [await startServer(commandFor), await startServer(otherCommandFor)];
-    const loadBoth = () => Promise.all(servers.map((server) => load(server, options)));
+    const loadBoth = (seconds) => Promise.all(servers.map((server) => load(server, { ...options, seconds })));
     try {
-      await loadBoth();
+      await loadBoth(3);
       for (const { pid } of servers) await run('taskset', ['--all-tasks', '--cpu-list', '--pid', '0', `${pid}`]);
-      await loadBoth();
-      const [one, other] = await loadBoth();
-      if (one.refusedShare + other.refusedShare > 0) throw new Error('Requests were refused.');
-      // The scheduler does not split the core exactly.
-      shares.push(other.cpuMicroseconds / one.cpuMicroseconds);
+      const byRound = [];
+      while (byRound.length < rounds) {
+        const [one, other] = await loadBoth(1);
+        if (one.refusedShare + other.refusedShare > 0) throw new Error('Requests were refused.');
+        // By CPU time, since the scheduler does not split the core exactly.
+        byRound.push(other.cpuMicroseconds / one.cpuMicroseconds);
+      }
+      shares.push(median(byRound));
     } finally {
       for (const server of servers) await server.stop();
     }
