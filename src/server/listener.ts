@@ -2,11 +2,11 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, ServerResponse } from 'node:http';
 import https from 'node:https';
 import type { AddressInfo, Socket } from 'node:net';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ConfigError } from '../core/errors.js';
 import { SECOND } from '../core/time/duration.js';
 import { hasBody } from '../wire/has-body.js';
 import type { ListenAddress } from './config/settings.js';
+import { drain, USUAL_DRAIN_MS } from './drain.js';
 import type { ServedRequest } from './served-request.js';
 
 /** Longer than the minute for which load balancers keep a connection, so that they are the ones to close it. */
@@ -20,12 +20,6 @@ const HANDSHAKE_MS = 10 * SECOND;
 const LINGER_MS = 5 * SECOND;
 const LOOPBACK_ALIASES = ['localhost', '0.0.0.0', '[::]'];
 const MOST_PIPELINED = 1000;
-/** Within the 30 s that Kubernetes waits by default. */
-export const USUAL_DRAIN_MS = 25 * SECOND;
-/** How long WebSockets and subscriptions may go on after a shutdown has begun. A stream that answers a POST will end. */
-const ENDLESS_GRACE_MS = 5 * SECOND;
-/** How long a shutdown goes on accepting connections that keep coming. */
-const BACKLOG_MS = 2 * SECOND;
 /** The parser's errors that ordinary callers meet. curl, for one, sends a query as it was typed. */
 const UNREADABLE: Record<string, string> = {
   HPE_INVALID_URL: 'The URL holds a character that must be percent-encoded.',
@@ -183,43 +177,4 @@ async function bind(server: Server, { host, port }: ListenAddress): Promise<stri
   }
   server.on('error', (error) => console.error(`ratepact: Cannot accept a connection: ${error.message}`));
   return `${name}:${(server.address() as AddressInfo).port}`;
-}
-
-/**
- * Closing a port resets the connections that wait to be accepted, whose callers have already sent their requests.
- * Node takes one in each turn of the event loop and reads it in the next, so this waits for a whole turn with none.
- */
-async function acceptBacklog(server: Server, until: number): Promise<void> {
-  let hasAccepted: boolean;
-  const note = (): void => {
-    hasAccepted = true;
-  };
-  server.on('connection', note);
-  await nextTurn();
-  do {
-    hasAccepted = false;
-    await nextTurn();
-  } while (hasAccepted && performance.now() < until);
-  server.off('connection', note);
-}
-
-async function drain(
-  server: Server,
-  sockets: ReadonlyMap<Socket, unknown>,
-  endless: ReadonlySet<ServerResponse>,
-  drainMs: number,
-): Promise<void> {
-  const deadline = performance.now() + drainMs;
-  await acceptBacklog(server, Math.min(deadline, performance.now() + BACKLOG_MS));
-  const sweep = setInterval(() => {
-    server.closeIdleConnections();
-    // Node does not count a connection that has never been used as idle.
-    for (const socket of sockets.keys()) if (socket.bytesRead === 0 || performance.now() > deadline) socket.destroy();
-  }, 50);
-  const cutOff = setInterval(() => {
-    for (const response of endless) if (response.req.method !== 'POST') response.destroy();
-  }, ENDLESS_GRACE_MS);
-  await once(server.close(), 'close');
-  clearInterval(sweep);
-  clearInterval(cutOff);
 }

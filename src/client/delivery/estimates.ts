@@ -1,7 +1,7 @@
 import type { Clock } from '../../core/time/clock.js';
 import { HOUR, MINUTE } from '../../core/time/duration.js';
+import type { Usage } from '../../wire/llm/counts.js';
 import type { LlmRequest } from '../../wire/llm/request.js';
-import type { Usage } from '../../wire/llm/usage.js';
 import type { Reading } from '../../wire/reading.js';
 import { Memory, type Owner, type ResetFilter } from '../memory.js';
 

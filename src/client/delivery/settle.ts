@@ -1,7 +1,8 @@
 import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Turn } from '../../pacing/types.js';
-import { type Usage, usageReader } from '../../wire/llm/usage.js';
+import type { Usage } from '../../wire/llm/counts.js';
+import { usageReader } from '../../wire/llm/usage.js';
 import { isOverload } from '../../wire/read.js';
 import type { Head, Reading } from '../../wire/reading.js';
 import { describeWithoutQuotes } from '../secrets.js';

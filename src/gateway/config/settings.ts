@@ -2,7 +2,8 @@ import { ConfigError, invalid } from '../../core/errors.js';
 import { parseDuration } from '../../core/time/duration.js';
 import { parseFlag } from '../../guard/policy/parse-rule.js';
 import { parseServerSettings, type ServerSettings } from '../../server/config/settings.js';
-import { type Certificate, USUAL_DRAIN_MS } from '../../server/listener.js';
+import { USUAL_DRAIN_MS } from '../../server/drain.js';
+import type { Certificate } from '../../server/listener.js';
 import type { RawSettings } from './config-file.js';
 import { parseTls } from './tls.js';
 

@@ -2,7 +2,7 @@ import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { MILLIONTHS } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
 import { type LlmCall, readLlmCall } from '../../wire/llm/call.js';
-import type { Usage } from '../../wire/llm/usage.js';
+import type { Usage } from '../../wire/llm/counts.js';
 import type { GuardContext } from '../context.js';
 import type { Price } from '../policy/parse-prices.js';
 import type { Rule } from '../policy/parse-rule.js';

@@ -5,7 +5,8 @@ import type { Cost } from '../../limits/limit.js';
 import type { Claim, Receipt } from '../../stores/store.js';
 import { decodedFor, isEncoded, type Sink } from '../../wire/codings.js';
 import { type LlmCall, meteredMembers } from '../../wire/llm/call.js';
-import { type Usage, type UsageReader, usageReader } from '../../wire/llm/usage.js';
+import type { Usage } from '../../wire/llm/counts.js';
+import { type UsageReader, usageReader } from '../../wire/llm/usage.js';
 import type { RuleDecision } from '../decide/decisions.js';
 import { COST_HEADER } from '../policy/parse-rule.js';
 import type { Charge } from '../resolve/charges.js';
@@ -140,15 +141,8 @@ export class Meter implements AnswerWatcher {
     if (receipt === undefined) return;
     this.#setAside = undefined;
     const { store, failed } = this.#record.incoming.context;
-    inBackground(
-      [
-        store.refund(
-          receipt,
-          receipt.claims.map(({ cost }) => cost),
-        ),
-      ],
-      failed,
-    );
+    const costs = receipt.claims.map(({ cost }) => cost);
+    inBackground([store.refund(receipt, costs)], failed);
   }
 
   /** Settles if the provider has had its last word. Until then, what it has reported can only add to the reservation. */
