@@ -297,6 +297,6 @@ describe('check', () => {
     const file = policyFile({ rules, jwt: { publicKey: 'key.pem' }, plan: 'header:x-plan' });
     writeFileSync(join(dirname(file), 'key.pem'), pem(rsa.publicKey));
     expect((await checkPolicyFile(file, {})).notes).toEqual([expect.stringContaining('its own plan in x-plan')]);
-    expect((await check({ rules, jwt: { jwks: 'https://id.test' } })).notes[0]).toContain('no issuer or audience');
+    expect((await check({ rules, jwt: { jwks: 'https://id.test', issuer: 'us' } })).notes[0]).toContain('no audience');
   });
 });
