@@ -161,7 +161,9 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
 });
 
 it('cost: llm lets no handler copy a request as it was before its amendment', async () => {
-  const handle = forWeb(policy).wrap(async (request) => Response.json(await new Request(request).json()));
+  const handle = forWeb(policy, { store: memoryStore() }).wrap(async (request) =>
+    Response.json(await new Request(request).json()),
+  );
   await expect(call({ url: 'http://api.test', handle }, { stream: true })).rejects.toThrow(/used/);
 });
 
