@@ -36,7 +36,7 @@ interface Page {
 /** Once so many calls have left, and while there is room for so many more, calls are reported in batches. */
 const PROVEN_CALLS = 1024;
 const ROOMY_CALLS = 192;
-const BATCH = { calls: 16, ms: 50 };
+const BATCH = { calls: 64, ms: 50 };
 /** The others' pages are looked for after this share of the time since anything happened, within bounds. */
 const LOOK = { share: 1 / 4, leastMs: 10, mostMs: MINUTE };
 /** A page is kept for this long, or for as long as a wait or a reset that it speaks of, within a day. */
@@ -69,6 +69,7 @@ export class Fleet {
   #isPageAsked = false;
   #changedAt = -Infinity;
   #lookedAt = -Infinity;
+  #takenAt = -Infinity;
 
   constructor(scope: Scope, store: Store, name: string, clock: Clock, onNews: () => void) {
     const key = digest(JSON.stringify([scope.keys.tenant, scope.model]));
@@ -90,27 +91,34 @@ export class Fleet {
     return this.#open.size > 0;
   }
 
-  /** Takes the `told` claims for a call that the gates allow, unless the others have news. The gates then have them. */
-  take(told: readonly Claim[], place: Place, demand: Demand): Awaitable<Receipt> {
+  /**
+   * Takes the `told` claims for a call that the gates allow, unless the others have news. The gates then have them.
+   * A call that has no claims and comes in a steady flow, far from any limit, needs no receipt and waits for none.
+   */
+  take(told: readonly Claim[], place: Place, demand: Demand): Awaitable<Receipt | undefined> {
     const now = this.#clock.now();
     const crowd = { ...demand, count: demand.count + ROOMY_CALLS, isTold: true };
     const isRoomy = place.group.sends > PROVEN_CALLS && !this.#scope.holdOf(place, crowd, now);
-    const taken = this.#journal.take(told, isRoomy ? 0 : 1, !isRoomy || now - this.#lookedAt > LOOK.leastMs);
+    const isFlowing = isRoomy && now - this.#takenAt <= LOOK.leastMs;
+    this.#takenAt = now;
+    if (isFlowing && told.length === 0 && this.#unreported.size < ROOMY_CALLS) return void this.watch();
+    const taken = this.#journal.take(told, isRoomy ? 0 : 1, !isFlowing);
     this.#lookedAt = now;
     if (!(taken instanceof Promise)) return taken;
     this.taking++;
     return taken.finally(() => this.taking--);
   }
 
-  /** Reports a call that has left with a receipt from `take`. Returns what reports its progress. */
+  /** Reports a call that has left with what `take` gave. Returns what reports its progress. */
   sent(
     { id, major, section }: Endpoint,
-    { number, entries, ...send }: Send,
-    receipt: Receipt,
+    { cost, attempt, backlog, isTold, sentAt, waitedMs, isTrial, history }: Send,
+    receipt: Receipt | undefined,
     waiting: number,
   ): (progress: Progress) => void {
+    const send = { cost, attempt, backlog, isTold, sentAt, waitedMs, isTrial, history };
     const report: Report = { id: this.#count++, endpoint: { id, major, section }, send, isOpen: true };
-    const isUrgent = receipt.claims.at(-1)!.cost > 0;
+    const isUrgent = receipt !== undefined && receipt.claims.at(-1)!.cost > 0;
     this.#ownWaiting = waiting;
     this.#unreported.add(report);
     if (isUrgent) this.#write(receipt);
@@ -122,7 +130,7 @@ export class Fleet {
     };
   }
 
-  /** Looks for news because a call waits, and returns when to do so again. */
+  /** Looks for news in the background, and returns when to do so again. */
   watch(): number {
     const now = this.#clock.now();
     if (now - this.#lookedAt >= LOOK.leastMs) {
@@ -202,7 +210,7 @@ export class Fleet {
         const endpoint = scope.buckets.endpointWith(report.endpoint);
         const sentAt = Math.min(now, report.send.sentAt);
         const place = scope.placeOf(endpoint, sentAt);
-        const send = { ...report.send, sentAt, number: place.group.sends, entries: [] };
+        const send = Object.assign(report.send, { sentAt, number: place.group.sends, entries: [] });
         scope.sent(place, send);
         this.pleas.othersSent++;
         this.#open.set(id, { endpoint, place, send, isAnswered: false });

@@ -118,7 +118,7 @@ export class Scheduler implements Desk, Shared {
       // Tenants that compete for a limit take turns.
       if (lane && plan.isGlobal) lane.servedAt = this.#count++;
       scope.hangUps.outlastedBy(call.waitedMs + waitedMs);
-      const report = fleet?.sent(endpoint, send, receipt!, waiting - 1);
+      const report = fleet?.sent(endpoint, send, receipt, waiting - 1);
       return new GivenTurn(this, {
         scope,
         endpoint,
@@ -132,8 +132,8 @@ export class Scheduler implements Desk, Shared {
       });
     };
     if (!demand.isTold && !fleet) return grant(now);
-    return andThen<Receipt, Grant | Wait>(fleet ? fleet.take(told, place, demand) : this.store.take(told), (receipt) =>
-      receipt.allowed ? grant(this.clock.now(), receipt) : this.#refused(ticket, place, receipt, told.length),
+    return andThen<Receipt | undefined, Grant | Wait>(fleet ? fleet.take(told, place, demand) : this.store.take(told), (receipt) =>
+      !receipt || receipt.allowed ? grant(this.clock.now(), receipt) : this.#refused(ticket, place, receipt, told.length),
     );
   }
 

@@ -131,10 +131,10 @@ export class GivenTurn implements Turn, Timed {
   }
 
   #endNow(kind: Answer['kind'], reading?: Reading, isOpen = false, isError = true): Effect {
-    const { scope, place, receipt } = this.#departure;
+    const { scope, place, receipt, report } = this.#departure;
     this.#shared.endShortcut(scope);
     const effect = this.#end(this.#shared.clock.now(), kind, reading, isOpen, isError);
-    if (kind === 'passed' && !receipt) this.#shared.offerShortcut(scope, place);
+    if (kind === 'passed' && !receipt && !report) this.#shared.offerShortcut(scope, place);
     return effect;
   }
 

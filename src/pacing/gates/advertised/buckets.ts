@@ -45,6 +45,7 @@ export class Buckets {
   readonly #inFleet: boolean;
   readonly #endpoints = new Map<string, Endpoint>();
   #providerNamesThem = false;
+  #latest: { name: string; id: string } | undefined;
   #named: Map<string, Bucket> | undefined;
   /** The bucket of a section's latest new endpoint, and whether the one before agreed. */
   #sections: Map<string, { bucket: Bucket; agreed: boolean }> | undefined;
@@ -86,7 +87,7 @@ export class Buckets {
   endpointOf(method: string, path: string): Endpoint {
     const folded = foldIds(path).slice(0, LONGEST_NAME);
     const major = MAJOR_ID.exec(path)?.[0] ?? '';
-    const id = this.#hide(`${method} ${folded}${major}`);
+    const id = this.#idOf(`${method} ${folded}${major}`);
     const endpoint =
       this.#endpoints.get(id) ??
       this.endpointWith({
@@ -162,6 +163,12 @@ export class Buckets {
   #open(name: string): Bucket {
     this.#named ??= new Map();
     return this.#named.get(name) ?? remember(this.#named, name, this.#create(name));
+  }
+
+  /** Most calls go to the endpoint of the call before, whose name need not be hashed again. */
+  #idOf(name: string): string {
+    if (this.#latest?.name !== name) this.#latest = { name, id: this.#hide(name) };
+    return this.#latest.id;
   }
 
   #hide(text: string): string {
