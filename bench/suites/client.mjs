@@ -2,11 +2,13 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import http from 'node:http';
+import { startRedis } from '../../test/support/redis.mjs';
 import { inFreshProcess } from '../support/measure.mjs';
 
 const SUBJECTS = ['ratepact', 'fetch'];
 const WARM_ROUNDS = 15;
 const ROUNDS = 30;
+const FLEET_ROUND_MS = 3000;
 
 const script = (name) => new URL(`../subjects/${name}.mjs`, import.meta.url);
 
@@ -65,6 +67,23 @@ async function throughput() {
   return rows;
 }
 
+async function fleet(size) {
+  const redis = await startRedis();
+  const children = Array.from({ length: size }, () => fork(script('fleet'), [redis.url]));
+  const answers = () => Promise.all(children.map((child) => once(child, 'message')));
+  const round = async () => {
+    for (const child of children) child.send(FLEET_ROUND_MS);
+    return (await answers()).reduce((sum, [calls]) => sum + calls, 0);
+  };
+  await answers();
+  await round();
+  const ratepact = ((await round()) * 1000) / FLEET_ROUND_MS;
+  for (const child of children) child.kill();
+  await redis.stop();
+  const measure = `A fleet of ${size} on Redis, with a stub for fetch`;
+  return { measure, unit: 'calls/s', better: 'higher', values: { ratepact } };
+}
+
 const lower = (measure, unit, values) => ({ measure, unit, better: 'lower', values });
 
 async function backlog() {
@@ -88,5 +107,5 @@ async function twoModels() {
 }
 
 export default async function client() {
-  return [...(await throughput()), ...(await twoModels()), ...(await backlog())];
+  return [...(await throughput()), await fleet(1), await fleet(2), ...(await twoModels()), ...(await backlog())];
 }

@@ -45,6 +45,17 @@ export interface Send extends Call {
   readonly entries: Entry[];
 }
 
+export function sendOf(
+  { cost, attempt, backlog, isTold }: Call,
+  sentAt: number,
+  number: number,
+  waitedMs = 0,
+  isTrial = false,
+  history?: History,
+): Send {
+  return { cost, attempt, backlog, isTold, sentAt, number, waitedMs, isTrial, history, entries: [] };
+}
+
 export interface Answer {
   /** `passed` is whatever no limit turned away, even an error. `lost` says nothing, and `unsent` never left. */
   readonly kind: 'passed' | 'refused' | 'lost' | 'unsent';

@@ -1,5 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { afterAll, describe, expect, test } from 'vitest';
+import { afterAll, describe, expect, test, vi } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
 import { memoryStore } from '../../src/entries/index.js';
 import { redisStore } from '../../src/entries/redis.js';
@@ -110,6 +110,26 @@ describe('on one memory store', () => {
     await clock.run(join().fetch('/items/1'));
     expect(clock.now()).toBeLessThan(35_000);
     await clock.run(busy);
+  });
+
+  test('a steady flow of calls seldom asks the store, and still hears of a pause', async () => {
+    const store = memoryStore();
+    const { clock, upstream, join } = await simulateFleet(
+      { latency: 2, faults: [{ at: 3000, status: 429, retryAfter: '30s' }] },
+      store,
+    );
+    const take = vi.spyOn(store, 'take');
+    const flows = times(2, async () => {
+      const api = join();
+      for (let id = 0; id < 1600; id++) await api.fetch(`/items/${id}`);
+    });
+    await clock.advance(1500);
+    const before = { takes: take.mock.calls.length, calls: upstream.requests.length };
+    await clock.advance(1000);
+    expect(take.mock.calls.length - before.takes).toBeLessThan((upstream.requests.length - before.calls) / 2);
+    await clock.advance(20_000);
+    expect(upstream.requests.length).toBeLessThanOrEqual(3010);
+    await clock.run(Promise.all(flows));
   });
 
   test('a reset in one client ends the pause in all', async () => {

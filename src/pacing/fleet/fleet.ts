@@ -3,7 +3,7 @@ import { digest } from '../../core/digest.js';
 import type { Clock } from '../../core/time/clock.js';
 import { DAY, MINUTE, SECOND } from '../../core/time/duration.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
-import type { Answer, Demand, Send } from '../gate.js';
+import { type Answer, type Demand, type Send, sendOf } from '../gate.js';
 import type { Endpoint, EndpointKeys } from '../gates/advertised/buckets.js';
 import type { Lesson } from '../gates/inferred/inferred.js';
 import type { Place, Scope } from '../scope.js';
@@ -179,18 +179,7 @@ export class Fleet {
       .map(({ blamed, inferred: { lesson } }) => ({ blamed, lesson }));
     const [author, isReset, waiting, plea] = [this.#author, this.#isReset, this.#ownWaiting, this.pleas.own];
     const page = { author, isReset, reports, waiting, plea, groups };
-    const waits = reports.flatMap(({ answer }) => [
-      answer?.waitMs ?? 0,
-      ...(answer?.reading?.quotas ?? []).map(({ remaining, resetMs }) => (remaining! < 1 && resetMs) || 0),
-    ]);
-    this.#journal.write(
-      receipt,
-      page,
-      Math.min(
-        DAY,
-        waits.reduce((one, other) => Math.max(one, other), KEEP_MS),
-      ),
-    );
+    this.#journal.write(receipt, page, keepMsOf(reports));
     this.#unreported.clear();
     [this.#isReset, this.#hasNews, this.#changedAt] = [false, false, this.#clock.now()];
   }
@@ -210,7 +199,8 @@ export class Fleet {
         const endpoint = scope.buckets.endpointWith(report.endpoint);
         const sentAt = Math.min(now, report.send.sentAt);
         const place = scope.placeOf(endpoint, sentAt);
-        const send = Object.assign(report.send, { sentAt, number: place.group.sends, entries: [] });
+        const { waitedMs, isTrial, history } = report.send;
+        const send = sendOf(report.send, sentAt, place.group.sends, waitedMs, isTrial, history);
         scope.sent(place, send);
         this.pleas.othersSent++;
         this.#open.set(id, { endpoint, place, send, isAnswered: false });
@@ -247,4 +237,14 @@ export class Fleet {
     call.place.group.judge.concurrency.release();
     this.#open.delete(id);
   }
+}
+
+function keepMsOf(reports: readonly Report[]): number {
+  let ms = KEEP_MS;
+  for (const { answer } of reports) {
+    ms = Math.max(ms, answer?.waitMs ?? 0);
+    for (const { remaining, resetMs = 0 } of answer?.reading?.quotas ?? [])
+      if (remaining! < 1) ms = Math.max(ms, resetMs);
+  }
+  return Math.min(DAY, ms);
 }

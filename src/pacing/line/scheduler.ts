@@ -8,7 +8,7 @@ import { neverFits, WaitingLine, waitTooLong } from '../../limiter/waiting-line.
 import { PRIORITIES } from '../../limits/limit.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
 import type { Fleet } from '../fleet/fleet.js';
-import type { Demand } from '../gate.js';
+import { type Demand, sendOf } from '../gate.js';
 import type { Endpoint } from '../gates/advertised/buckets.js';
 import { outrunsBucket, withMargin } from '../gates/told/booking.js';
 import type { Plan } from '../gates/told/plan.js';
@@ -111,29 +111,21 @@ export class Scheduler implements Desk, Shared {
     }
 
     const grant = (sentAt: number, receipt?: Receipt): Turn => {
-      const { cost, attempt, backlog, isTold } = demand;
-      const [number, isTrial, history] = [place.group.sends, own !== undefined, call.history];
-      const send = { cost, attempt, backlog, isTold, sentAt, number, waitedMs, isTrial, history, entries: [] };
+      const send = sendOf(demand, sentAt, place.group.sends, waitedMs, own !== undefined, call.history);
       if (lane?.hold) this.lanes.hold(lane, undefined, 0);
       // Tenants that compete for a limit take turns.
       if (lane && plan.isGlobal) lane.servedAt = this.#count++;
       scope.hangUps.outlastedBy(call.waitedMs + waitedMs);
       const report = fleet?.sent(endpoint, send, receipt, waiting - 1);
-      return new GivenTurn(this, {
-        scope,
-        endpoint,
-        path: call.path,
-        plan,
-        place,
-        send,
-        receipt,
-        report,
-        isEstimated: call.prompt !== undefined,
-      });
+      const isEstimated = call.prompt !== undefined;
+      return new GivenTurn(this, { scope, endpoint, path: call.path, plan, place, send, receipt, report, isEstimated });
     };
     if (!demand.isTold && !fleet) return grant(now);
-    return andThen<Receipt | undefined, Grant | Wait>(fleet ? fleet.take(told, place, demand) : this.store.take(told), (receipt) =>
-      !receipt || receipt.allowed ? grant(this.clock.now(), receipt) : this.#refused(ticket, place, receipt, told.length),
+    const taken = fleet ? fleet.take(told, place, demand) : this.store.take(told);
+    return andThen<Receipt | undefined, Grant | Wait>(taken, (receipt) =>
+      !receipt || receipt.allowed
+        ? grant(this.clock.now(), receipt)
+        : this.#refused(ticket, place, receipt, told.length),
     );
   }
 

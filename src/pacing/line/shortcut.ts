@@ -1,7 +1,7 @@
 import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Reading } from '../../wire/reading.js';
-import { LONE_CALL, type Send } from '../gate.js';
+import { LONE_CALL, sendOf } from '../gate.js';
 import type { Plan } from '../gates/told/plan.js';
 import type { Place, Scope } from '../scope.js';
 import type { Attempt, Effect, Turn } from '../types.js';
@@ -73,28 +73,8 @@ export class Shortcut {
   #depart({ scope, plan, method, path, sentAt }: EarlyTurn): GivenTurn {
     const endpoint = scope.buckets.endpointOf(method, path);
     const place = scope.placeOf(endpoint, sentAt);
-    const send: Send = {
-      cost: undefined,
-      attempt: 1,
-      backlog: 1,
-      isTold: false,
-      sentAt,
-      number: place.group.sends,
-      waitedMs: 0,
-      isTrial: false,
-      history: undefined,
-      entries: [],
-    };
-    return new GivenTurn(this.#shared, {
-      scope,
-      endpoint,
-      path,
-      plan,
-      place,
-      send,
-      receipt: undefined,
-      report: undefined,
-    });
+    const send = sendOf(LONE_CALL, sentAt, place.group.sends);
+    return new GivenTurn(this.#shared, { scope, endpoint, path, plan, place, send });
   }
 }
 

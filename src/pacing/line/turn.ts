@@ -45,11 +45,11 @@ interface Departure {
   readonly plan: Plan;
   readonly place: Place;
   readonly send: Send;
-  readonly receipt: Receipt | undefined;
+  readonly receipt?: Receipt | undefined;
   /** Whether its tokens are settled from its answer's body. */
   readonly isEstimated?: boolean;
   /** Tells the other processes. */
-  readonly report: ((progress: Progress) => void) | undefined;
+  readonly report?: ((progress: Progress) => void) | undefined;
 }
 
 /** Within so short a window, a bucket has refilled before a turn lapses. */
