@@ -1,6 +1,6 @@
 import { SCANNED_AT_ONCE } from '../../shared/listing.js';
+import { FORMAT, STATE_BYTES } from './format.js';
 import { script } from './script.js';
-import { FORMAT, STATE_BYTES } from './state-script.js';
 
 // The scripts that decide nothing. Each replies with the time, a dot, and text.
 // They read with MGET, which unlike GET does not fail on a key of another type.

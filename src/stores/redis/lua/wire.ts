@@ -12,8 +12,10 @@ import { emptyState, type State } from '../../../limits/algorithms/algorithm.js'
 import { type Holder, Op, type Step } from '../../shared/step.js';
 import type { Steady } from '../../shared/time.js';
 import type { Claim } from '../../store.js';
+import { kindCodeOf } from './algorithms.js';
+import { STATE_BYTES } from './format.js';
 import { TIME_BYTES } from './script.js';
-import { kindCodeOf, MARKS_START, STATE_BYTES } from './state-script.js';
+import { MARKS_START } from './state-script.js';
 
 const HEADER_BYTES = 50;
 const CLAIM_BYTES = 40;
