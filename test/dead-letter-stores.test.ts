@@ -5,6 +5,7 @@ import { bullmqDeadLetters } from '../src/dead-letters/bullmq/bullmq-dead-letter
 import { noteAsStep } from '../src/dead-letters/format.js';
 import { failedAgain } from '../src/dead-letters/letter.js';
 import { postgresDeadLetters } from '../src/dead-letters/postgres/postgres-dead-letters.js';
+import { replayAndCount } from '../src/dead-letters/replay.js';
 import { sqliteDeadLetters } from '../src/dead-letters/sqlite/sqlite-dead-letters.js';
 import { memoryDeadLetters } from '../src/testing/memory-dead-letters.js';
 import { aLetter, temporaryPath } from './support/letters.js';
@@ -80,6 +81,50 @@ describe.each(Object.keys(places))('%s', (kind) => {
     await parkAll(open(), letters);
     expect(await open().list()).toStrictEqual(letters);
     expect(await open().list({ name: 'a:b.c d' })).toStrictEqual([letters[0]]);
+  });
+
+  test("replays one target's letters in the order in which they were made, and none past one that stays", async () => {
+    const open = opener(kind);
+    const deadLetters = open();
+    // The older a letter is, the later it is parked and due.
+    const put = (path, version, more = {}) =>
+      aLetter({
+        request: { method: 'PUT', url: path, headers: {}, body: version },
+        madeAt: version,
+        now: 10 - version,
+        ...more,
+      });
+    const paths = Array.from({ length: 70 }, (_, at) => `/${at}`);
+    await parkAll(deadLetters, [
+      ...[3, 2, 1].flatMap((version) => [...paths, '/fails'].map((path) => put(path, version))),
+      put('/later', 1, { now: 5000 }),
+      put('/doubt', 1, { failure: { uncertain: true } }),
+      ...['/later', '/doubt'].map((path) => put(path, 2)),
+      put('/doubt', 3, { key: 'other tenant' }),
+    ]);
+    const sent = {};
+    async function deliver({ request: { url, body } }) {
+      await sleep(6 - 2 * body);
+      sent[url] = [...(sent[url] ?? []), body];
+      return { failure: url === '/fails' ? outage : undefined };
+    }
+    const replay = (store) =>
+      replayAndCount(
+        { deadLetters: store, name: 'crm', kind: 'request', clock: { now: () => 1000 } },
+        { concurrency: 50 },
+        deliver,
+      );
+    expect(await replay(deadLetters)).toEqual({ delivered: 211, failed: 1, waiting: 6 });
+    const inOrder = Object.fromEntries(paths.map((path) => [path, [1, 2, 3]]));
+    expect(sent).toEqual({ ...inOrder, '/fails': [1], '/doubt': [3] });
+
+    await parkAll(
+      deadLetters,
+      [6, 5, 4].flatMap((version) => paths.map((path) => put(path, version))),
+    );
+    await Promise.all([replay(deadLetters), replay(open())]);
+    await replay(deadLetters);
+    expect(paths.map((path) => sent[path])).toEqual(paths.map(() => [1, 2, 3, 4, 5, 6]));
   });
 
   test('refuses a value that it would change, and parks its neighbours', async () => {

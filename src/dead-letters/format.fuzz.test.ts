@@ -28,11 +28,42 @@ test('a Buffer and a URL keep their class', () => {
   expect(roundTrip(record)).toStrictEqual(record);
 });
 
+test('an instance of a class without methods comes back as its fields', () => {
+  class Base {
+    id = '7';
+  }
+  class Contact extends Base {
+    static getAttributeTypeMap() {}
+    owner = new Base();
+  }
+  Object.assign(Contact.prototype, { email: undefined });
+  expect(roundTrip([new Contact()])).toStrictEqual([{ id: '7', owner: { id: '7' } }]);
+});
+
 const cycle = { a: 1 };
 Object.assign(cycle, { b: cycle, c: cycle });
 
 test.for([
-  [{ at: new (class Money {})() }, 'record.at is an instance of Money'],
+  [
+    {
+      at: new (class Money {
+        add() {}
+      })(),
+    },
+    'record.at is an instance of Money',
+  ],
+  [
+    new (class Secret {
+      #id = 1;
+      get id() {
+        return this.#id;
+      }
+    })(),
+    'instance of Secret',
+  ],
+  [Object.defineProperty(new (class Hidden {})(), 'id', { value: 1 }), 'instance of Hidden'],
+  [new (class List extends Array {})(), 'instance of List'],
+  [new (class Failed extends Error {})(), 'instance of Failed'],
   [[Symbol('s')], 'record.0 is a symbol'],
   [new Map([[1, Promise.resolve()]]), 'instance of Promise'],
   [{ [Symbol('s')]: 1 }, 'has a symbol as a key'],

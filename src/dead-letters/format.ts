@@ -52,7 +52,7 @@ export function withSteps(letter: DeadLetter, encoded: readonly string[]): DeadL
 
 const tagged = (type: string, value?: unknown): object => ({ $: type, value });
 
-/** A copy that JSON can hold, from which `fromJson` restores the value exactly. Throws if there is none. */
+/** A copy that JSON can hold, from which `fromJson` restores the value's data exactly. Throws if there is none. */
 export function toJson(value: unknown, path: (string | number)[]): unknown {
   switch (typeof value) {
     case 'string':
@@ -72,6 +72,21 @@ export function toJson(value: unknown, path: (string | number)[]): unknown {
   }
 }
 
+/** Whether an object is nothing but its fields: plain, or of a class without methods, as generated SDKs make them. */
+export function isFields(value: object): boolean {
+  let prototype = Object.getPrototypeOf(value);
+  if (prototype === Object.prototype) return true;
+  for (; prototype && Object.getPrototypeOf(prototype); prototype = Object.getPrototypeOf(prototype)) {
+    for (const key of Reflect.ownKeys(prototype)) {
+      // Some generators declare each field on the prototype, as undefined.
+      const member = Object.getOwnPropertyDescriptor(prototype, key)!;
+      if (key !== 'constructor' && (member.get || member.value !== undefined)) return false;
+    }
+  }
+  const isRoot = !prototype || prototype.constructor?.name === 'Object';
+  return isRoot && (!prototype || Object.getOwnPropertyNames(value).length === Object.keys(value).length);
+}
+
 function objectToJson(value: object, path: (string | number)[]): unknown {
   if (path.length > DEEPEST) throw unfaithful(path.slice(0, 4), `is circular, or nested over ${DEEPEST} deep`);
   const child = (item: unknown, key: string | number): unknown => {
@@ -81,7 +96,7 @@ function objectToJson(value: object, path: (string | number)[]): unknown {
     return json;
   };
   const prototype = Object.getPrototypeOf(value);
-  switch (prototype?.constructor?.name ?? 'Object') {
+  switch (isFields(value) ? 'Object' : prototype.constructor?.name) {
     case 'Array':
       return Array.from(value as unknown[], child);
     case 'Object': {
@@ -105,7 +120,7 @@ function objectToJson(value: object, path: (string | number)[]): unknown {
     case 'Buffer':
       return tagged(prototype.constructor.name, toBase64(value as Uint8Array));
     default:
-      throw unfaithful(path, `is an instance of ${prototype.constructor.name || 'a class'}`);
+      throw unfaithful(path, `is an instance of ${prototype.constructor?.name || 'a class'}`);
   }
 }
 

@@ -49,6 +49,8 @@ export interface Work {
   key?: string;
   correlationId: string;
   request?: ParkedRequest;
+  /** For a request that is replayed in order: when its call was made, in microseconds since the epoch. */
+  madeAt?: number;
   record?: unknown;
   steps?: FinishedStep[];
   /** The members of pools to whose accounts the record's keyed writes keep. */
@@ -78,6 +80,19 @@ export interface DeadLetter extends Work, PastFailure {
 export type LetterKind = 'request' | 'record';
 
 export const kindOf = (letter: Work): LetterKind => (letter.request ? 'request' : 'record');
+
+/** Whether such requests to one URL overwrite each other. POSTs to one URL mostly have nothing to do with each other. */
+export const isOrdered = (method: string): boolean => ['PUT', 'PATCH', 'DELETE'].includes(method.toUpperCase());
+
+let lastMadeAt = 0;
+
+/** The `madeAt` of a call that is made now. No two calls of a process have the same. */
+export function nextMadeAt(nowMs: number): number {
+  lastMadeAt = Math.max(lastMadeAt + 1, Math.floor(nowMs * 1000));
+  return lastMadeAt;
+}
+
+export const firstFailedAt = (letter: DeadLetter): number => (letter.history[0] ?? letter).failedAt;
 
 const LONGEST_HISTORY = 20;
 const LONGEST_REASON = 500;

@@ -5,10 +5,11 @@ import { wholeNumber } from '../core/options.js';
 import type { Failure } from '../core/record-context.js';
 import { type Clock, sleep } from '../core/time/clock.js';
 import { HOUR, SECOND } from '../core/time/duration.js';
+import type { Lease } from './claim.js';
 import { checkFilter, type LetterFilter } from './filter.js';
 import { withAdded } from './format.js';
 import { type DeadLetter, describeError, type FinishedStep, failedAgain, type LetterKind } from './letter.js';
-import { ClosedStoreError, countLetters, type DeadLetterStore, type Lease } from './store.js';
+import { ClosedStoreError, countLetters, type DeadLetterStore } from './store.js';
 
 export interface ReplayOptions {
   filter?: LetterFilter;

@@ -3,8 +3,10 @@ import { ConfigError, invalid, StoreError } from '../core/errors.js';
 import { wholeNumber } from '../core/options.js';
 import type { FailureCause } from '../core/record-context.js';
 import { DAY, type Duration, parseDuration } from '../core/time/duration.js';
+import type { Claim, Lease } from './claim.js';
 import { checkFilter, type LetterFilter, matcher } from './filter.js';
-import { type DeadLetter, describeError, type FinishedStep, kindOf, type LetterKind } from './letter.js';
+import { claimInOrder } from './in-order.js';
+import { type DeadLetter, describeError, kindOf, type LetterKind } from './letter.js';
 import type { Runs } from './runs.js';
 
 /** Keeps work that was given up on. Every failure of the store is a `StoreError`. */
@@ -17,7 +19,7 @@ export interface DeadLetterStore {
   summary(filter?: LetterFilter): Promise<LetterGroup[]>;
   /** Whether there was such a letter. */
   remove(id: string): Promise<boolean>;
-  /** One pass over the letters that are due and free, leasing each at most once. Replay calls this. */
+  /** One pass over the letters that are due and free, giving out each at most once, and one target's in order. Replay calls this. */
   claim(claim: Claim): AsyncIterable<Lease>;
   /** Finishes pending writes. An idle store never keeps the process alive, so this is optional. */
   close(): Promise<void>;
@@ -39,15 +41,6 @@ export interface LetterGroup {
   dueAt: number;
 }
 
-export interface Claim {
-  filter: LetterFilter & { name: string; kind: LetterKind };
-  now: number;
-  /** Leaves out the letters that have failed `MOST_UNATTENDED_REPLAYS` replays, which wait for a person. */
-  unattended: boolean;
-  /** How many letters the store may lease at a time. It frees those that were not taken. */
-  batch: number;
-}
-
 export const MOST_UNATTENDED_REPLAYS = 20;
 
 /** The one failure of a store that cannot pass. */
@@ -64,22 +57,14 @@ export function claimable({ filter, now, unattended }: Claim): (letter: DeadLett
     letter.dueAt <= now && !(unattended && letter.replays >= MOST_UNATTENDED_REPLAYS) && matches(letter);
 }
 
-/** The sole right to replay a letter. The store renews it until `remove` or `release`, or until the process dies. */
-export interface Lease {
-  readonly letter: DeadLetter;
-  /** Stores a step that the replay has finished. From then on the letter is read with it. */
-  addStep(step: FinishedStep): Promise<void>;
-  /** Puts the letter back: as given, which must be with the steps that were added, or else as it is stored. */
-  release(letter?: DeadLetter): Promise<void>;
-  remove(): Promise<void>;
-}
-
 /** What differs between stores. It gets checked arguments, and may throw anything. */
 export interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' | 'close'> {
   /** How long a lease lasts without renewal. */
   leaseMs: number;
   list(filter: LetterFilter, limit: number): Promise<DeadLetter[]>;
   summary(filter: LetterFilter): Promise<LetterGroup[]>;
+  /** One owner's letters, without holding all of them in memory. */
+  scan(owner: { name: string; kind: LetterKind }): AsyncIterable<DeadLetter> | Iterable<DeadLetter>;
   claim(claim: Claim): AsyncIterable<RenewableLease[]>;
 }
 
@@ -131,6 +116,28 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
     };
   };
 
+  async function* take(claim: Claim): AsyncGenerator<Lease> {
+    let untaken: Lease[] = [];
+    try {
+      for await (const leases of backend.claim(claim)) {
+        untaken = leases.map(renewed).reverse();
+        while (untaken.length > 0) yield untaken.pop()!;
+      }
+    } catch (cause) {
+      throw failedIn(where, 'claim dead letters', cause);
+    } finally {
+      await Promise.all(untaken.map((lease) => lease.release()));
+    }
+  }
+
+  async function* scan({ name, kind }: Claim['filter']): AsyncGenerator<DeadLetter> {
+    try {
+      yield* backend.scan({ name, kind });
+    } catch (cause) {
+      throw failedIn(where, 'read the dead letters', cause);
+    }
+  }
+
   return {
     park: (letter) => attempt('park a dead letter', backend.park(letter)),
     async list(filterWithLimit = {}) {
@@ -149,19 +156,7 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
       if (typeof id !== 'string') throw invalid('id', id, 'pass the id of a letter');
       return attempt('remove a dead letter', backend.remove(id));
     },
-    async *claim(claim) {
-      let untaken: Lease[] = [];
-      try {
-        for await (const leases of backend.claim(claim)) {
-          untaken = leases.map(renewed).reverse();
-          while (untaken.length > 0) yield untaken.pop()!;
-        }
-      } catch (cause) {
-        throw failedIn(where, 'claim dead letters', cause);
-      } finally {
-        await Promise.all(untaken.map((lease) => lease.release()));
-      }
-    },
+    claim: (claim) => claimInOrder(claim, take, () => scan(claim.filter)),
     close: () => attempt('close the dead letters', backend.close()),
   };
 }

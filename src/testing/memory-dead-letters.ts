@@ -18,6 +18,7 @@ export function memoryDeadLetters(): JournallingStore {
     leaseMs: HOUR,
     park,
     list: async (filter, limit) => find(filter).slice(0, limit),
+    scan: find,
     summary: async (filter) => summarise(find(filter)),
     remove: async (id) => stored.delete(id),
     async *claim(claim) {

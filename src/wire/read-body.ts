@@ -7,6 +7,8 @@ export interface BodySigns
   extends Partial<Pick<Reading, 'limited' | 'global' | 'spentQuota' | 'tooLarge' | 'isPartial' | 'isBadKey'>> {
   /** No retry can help soon. */
   final?: boolean;
+  /** A limit per day refused it, which may come back bit by bit. */
+  isDaily?: boolean;
   retryAfterMs?: number;
   /** The wait that the provider documents for this refusal, for when nothing states one. */
   usualWaitMs?: number;
@@ -27,6 +29,9 @@ export const AWS_THROTTLING = new RegExp(
 const BAD_KEY =
   /^(?:Incorrect|Invalid) API[ _-]?key(?: provided\b|[.:]|$)|^API key [a-z ]{1,9}\. Please (?:pass|renew) /i;
 
+/** How OpenAI and Groq name a limit per day, and its wait. */
+const PER_DAY = /\bon [a-z ]{1,30} per day\b(?:.{0,200}? try again in ([\d.hms]*[hms]))?/;
+
 /** Where in a body to look (arrays are searched), what to find there, and what that means. */
 const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['message', /secondary rate limit|abuse detection/i, { limited: true, usualWaitMs: MINUTE }], // GitHub
@@ -37,6 +42,7 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['error.code', /^rate_limit$/, LIMITED], // Stripe
   ['error.type', /^insufficient_quota$/, SPENT], // OpenAI
   ['error.code', /^(insufficient_quota|credit_balance_exhausted|\w+_(usage|spend)_limit_exceeded)$/, SPENT],
+  ['error.message', PER_DAY, { isDaily: true }],
   ['error.code', /^billing_(hard_limit_reached|not_active)$/, SPENT],
   ['error.details.error_code', /^enforced_spend_limit_reached$/, SPENT], // Anthropic
   ['error.message', /^Your credit balance is too low/, SPENT], // Anthropic, under 400
@@ -72,6 +78,7 @@ const WAITS: readonly [path: string, read: (value: unknown) => number | undefine
   ['retry_after', secondsToMs], // Discord
   ['parameters.retry_after', secondsToMs], // Telegram
   ['error.details.retryDelay', readGoDuration], // Google
+  ['error.message', (text) => readGoDuration(typeof text === 'string' ? PER_DAY.exec(text)?.[1] : undefined)],
 ];
 
 /** Reads an error's body, or a GraphQL answer. In a success, only GraphQL's own members count: the rest is data. */

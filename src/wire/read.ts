@@ -157,7 +157,8 @@ function readFailure(
   const resetMs = limited || isOverload(status) ? (lastResetMs(spent) ?? lastResetMs(unmeasured)) : undefined;
   const waitMs = limited || status >= 500 ? (statedMs ?? resetMs ?? signs.usualWaitMs) : undefined;
   // A short stated wait shows that some other limit refused, whatever the long quota's headers say.
-  const isLongSpent = (headers.xeroProblem === 'day' || spent.some(isLongQuota)) && (statedMs ?? Infinity) > MINUTE;
+  const isLong = signs.isDaily || headers.xeroProblem === 'day' || spent.some(isLongQuota);
+  const isLongSpent = isLong && (statedMs ?? Infinity) > MINUTE;
   return {
     limited,
     retryable: shouldRetry ?? (limited ? !signs.final : isTransient(status)),

@@ -19,6 +19,9 @@ export type WorkflowResult<Input, Value> = {
   | { status: 'failed'; value?: undefined; error: unknown; deadLetterId?: string; stopped?: Stop }
 );
 
+/** The last result of a run with `id` whose source has met a spent quota. It belongs to no record. */
+export type SourceStop = WorkflowResult<undefined, never> & { status: 'failed'; stopped: Stop };
+
 export function toResult<Input, Value>(
   record: Input,
   correlationId: string,

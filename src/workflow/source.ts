@@ -1,3 +1,8 @@
+import { PooledWrites } from '../core/async/pooled-writes.js';
+import { type Failure, type RunActivity, recordContext } from '../core/record-context.js';
+import { isQuota, isSurelySpent } from './resume/quota.js';
+import { Scope } from './steps/scope.js';
+
 type Source<Input> = Iterable<Input> | AsyncIterable<Input>;
 
 /**
@@ -10,4 +15,31 @@ export function listenTo<Input>(source: Source<Input>): Source<Input> {
   // A stream's iterator listens only from its first read, which then throws the error that the stream has kept.
   (source as Partial<NodeJS.EventEmitter>).on?.('error', () => {});
   return { [Symbol.asyncIterator]: () => iterator };
+}
+
+/** The source's records, and then `rest`. If a spent quota makes the source throw or end, they end there with `onSpent`. */
+export async function* untilQuota<Input>(
+  source: AsyncIterable<Input>,
+  rest: Iterable<Input>,
+  activity: RunActivity,
+  onSpent: (failure: Failure, error?: unknown) => void,
+): AsyncGenerator<Input, void> {
+  const iterator = source[Symbol.asyncIterator]();
+  const writes = new PooledWrites();
+  // Clients report to it, so the source's own error need not say what happened.
+  let scope!: Scope;
+  const next = (): Promise<IteratorResult<Input>> => {
+    scope = new Scope(crypto.randomUUID(), undefined, activity, writes);
+    return recordContext.run(scope, () => iterator.next());
+  };
+  const isSpent = (failure: Failure): boolean => isQuota(failure) || isSurelySpent(failure);
+  try {
+    yield* { [Symbol.asyncIterator]: () => ({ next, return: iterator.return?.bind(iterator) }) };
+  } catch (error) {
+    const failure = scope.fail(error, 'The source: ');
+    if (!isSpent(failure)) throw error;
+    return onSpent(failure, error);
+  }
+  if (scope.failure && isSpent(scope.failure)) return onSpent(scope.failure);
+  yield* rest;
 }

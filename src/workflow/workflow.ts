@@ -8,7 +8,7 @@ import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-lette
 import { checkDeadLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
 import { Tally } from './progress.js';
-import { parkRecord, recordSnapshot, toResult, type WorkflowResult } from './results.js';
+import { parkRecord, recordSnapshot, type SourceStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { listenTo } from './source.js';
 import { type RecordLog, RecordRun, type Workflow } from './steps/record-run.js';
@@ -17,10 +17,20 @@ import { copyOf, toFinishedStep } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
 export function runWorkflow<Input, Value>(
+  records: AsyncIterable<Input>,
+  workflow: Workflow<Input, Value>,
+  options: WorkflowOptions<Input> & Required<Pick<WorkflowOptions<Input>, 'id'>>,
+): AsyncGenerator<WorkflowResult<Input, Value> | SourceStop, void>;
+export function runWorkflow<Input, Value>(
+  records: Iterable<Input> | AsyncIterable<Input>,
+  workflow: Workflow<Input, Value>,
+  options?: WorkflowOptions<Input>,
+): AsyncGenerator<WorkflowResult<Input, Value>, void>;
+export function runWorkflow<Input, Value>(
   records: Iterable<Input> | AsyncIterable<Input>,
   workflow: Workflow<Input, Value>,
   options: WorkflowOptions<Input> = {},
-): AsyncGenerator<WorkflowResult<Input, Value>, void> {
+): AsyncGenerator<WorkflowResult<Input, Value> | SourceStop, void> {
   type Result = WorkflowResult<Input, Value>;
   if (typeof records !== 'object' || !records || !(Symbol.iterator in records || Symbol.asyncIterator in records)) {
     throw invalid('records', typeof records, 'pass an array or another iterable, sync or async');
@@ -71,6 +81,7 @@ export function runWorkflow<Input, Value>(
         tally.count(result);
         yield result;
       }
+      if (journalled?.sourceStop) yield journalled.sourceStop;
       isSeen = true;
     } finally {
       stopListening?.();

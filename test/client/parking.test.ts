@@ -350,3 +350,18 @@ describe('close', () => {
     expect(await deadLetters.list()).toMatchObject([{ uncertain: true, attempts: 1 }]);
   });
 });
+
+test('replays writes to one URL in the order in which they were made, not in which they were parked', async () => {
+  const deadLetters = memoryDeadLetters();
+  const options = { name: 'crm', deadLetters, retry: { retries: 0 }, logger: false };
+  let refuseOld = () => {};
+  const held = new Promise((resolve) => (refuseOld = resolve));
+  const down = async (_, { body }) => new Response(body === 'old' ? await held : null, { status: 503 });
+  const put = (body) => createClient({ ...options, fetch: down }).fetch(`${API}/a`, { method: 'PUT', body });
+  await Promise.all([put('old'), put('new').then(() => refuseOld())]);
+  const sent = [];
+  await createClient({ ...options, fetch: async (_, { body }) => Response.json(sent.push(body)) }).replay({
+    now: true,
+  });
+  expect(sent).toEqual(['old', 'new']);
+});

@@ -1,9 +1,10 @@
 import { ConfigError } from '../../core/errors.js';
 import { printable } from '../../core/text/printable.js';
 import { withProgress } from '../../core/text/progress-line.js';
+import type { Lease } from '../../dead-letters/claim.js';
 import type { LetterFilter } from '../../dead-letters/filter.js';
 import type { DeadLetter } from '../../dead-letters/letter.js';
-import { countLetters, type DeadLetterStore, type Lease } from '../../dead-letters/store.js';
+import { countLetters, type DeadLetterStore } from '../../dead-letters/store.js';
 import { printReport } from '../common/terminal.js';
 import { countIn, type DlqFlags, filterOf } from './flags.js';
 import { loadReplayers, type Replayer, relayReplayers, withoutCredentials } from './replayers.js';
@@ -49,7 +50,7 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
       : '';
     return `${delivered} delivered, ${failed} failed, ${waiting} waiting.\n\n${left.length > 0 ? summaryText(left) : ''}${hint}`;
   });
-  // A named letter that is uncertain, or in another replay's hand, has not gone either.
+  // A named letter that is uncertain, behind an older one, or in another replay's hand, has not gone either.
   if (counts.failed + (ids.length > 0 ? counts.waiting : 0) > 0 && !watch) process.exitCode = 1;
 }
 

@@ -1,6 +1,7 @@
 import type { LogLevel } from '../../core/events.js';
 import type { RecordContext } from '../../core/record-context.js';
 import type { Clock } from '../../core/time/clock.js';
+import { isOrdered, nextMadeAt } from '../../dead-letters/letter.js';
 import type { Cost, Priority } from '../../limits/limit.js';
 import type { Attempt, History, WaitCause } from '../../pacing/types.js';
 import { foldIds } from '../../rules/fold-ids.js';
@@ -75,11 +76,13 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
   mayBeApplied = false;
   /** Set if it calls a language model. */
   llm: Estimate | undefined;
-  /** Set once it has been refused. This and the next three are declared only, so that other calls have no such field. */
+  /** Set once it has been refused. This and the next four are declared only, so that other calls have no such field. */
   declare history: History | undefined;
   /** Set if it goes to a pool. */
   declare readonly route: Route | undefined;
   declare readonly parent: Parent | undefined;
+  /** Set if its letter would be replayed in order. Calls are not given up on in the order in which they were made. */
+  declare readonly madeAt: number | undefined;
   declare trace: CallTrace | undefined;
   readonly #deadline: number | undefined;
   /** The parent's signal, and the same joined with the caller's. */
@@ -96,6 +99,7 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
     this.cost = options.cost;
     if (context.pool) this.route = context.pool.routeFor(request);
     if (parent) this.parent = parent;
+    if (context.deadLetters && isOrdered(request.method)) this.madeAt = nextMadeAt(context.clock.now());
     this.maxWaitMs = context.maxWaitMs;
     this.#correlationId = options.correlationId ?? parent?.correlationId;
     this.#deadline = options.deadline === undefined ? undefined : context.clock.now() + (options.deadline as number);

@@ -33,12 +33,16 @@ export function deservesParking(call: HttpCall): boolean {
 
 /** Makes the call a dead letter, and returns its id once it is durable. */
 export async function park(call: HttpCall, failure: Failure): Promise<string | undefined> {
-  const { context, options, correlationId } = call;
+  const { context, options, correlationId, madeAt } = call;
   const { name, deadLetters, clock, counters } = context;
   const request = await storedRequest(call);
   // A stream or a Blob shows only now what it holds.
   if (asksForToken(request.body)) return undefined;
-  const letter = newLetter({ name, ...defined({ key: options.key }), correlationId, request }, failure, clock.now());
+  const letter = newLetter(
+    { name, ...defined({ key: options.key, madeAt }), correlationId, request },
+    failure,
+    clock.now(),
+  );
   await deadLetters!.park(letter);
   counters.parked++;
   const { status, retryAfterMs } = failure;

@@ -1,8 +1,8 @@
 import { ignoreFailure } from '../../core/async/awaitable.js';
 import type { NoteWrite } from '../../core/record-context.js';
+import type { Lease } from '../../dead-letters/claim.js';
 import { noteAsStep } from '../../dead-letters/format.js';
 import { NO_KEY } from '../../dead-letters/letter.js';
-import type { Lease } from '../../dead-letters/store.js';
 
 /**
  * Runs a request's replay. While a write that is not safe to repeat may have been applied, its letter says so in

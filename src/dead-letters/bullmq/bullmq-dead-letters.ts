@@ -6,7 +6,7 @@ import { parseServerUrl } from '../../stores/redis/server-url.js';
 import { type LetterFilter, matcher } from '../filter.js';
 import { encodeLetter } from '../format.js';
 import { groupCommit } from '../group-commit.js';
-import { type DeadLetter, kindOf, type LetterKind } from '../letter.js';
+import { type DeadLetter, firstFailedAt, kindOf, type LetterKind } from '../letter.js';
 import { type DeadLetterStore, deadLetterStore, type LeaseOptions, leaseMsOf, summarise } from '../store.js';
 import { claimAll } from './claim.js';
 import { connectionTo, type Session } from './connection.js';
@@ -114,8 +114,12 @@ export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): Bul
           if (--left === 0) break;
         }
       }
-      const parkedAt = (letter: DeadLetter): number => (letter.history[0] ?? letter).failedAt;
-      return [...found.values()].sort((a, b) => parkedAt(a) - parkedAt(b)).slice(0, limit);
+      return [...found.values()].sort((a, b) => firstFailedAt(a) - firstFailedAt(b)).slice(0, limit);
+    },
+    // Twice, since a letter that another replay moves meanwhile can be missed once.
+    async *scan(owner) {
+      yield* everywhere(owner);
+      yield* everywhere(owner);
     },
     summary: (filter) => summarise(everywhere(filter)),
     remove: (id) =>

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IQueueBackend, JobJson, MinimalJob } from 'bullmq';
+import type { Claim } from '../claim.js';
 import { encodeLetter, encodeStep, withSteps } from '../format.js';
 import type { DeadLetter } from '../letter.js';
-import { type Claim, claimable, type RenewableLease } from '../store.js';
+import { claimable, type RenewableLease } from '../store.js';
 import type { Connection } from './connection.js';
 import { browse, HELD_SHELF, letterInJob, lookUp, READY_SHELF, shelfTime } from './shelf.js';
 

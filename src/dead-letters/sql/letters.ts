@@ -1,18 +1,14 @@
+import type { Claim } from '../claim.js';
 import { EQUAL_FIELDS, type LetterFilter } from '../filter.js';
 import { decodeLetter, encodeLetter, encodeStep, withSteps } from '../format.js';
 import { type DeadLetter, kindOf } from '../letter.js';
-import {
-  type Claim,
-  type LetterBackend,
-  type LetterGroup,
-  MOST_UNATTENDED_REPLAYS,
-  type RenewableLease,
-} from '../store.js';
+import { type LetterBackend, type LetterGroup, MOST_UNATTENDED_REPLAYS, type RenewableLease } from '../store.js';
 import { type Database, isAmong, isLeased, raw, type Sql, sql, storable } from './database.js';
 
 const CHANGING_COLUMNS = raw('cause, status, uncertain, replays, failedAt, dueAt, letter');
 const ALWAYS = raw('true');
 const OLDEST_SEARCHED = 2000;
+const SCAN_PAGE = 200;
 
 /** Dead letters in a SQL database. */
 export function sqlLetters(database: Database, leaseMs: number): LetterBackend {
@@ -30,6 +26,18 @@ export function sqlLetters(database: Database, leaseMs: number): LetterBackend {
       const early = limit <= OLDEST_SEARCHED && filter.id === undefined ? await firstIn(oldest) : [];
       const found = await decodeAll(database, early.length === limit ? early : await firstIn(letters));
       return found.map(({ letter }) => letter);
+    },
+    async *scan({ name, kind }) {
+      // In the order of the table: an index would sort all that are left for each page.
+      const isOwn = sql`${database.unindexed}name = ${storable(name)} AND ${database.unindexed}kind = ${kind}`;
+      for (let last = 0, isLast = false; !isLast; ) {
+        const rows = await database.read<{ seq: number; letter: string }>(
+          sql`SELECT seq, letter FROM ${letters} WHERE seq > ${last} AND ${isOwn} ORDER BY seq LIMIT ${SCAN_PAGE}`,
+        );
+        isLast = rows.length < SCAN_PAGE;
+        last = Number(rows.at(-1)?.seq);
+        for (const { letter } of rows) yield decodeLetter(letter);
+      }
     },
     async summary(filter) {
       const groups = await database.read<LetterGroup>(sql`

@@ -4,7 +4,15 @@ import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import type { Journal, Runs } from '../../dead-letters/runs.js';
 import type { WorkflowSettings } from '../options.js';
 import type { Stop } from '../progress.js';
-import { type FailedWork, parkRecord, recordSnapshot, toResult, type WorkflowResult } from '../results.js';
+import {
+  type FailedWork,
+  parkRecord,
+  recordSnapshot,
+  type SourceStop,
+  toResult,
+  type WorkflowResult,
+} from '../results.js';
+import { untilQuota } from '../source.js';
 import { finishedOf } from '../steps/past-steps.js';
 import { RecordRun, type RunFailure, type RunHooks, type Workflow } from '../steps/record-run.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from '../steps/step-values.js';
@@ -31,6 +39,8 @@ const INTERRUPTED: Stop = { cause: 'interrupted', reason: 'The run was stopped.'
 export class JournalledRun<Input, Value> {
   /** Once it is closed, why the run did not reach its end. */
   stopped: Stop | null = null;
+  /** The last result, if the source has met a spent quota. The records that it gave before are finished. */
+  sourceStop: SourceStop | undefined;
   readonly #plan: RunPlan<Input, Value>;
   #journal!: Journal;
   #journalError: Error | undefined;
@@ -44,7 +54,8 @@ export class JournalledRun<Input, Value> {
   #stop: Stop | undefined;
 
   constructor(plan: RunPlan<Input, Value>) {
-    this.#plan = plan;
+    const stopsRun = (failure: Failure): boolean => this.#stopsRun(failure);
+    this.#plan = { ...plan, hooks: { ...plan.hooks, stopsRun } };
   }
 
   async open(runs: Runs, label: string): Promise<void> {
@@ -66,10 +77,11 @@ export class JournalledRun<Input, Value> {
   withLeftovers(records: Iterable<Input> | AsyncIterable<Input>): Iterable<Input> | AsyncIterable<Input> {
     const leftovers = this.#leftovers();
     if (Symbol.asyncIterator in records) {
-      return (async function* () {
-        yield* records;
-        yield* leftovers;
-      })();
+      return untilQuota(records, leftovers, this.#plan.hooks.activity, (failure, error) => {
+        const stopped = this.#noteQuota(failure);
+        const ending = { correlationId: this.#journal.runId, error: new Error(stopped.reason, { cause: error }) };
+        this.sourceStop = { record: undefined, status: 'failed', ...ending, stopped };
+      });
     }
     return (function* () {
       yield* records;
@@ -144,17 +156,19 @@ export class JournalledRun<Input, Value> {
     const run = new RecordRun(correlationId, hooks, past.steps, log);
     const outcome = await run.run(workflow, record);
     if (this.#journalError) throw this.#journalError;
-    const isSpent = this.#quota.isSpentAfter(outcome.failure);
+    const isSpent = outcome.failure !== undefined && this.#stopsRun(outcome.failure);
+    this.#quota.recordEnded(outcome.failure ? [outcome.failure] : outcome.caught);
     if (!outcome.failure) {
       await this.#finish(key, snapshot('result', outcome.value, outcome.isDegraded));
       return toResult(record, correlationId, outcome);
     }
     const { failure, wasStopped, error } = outcome;
-    if (isSpent) this.#stopForQuota(failure);
     if (failure.uncertain || !(wasStopped || isSpent)) {
       const parked = await this.#park(key, { record, asRead, ...run.work }, outcome);
       // It may be the only record in hand, and some result must say why the run ends.
-      return isSpent && parked.status === 'failed' ? { ...parked, stopped: this.#stop! } : parked;
+      return (isSpent || wasStopped) && this.#stop && parked.status === 'failed'
+        ? { ...parked, stopped: this.#stop }
+        : parked;
     }
     await log.leave();
     const stopped = this.#stop ?? INTERRUPTED;
@@ -194,12 +208,19 @@ export class JournalledRun<Input, Value> {
     this.#met.add(await this.#journal.finish(key, text, 'error' in result, letter));
   }
 
-  #stopForQuota(failure: Failure): void {
-    if (this.#stop) return;
-    const { settings, stop } = this.#plan;
-    this.#stop = quotaStop(failure, settings.clock.now());
-    settings.report('warn', { type: 'stopped', ...failure }, `${this.#stop.reason} ${failure.reason}`);
-    stop.abort();
+  #stopsRun(failure: Failure): boolean {
+    if (!this.#quota.isSpentAt(failure)) return false;
+    this.#noteQuota(failure);
+    this.#plan.stop.abort();
+    return true;
+  }
+
+  #noteQuota(failure: Failure): Stop {
+    if (this.#stop) return this.#stop;
+    const { clock, report } = this.#plan.settings;
+    this.#stop = quotaStop(failure, clock.now());
+    report('warn', { type: 'stopped', ...failure }, `${this.#stop.reason} ${failure.reason}`);
+    return this.#stop;
   }
 
   /** Drops the journal if every record is finished and `isSeen` by the consumer. */

@@ -14,18 +14,27 @@ export function mayBeQuota({ cause, status }: Failure): boolean {
   return ['quota', 'rate-limit'].includes(cause ?? causeOf(status));
 }
 
+export const isQuota = ({ cause, status }: Failure): boolean => (cause ?? causeOf(status)) === 'quota';
+
+/** Whether a failure shows by itself that other calls will fail too. */
+export function isSurelySpent(failure: Failure): boolean {
+  const waitMs = failure.retryAfterMs ?? 0;
+  // Many providers show a daily quota by nothing but a long Retry-After.
+  return mayBeQuota(failure) && (failure.spentQuota || (waitMs > HOUR && waitMs < Infinity));
+}
+
 /** Tells from the ends of a run's records when its quota is spent. */
 export class QuotaWatch {
   #unsure = 0;
 
-  /** Takes the failure of each record that has run, or undefined if it is done. */
-  isSpentAfter(failure: Failure | undefined): boolean {
-    const cause = failure && (failure.cause ?? causeOf(failure.status));
-    this.#unsure = cause === 'quota' ? this.#unsure + 1 : 0;
-    if (!failure || !mayBeQuota(failure)) return false;
-    const waitMs = failure.retryAfterMs ?? 0;
-    // Many providers show a daily quota by nothing but a long Retry-After.
-    return failure.spentQuota || (waitMs > HOUR && waitMs < Infinity) || this.#unsure >= UNSURE_IN_A_ROW;
+  /** Takes a failure of a record that has not ended yet. */
+  isSpentAt(failure: Failure): boolean {
+    return isSurelySpent(failure) || (isQuota(failure) && this.#unsure + 1 >= UNSURE_IN_A_ROW);
+  }
+
+  /** Takes the failures of each record that has run, even if its code caught them. */
+  recordEnded(failures: readonly Failure[]): void {
+    this.#unsure = failures.some(isQuota) ? this.#unsure + 1 : 0;
   }
 }
 

@@ -1,5 +1,6 @@
 import type { Failure } from '../../core/record-context.js';
 import type { FinishedStep } from '../../dead-letters/letter.js';
+import { applyChanges, type Change } from './record-changes.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
 /** A step that threw in a journalled run. The workflow may have caught that and acted on it, so it throws again. */
@@ -53,24 +54,51 @@ export class PastSteps {
   readonly #byName = new Map<string, { step: FinishedStep | FailedStep; order: number }[]>();
   readonly #waiting: { order: number; answer(): void }[] = [];
   #isSorted = true;
+  readonly #record: unknown;
+  /** The changes to the record that have yet to be made again, with the next one last. */
+  readonly #changes: { sets: FinishedStep; order: number }[] = [];
+  #nextOrder: number;
 
   /** `steps` are in the order in which they ended. */
-  constructor(steps: readonly (FinishedStep | FailedStep)[]) {
+  constructor(steps: readonly (FinishedStep | FailedStep)[], record: unknown) {
     this.finished = finishedOf(steps);
+    this.#record = record;
+    this.#nextOrder = steps.length;
     for (const [order, step] of steps.entries()) {
       // A step that failed and was tried again until it finished is finished.
       const earlier = 'failure' in step ? (this.#byName.get(step.name) ?? []) : [];
       this.#byName.set(step.name, [...earlier, { step, order }]);
+      const sets = 'failure' in step ? step.sets && toFinishedStep(step.sets) : step.sets;
+      if (sets) this.#changes.push({ sets: { ...sets, name: step.name }, order });
     }
+    this.#changes.reverse();
   }
 
-  /** The next end of this step, if it has one. Steps answer in the order in which they ended, so a race keeps its winner. */
+  /**
+   * The next end of this step, if it has one. Steps answer in the order in which they ended, so a race keeps its winner,
+   * and each finds the record as it was then.
+   */
   take(name: string): Promise<FinishedStep | FailedStep> | undefined {
     const past = this.#byName.get(name)?.shift();
     if (!past) return undefined;
-    return new Promise((resolve) => {
+    return this.#turn(past.order).then(() => {
+      // Also those of steps that are not asked for, as the ones inside a finished step are not.
+      while ((this.#changes.at(-1)?.order ?? Infinity) <= past.order) {
+        applyChanges(this.#record, restoredValue(this.#changes.pop()!.sets) as Change[]);
+      }
+      return past.step;
+    });
+  }
+
+  /** A step that has to run comes after those that answer, whose changes to the record would overwrite its own. */
+  turnToRun(): Promise<void> | undefined {
+    return this.#changes.length > 0 ? this.#turn(this.#nextOrder++) : undefined;
+  }
+
+  #turn(order: number): Promise<void> {
+    return new Promise((answer) => {
       this.#isSorted = false;
-      if (this.#waiting.push({ order: past.order, answer: () => resolve(past.step) }) === 1) this.#answerInOrder();
+      if (this.#waiting.push({ order, answer }) === 1) this.#answerInOrder();
     });
   }
 

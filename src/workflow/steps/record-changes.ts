@@ -1,105 +1,140 @@
-import { toJson } from '../../dead-letters/format.js';
+import { isFields, toJson } from '../../dead-letters/format.js';
 
 type Container = Record<string, unknown>;
 type Key = string | number;
 
 /** Its contents have no path, so it is compared and restored as a whole. */
-type Whole = Map<unknown, unknown> | Set<unknown> | Date;
+const isWhole = (value: unknown): boolean => [Map, Set, Date, URL, Uint8Array].some((type) => value instanceof type);
 
-const isWhole = (value: unknown): value is Whole =>
-  value instanceof Map || value instanceof Set || value instanceof Date;
+const isObject = (value: unknown): value is object => typeof value === 'object' && value !== null;
 
 /**
- * A field or an item that a step set, or without a value deleted. `path` led to its container when the step began.
- * With the key `null`, the value is all that the container now holds.
+ * A field or an item that was set, or without a value deleted. With the key `null`, the value is all that the container
+ * now holds. `isNew` marks an object in a place that had none. Making a change twice does no harm.
  */
-export type Change = [path: Key[], key: Key | null, value?: unknown];
+export type Change = [path: Key[], key: Key | null, value?: unknown, isNew?: true];
 
-/** An array, a plain object or a `Whole` in a record, with what it held when the step began. */
+/** An array, an object of fields or a whole in a record, with what it held when the watch began. */
 interface Watched {
   container: Container;
-  /** Given for a plain object. */
+  /** Given for an object of fields. */
   keys: string[] | undefined;
   values: unknown[];
   parent: Watched | undefined;
   key: Key | undefined;
 }
 
-/**
- * Gives a function that tells what has changed in the record since, for a finished step to do that again. Below the
- * record's own fields, that is told only while `isAlone`: parallel branches often fill one list between their steps,
- * which they do again in a replay.
- */
-export function watchChanges(record: unknown, isAlone: () => boolean): () => Change[] {
+/** Gives a function that tells what has changed in the record since. */
+export function watchChanges(record: unknown): () => Change[] {
   const all: Watched[] = [];
   const seen = new Set<unknown>();
   const watch = (value: unknown, parent?: Watched, key?: Key): void => {
-    if (typeof value !== 'object' || value === null || seen.has(value)) return;
+    if (!isObject(value) || seen.has(value)) return;
     seen.add(value);
     const contents = contentsOf(value);
     if (contents)
       all.push({ container: value as Container, keys: contents.keys, values: contents.values, parent, key });
   };
   watch(record);
-  for (const parent of isAlone() ? all : []) {
+  for (const parent of all) {
+    if (!parent.keys && !Array.isArray(parent.container)) continue;
     for (let at = 0; at < parent.values.length; at++) watch(parent.values[at], parent, parent.keys?.[at] ?? at);
   }
-  return () => (isAlone() ? all : all.slice(0, 1)).filter(hasChanged).flatMap(changesIn);
+  return () => all.filter(hasChanged).flatMap(changesIn);
 }
 
 function contentsOf(value: object): Pick<Watched, 'keys' | 'values'> | undefined {
   try {
     if (Array.isArray(value)) return { keys: undefined, values: value.slice() };
-    if (isWhole(value)) return { keys: undefined, values: [JSON.stringify(toJson(value, []))] };
-    if (Object.getPrototypeOf(value) === Object.prototype)
-      return { keys: Object.keys(value), values: Object.values(value) };
+    if (isFields(value)) return { keys: Object.keys(value), values: Object.values(value) };
+    if (value instanceof Uint8Array) return { keys: undefined, values: [new Uint8Array(value)] };
+    if (isWhole(value)) return { keys: undefined, values: [textOf(value)] };
   } catch {
     // A getter has thrown, or this stands for a value that could not be stored.
   }
   return undefined;
 }
 
+/** Undefined if the value cannot be stored. */
+function textOf(value: unknown): string | undefined {
+  try {
+    return JSON.stringify(toJson(value, []));
+  } catch {
+    return undefined;
+  }
+}
+
 function hasChanged({ container, keys, values }: Watched): boolean {
-  if (isWhole(container)) return contentsOf(container)?.values[0] !== values[0];
+  if (container instanceof Uint8Array) return differ(container, values[0] as Uint8Array);
+  if (!keys && !Array.isArray(container)) return textOf(container) !== values[0];
   if ((keys ? Object.keys(container) : container).length !== values.length) return true;
   return values.some((value, at) => !Object.is(value, container[keys?.[at] ?? at]));
+}
+
+function differ(bytes: Uint8Array, before: Uint8Array): boolean {
+  for (let at = 0; at < before.length; at++) if (bytes[at] !== before[at]) return true;
+  return false;
 }
 
 function changesIn(watched: Watched): Change[] {
   const { container, keys, values } = watched;
   const path = pathTo(watched);
-  if (isWhole(container)) return [[path, null, container]];
-  if (!keys) {
-    const items = container as unknown as unknown[];
-    const isNew = (at: number): boolean => at >= values.length || !Object.is(items[at], values[at]);
-    const set = [...items.keys()].filter(isNew).map((at): Change => [path, at, items[at]]);
-    return [...set, [path, 'length', items.length]];
+  if (!path) return [];
+  const set = (key: Key, before: unknown): Change =>
+    isObject(container[key]) && !isObject(before) ? [path, key, container[key], true] : [path, key, container[key]];
+  if (Array.isArray(container)) {
+    const places = [...container.keys()].filter((at) => at >= values.length || !Object.is(container[at], values[at]));
+    return [...places.map((at) => set(at, values[at])), [path, 'length', container.length]];
   }
+  if (!keys) return [[path, null, container]];
   const before = new Map(keys.map((key, at) => [key, values[at]]));
   const deleted = keys.filter((key) => !Object.hasOwn(container, key));
-  const set = Object.keys(container).filter((key) => !Object.is(container[key], before.get(key)));
-  return [...deleted.map((key): Change => [path, key]), ...set.map((key): Change => [path, key, container[key]])];
+  const changed = Object.keys(container).filter((key) => !Object.is(container[key], before.get(key)));
+  return [...deleted.map((key): Change => [path, key]), ...changed.map((key) => set(key, before.get(key)))];
 }
 
-function pathTo(watched: Watched): Key[] {
+/** Undefined if the container has left its place. Its new place is then a change that holds all of it. */
+function pathTo(watched: Watched): Key[] | undefined {
   const path: Key[] = [];
-  for (let link = watched; link.parent; link = link.parent) path.push(link.key!);
+  for (let link = watched; link.parent; link = link.parent) {
+    if (link.parent.container[link.key!] !== link.container) return undefined;
+    path.push(link.key!);
+  }
   return path.reverse();
 }
 
 /** Changes the record in place, so that code which holds a part of it sees that too. */
 export function applyChanges(record: unknown, changes: readonly Change[]): void {
-  // Found first, since a change may move a container.
-  const containers = changes.map(([path]) => path.reduce<Container>(childOf, record as Container));
-  for (const [at, [, key, ...value]] of changes.entries()) {
-    if (key === null) refill(containers[at], value[0]);
-    else if (value.length === 0) delete containers[at]![key];
-    else setOwn(containers[at]!, key, value[0]);
+  for (const change of changes) {
+    const [path, key, value, isNew] = change;
+    const container = path.reduce<Container>(
+      (parent, name, at) => childOf(parent, name, path[at + 1] ?? key),
+      record as Container,
+    );
+    if (key === null) refill(container, value);
+    else if (change.length === 2) delete container[key];
+    else if (isNew) merge(container, key, value);
+    else if (!isObject(value) || textOf(value) !== (textOf(container[key]) ?? '')) setOwn(container, key, value);
   }
+}
+
+/** An object that is there already was made by the code between the steps, which may still hold it. */
+function merge(container: Container, key: Key, value: unknown): void {
+  const present = Object.hasOwn(container, key) ? container[key] : undefined;
+  if (Object(present) === present && textOf(present) === textOf(value)) return;
+  const isAlike = isObject(present) && isObject(value) && present.constructor === value.constructor;
+  if (isAlike && isWhole(present)) refill(present, value);
+  else if (isAlike) {
+    for (const name of Object.keys(present)) if (!Object.hasOwn(value, name)) delete (present as Container)[name];
+    for (const [name, item] of Object.entries(value)) merge(present as Container, name, item);
+    if (Array.isArray(present)) present.length = (value as unknown[]).length;
+  } else setOwn(container, key, value);
 }
 
 function refill(target: unknown, source: unknown): void {
   if (target instanceof Date) target.setTime(Number(source));
+  else if (target instanceof URL) target.href = String(source);
+  else if (target instanceof Uint8Array) target.set(source as Uint8Array);
   else if (target instanceof Set) {
     target.clear();
     for (const item of source as Set<unknown>) target.add(item);
@@ -109,9 +144,9 @@ function refill(target: unknown, source: unknown): void {
   }
 }
 
-/** It is missing if a step that failed had made it. */
-function childOf(parent: Container, key: Key): Container {
-  if (!Object.hasOwn(parent, key) || Object(parent[key]) !== parent[key]) setOwn(parent, key, {});
+/** It is missing if a step that failed had made it. `next` is the key that it will be asked for. */
+function childOf(parent: Container, key: Key, next: Key | null): Container {
+  if (!Object.hasOwn(parent, key) || !isObject(parent[key])) setOwn(parent, key, typeof next === 'number' ? [] : {});
   return parent[key] as Container;
 }
 

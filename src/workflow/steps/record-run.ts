@@ -3,11 +3,11 @@ import { invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
 import type { FinishedStep, Work } from '../../dead-letters/letter.js';
+import { ChangeLog } from './change-log.js';
 import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
-import { applyChanges, type Change } from './record-changes.js';
 import { InterruptedError, Scope } from './scope.js';
 import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
-import { restoredValue, type StepSnapshot, snapshot, toFinishedStep, watchRecord } from './step-values.js';
+import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
 export interface StepInfo {
   readonly correlationId: string;
@@ -35,6 +35,8 @@ export interface RunHooks {
   stopping: AbortSignal | undefined;
   onFallback(correlationId: string, step: string, failure: Failure): void;
   activity: RunActivity;
+  /** Takes the failure of a step that no fallback answers, and tells whether the run has stopped for it. */
+  stopsRun?(failure: Failure): boolean;
 }
 
 /** Stores a record's work as it goes, in a replay or a journalled run. */
@@ -54,7 +56,8 @@ export interface RunFailure {
   wasStopped?: boolean;
 }
 
-export type RunOutcome<Value> = { failure?: undefined; value: Value; isDegraded: boolean } | RunFailure;
+export type RunOutcome<Value> =
+  { failure?: undefined; value: Value; isDegraded: boolean; caught: Failure[] } | RunFailure;
 
 /** One record's way through a workflow. */
 export class RecordRun {
@@ -62,19 +65,19 @@ export class RecordRun {
   readonly #sentKeys: SentKeys;
   readonly #correlationId: string;
   readonly #hooks: RunHooks;
-  readonly #past: PastSteps | undefined;
+  readonly #pastSteps: readonly (FinishedStep | FailedStep)[];
+  #past: PastSteps | undefined;
   #log: RecordLog | undefined;
   readonly #snapshots: StepSnapshot[] = [];
   readonly #names = new Set<string>();
   readonly #failures: RunFailure[] = [];
-  #record: unknown;
+  /** Given if the record can be parked. */
+  #changes: ChangeLog | undefined;
   /** Of the code between the steps. */
   #ownScope: Scope | undefined;
   #isDegraded = false;
   #hasEnded = false;
   #running = 0;
-  /** How many steps have started while one that is not around them was running. */
-  #overlaps = 0;
   #onIdle: (() => void) | undefined;
 
   constructor(
@@ -85,7 +88,7 @@ export class RecordRun {
   ) {
     this.#correlationId = correlationId;
     this.#hooks = hooks;
-    this.#past = past.length > 0 ? new PastSteps(past) : undefined;
+    this.#pastSteps = past;
     this.#log = log;
     this.#writes = log?.writes ?? new PooledWrites();
     this.#sentKeys = log?.sentKeys ?? new SentKeys();
@@ -99,7 +102,8 @@ export class RecordRun {
 
   /** Never rejects. */
   async run<Input, Value>(workflow: Workflow<Input, Value>, record: Input): Promise<RunOutcome<Value>> {
-    this.#record = record;
+    if (this.#pastSteps.length > 0) this.#past = new PastSteps(this.#pastSteps, record);
+    if (this.#hooks.stopping) this.#changes = new ChangeLog(record);
     const scope = this.#newScope('');
     this.#ownScope = scope;
     this.#hooks.activity.inHand++;
@@ -124,7 +128,10 @@ export class RecordRun {
     this.#hasEnded = true;
     // Neither catching an interruption nor leaving a step behind makes a record done.
     thrown ??= this.#failures.find(({ wasStopped }, at) => wasStopped || at >= handled);
-    if (!thrown) return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded };
+    if (!thrown) {
+      const caught = this.#failures.map(({ failure }) => failure);
+      return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded, caught };
+    }
 
     const failures = [thrown, ...this.#failures];
     const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
@@ -163,11 +170,16 @@ export class RecordRun {
     const past = this.#past?.take(name);
     const { stopping } = this.#hooks;
     const correlationId = this.#correlationId;
+    const hasFallback = options !== undefined && 'fallback' in options;
+    const outer = recordContext.getStore();
     const scope = this.#newScope(name);
-    const isAlone = this.#enter(scope);
+    scope.hasFallback = hasFallback || (outer instanceof Scope && outer.hasFallback);
+    this.#changes?.stepStarted(this.#running === 0);
+    this.#running++;
     try {
       if (past) return this.#repeat(await past);
-      const changes = stopping && watchRecord(this.#record, isAlone);
+      const turn = this.#past?.turnToRun();
+      if (turn) await turn;
       let value: unknown;
       try {
         scope.wasStopped = stopping?.aborted ?? false;
@@ -176,10 +188,13 @@ export class RecordRun {
         scope.throwIfUnfinished();
       } catch (error) {
         const failure = scope.fail(error, `Step "${name}": `);
-        const { wasStopped } = scope;
-        if (wasStopped || !options || !('fallback' in options)) {
+        const wasStopped = scope.wasStopped || (!scope.hasFallback && !!this.#hooks.stopsRun?.(failure));
+        if (wasStopped || !hasFallback) {
           this.#stepFailed(name, { error, failure, wasStopped });
-          if (!wasStopped) await this.#log?.addFailure?.(failedStep(name, error, failure, changes?.()));
+          if (!wasStopped && this.#log?.addFailure)
+            await this.#changes!.stepEnded(false, (sets) =>
+              this.#log?.addFailure?.(failedStep(name, error, failure, sets)),
+            );
           throw error;
         }
         value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
@@ -188,25 +203,21 @@ export class RecordRun {
       }
       scope.parks = false;
       this.#isDegraded ||= scope.isDegraded;
-      const sets = changes?.();
-      if (stopping) this.#snapshots.push({ ...snapshot(name, value, scope.isDegraded), ...(sets && { sets }) });
-      this.#sentKeys.forget(name);
-      if (this.#log) await this.#log.addStep(this.#snapshots.at(-1)!);
+      if (!this.#changes) return value;
+      const finished = snapshot(name, value, scope.isDegraded);
+      const stored = this.#changes.stepEnded(true, (sets) => {
+        if (sets) finished.sets = sets;
+        this.#snapshots.push(finished);
+        this.#sentKeys.forget(name);
+        return this.#log?.addStep(finished);
+      });
+      if (stored) await stored;
       return value;
     } finally {
       scope.parks = false;
       if (--this.#running === 0) this.#onIdle?.();
     }
   };
-
-  /** Counts a step as running. The function tells whether no steps have run side by side since. */
-  #enter(scope: Scope): () => boolean {
-    const outer = recordContext.getStore();
-    scope.depth = (outer instanceof Scope ? outer.depth : 0) + 1;
-    const overlaps = this.#overlaps;
-    if (++this.#running > scope.depth) this.#overlaps++;
-    return () => this.#overlaps === overlaps;
-  }
 
   /** To a step around it, this is a call that was given up on, so a stop or a spent quota is not stored as its end. */
   #stepFailed(name: string, failed: RunFailure): void {
@@ -218,8 +229,6 @@ export class RecordRun {
 
   /** Ends a step as it ended before. */
   #repeat(step: FinishedStep | FailedStep): unknown {
-    const sets = 'failure' in step ? step.sets && toFinishedStep(step.sets) : step.sets;
-    if (sets) applyChanges(this.#record, restoredValue({ ...sets, name: step.name }) as Change[]);
     if ('failure' in step) {
       const error = restoredError(step);
       this.#stepFailed(step.name, { error, failure: step.failure });

@@ -16,8 +16,8 @@ export class Scope implements RecordContext {
   noteWrite: NoteWrite | undefined;
   /** Turns false as the step ends: a call that it left running must park itself. */
   parks: boolean;
-  /** How many steps run around its code, its own included. */
-  depth = 0;
+  /** Whether its step, or one around that, has a fallback. */
+  hasFallback = false;
   isDegraded = false;
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;
@@ -58,6 +58,11 @@ export class Scope implements RecordContext {
     if (!this.#isUnfinished) return;
     const { reason, status, retryAfterMs } = this.#failure!;
     throw Object.assign(new Error(`A call was given up on: ${reason}`), { status, retryAfterMs });
+  }
+
+  /** What a client last gave up on. */
+  get failure(): Failure | undefined {
+    return this.#failure;
   }
 
   /** Ends with an error. The failure is what a client last reported, or else what the error says of itself. */

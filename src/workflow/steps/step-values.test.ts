@@ -1,7 +1,12 @@
+import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { all, raise, setUp } from '../../../test/support/workflows.js';
 import { sleep } from '../../core/time/clock.js';
 import { replayWorkflow, runWorkflow } from '../workflow.js';
+
+class Line {
+  amount = 5;
+}
 
 test.for([undefined, () => 1])(
   'each replay gets the record as it was read, and the fields that its steps set: %#',
@@ -22,6 +27,7 @@ test.for([undefined, () => 1])(
 test.for([
   ['a push', (record) => record.tags.push('c')],
   ['a deep field', (record) => record.lines[1].amount++],
+  ['a change in an instance', (record) => (record.lines[0].amount = new Line())],
   ['a removal', (record) => record.tags.shift() && delete record.lines[0].amount],
   ['a change to what has moved', (record) => record.lines.reverse()[0].amount++],
   ['a field named __proto__', (record) => Object.defineProperty(record, '__proto__', { value: {}, enumerable: true })],
@@ -35,7 +41,7 @@ test.for([
       raise(seen.push(JSON.stringify([Object.entries(record), tags, lines])));
     });
   }
-  await all(runWorkflow([{ tags: ['a', 'b'], lines: [{ amount: 1 }, { amount: 5 }] }], workflow, options));
+  await all(runWorkflow([{ tags: ['a', 'b'], lines: [{ amount: 1 }, new Line()] }], workflow, options));
   await all(replayWorkflow(workflow, options));
   expect(seen).toEqual([seen[0], seen[0]]);
 });
@@ -81,9 +87,116 @@ test('a replay keeps what parallel branches add to a list between their steps', 
   expect(value).toEqual([10, 20, false]);
 });
 
+test('a replay restores what a step changed in bytes and URLs', async () => {
+  const { options } = setUp();
+  const workflow = (last) => async (record, step) => {
+    await step('edit', () => void (record.bytes.write('b') && record.url.searchParams.set('page', '2')));
+    await step('last', last);
+    return `${record.bytes} ${record.url}`;
+  };
+  await all(runWorkflow([{ bytes: Buffer.from('aa'), url: new URL('https://a.example') }], workflow(raise), options));
+  expect(await all(replayWorkflow(workflow(String), options))).toMatchObject([
+    { value: 'ba https://a.example/?page=2' },
+  ]);
+});
+
+test('a record is the same after a replay or a restart, when parallel steps and the code between them have changed it', async () => {
+  const changes = [
+    () => {},
+    (record, name) => (record.properties[name] = { name }),
+    (record, name) => (record.properties.last = name),
+    (record) => delete record.properties.last,
+    (record) => record.properties.total++,
+    (record) => (record.properties.flag = !record.properties.flag),
+    (record, name) => record.list.push({ name }),
+    (record) => record.bytes[0]++,
+    (record) => record.list.shift(),
+    (record) => record.list.reverse(),
+    (record, name) => Object.assign(record.list[0] ?? {}, { name }),
+  ];
+  const change = fc.nat(changes.length - 1);
+  // The last three depend on the list's items, which code between steps must not read while a step changes them.
+  const part = fc.record({ ms: fc.nat(4), before: change, after: change, between: fc.nat(changes.length - 4) });
+  const branches = fc.array(fc.array(part, { minLength: 1, maxLength: 3 }), { minLength: 1, maxLength: 4 });
+  const property = fc.asyncProperty(branches, fc.boolean(), fc.boolean(), async (branches, isNested, isRestart) => {
+    const { options, clock, deadLetters } = setUp({ id: () => 1 });
+    // Like a real journal, it commits in groups, so steps end while earlier ones have yet to return.
+    const { open } = deadLetters.runs;
+    deadLetters.runs.open = async (run) => {
+      const journal = await open(run);
+      const append = journal.append.bind(journal);
+      return Object.assign(journal, { append: (...entry) => append(...entry).then(() => sleep(clock, 2)) });
+    };
+    const stop = new AbortController();
+    const seen = [];
+    async function workflow(record, step) {
+      async function branch(parts, number) {
+        const notes = {};
+        record.properties[number] = notes;
+        for (const [at, { ms, before, after, between }] of parts.entries()) {
+          const name = `${number}.${at}`;
+          await step(name, async () => {
+            changes[before](record, name);
+            await sleep(clock, ms);
+            changes[after](record, name);
+            notes.step = name;
+          });
+          changes[between](record, name);
+          notes.between = name;
+        }
+      }
+      const fork = () => Promise.all(branches.map(branch));
+      await (isNested ? step('outer', fork) : fork());
+      seen.push(structuredClone(record));
+      if (isRestart) stop.abort();
+      await step('last', raise);
+    }
+    const records = () => [{ properties: { total: 0 }, list: [], bytes: new Uint8Array(1) }];
+    await clock.run(all(runWorkflow(records(), workflow, { ...options, signal: stop.signal })));
+    await clock.run(all(isRestart ? runWorkflow(records(), workflow, options) : replayWorkflow(workflow, options)));
+    expect(seen).toEqual([seen[0], seen[0]]);
+  });
+  await fc.assert(property, { numRuns: 200 });
+});
+
+test('parallel steps store each change once', async () => {
+  const { options, deadLetters } = setUp();
+  const fill = (record, step, at) =>
+    step(`${at}`, async () => {
+      record.pages[await at] = 'x'.repeat(1000);
+    });
+  const workflow = (record, step) =>
+    Promise.all(Array.from({ length: 100 }, (_, at) => fill(record, step, at))).then(raise);
+  await all(runWorkflow([{ pages: {} }], workflow, options));
+  expect(JSON.stringify(await deadLetters.list()).length).toBeLessThan(150_000);
+});
+
+test("parks and replays an SDK's instances as their fields", async () => {
+  const { options } = setUp();
+  const workflow = (last) => async (record, step) => {
+    const { results } = await step('get', () => ({ results: [new Line()] }));
+    await step('last', last);
+    return record.amount + results[0].amount;
+  };
+  expect(await all(runWorkflow([new Line()], workflow(JSON.parse), options))).toMatchObject([
+    { error: { name: 'SyntaxError' } },
+  ]);
+  expect(await all(replayWorkflow(workflow(String), options))).toMatchObject([{ value: 10 }]);
+});
+
 test('keeps the plain parts of a value that has others', async () => {
   const { options } = setUp();
-  const price = { id: 'price_1', tiers: [{ upTo: 5, amount: new (class Decimal {})() }] };
+  const price = {
+    id: 'price_1',
+    tiers: [
+      {
+        upTo: 5,
+        amount: new (class Decimal {
+          toFixed() {}
+        })(),
+      },
+    ],
+  };
   price.self = price;
   await all(runWorkflow([1], (_, step) => step('price', () => price).then(raise), options));
   const [{ value }] = await all(replayWorkflow((_, step) => step('price', raise), options));

@@ -1,7 +1,6 @@
 import { StoreError } from '../../core/errors.js';
-import { fromJson, toJson } from '../../dead-letters/format.js';
+import { fromJson, isFields, toJson } from '../../dead-letters/format.js';
 import type { FinishedStep } from '../../dead-letters/letter.js';
-import { watchChanges } from './record-changes.js';
 
 /** A finished step with a copy of its value, taken before the rest of the workflow can change it. */
 export interface StepSnapshot extends Omit<FinishedStep, 'value' | 'sets'> {
@@ -34,7 +33,7 @@ function storablePart(whole: unknown): Pick<StepSnapshot, 'json' | 'gaps'> {
       toJson(value, ['value', ...path]);
       return value;
     } catch (error) {
-      const isPlain = Array.isArray(value) || Object.getPrototypeOf(value) === Object.prototype;
+      const isPlain = Array.isArray(value) || (typeof value === 'object' && isFields(value!));
       if (!isPlain || entered.has(value) || path.length === DEEPEST_GAP) {
         gaps.push({ path, reason: faultOf(error) });
         return undefined;
@@ -57,15 +56,6 @@ function storablePart(whole: unknown): Pick<StepSnapshot, 'json' | 'gaps'> {
 
 export function toFinishedStep({ json, sets, ...step }: StepSnapshot): FinishedStep {
   return { ...step, value: fromJson(json), ...(sets && { sets: toFinishedStep(sets) }) };
-}
-
-/** Gives a function that takes a snapshot of what has changed in the record since, if anything has. */
-export function watchRecord(record: unknown, isAlone: () => boolean): () => StepSnapshot | undefined {
-  const changesSoFar = watchChanges(record, isAlone);
-  return () => {
-    const changes = changesSoFar();
-    return changes.length > 0 ? snapshot('', changes, false) : undefined;
-  };
 }
 
 /** A copy of a value that was stored. */

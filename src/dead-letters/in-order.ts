@@ -1,0 +1,87 @@
+import type { Claim, Lease } from './claim.js';
+import { type DeadLetter, firstFailedAt, isOrdered } from './letter.js';
+
+/** How many ids one claim names. A store searches them all for each batch. */
+const MOST_IDS = 100;
+
+/** What a letter overwrites, if it does. Tenants may have the same URLs. */
+function targetOf({ request, key }: DeadLetter): string | undefined {
+  return request && isOrdered(request.method) ? JSON.stringify([key, request.url]) : undefined;
+}
+
+/** By target, the ids of its letters, with the oldest last. */
+async function queuesOf(letters: AsyncIterable<DeadLetter>): Promise<Map<string, string[]>> {
+  const found = new Map<string, { target: string; madeAt: number }>();
+  for await (const letter of letters) {
+    const target = targetOf(letter);
+    if (target) found.set(letter.id, { target, madeAt: letter.madeAt ?? firstFailedAt(letter) * 1000 });
+  }
+  const oldestFirst = [...found].sort(([, a], [, b]) => a.madeAt - b.madeAt);
+  const queues = new Map<string, string[]>();
+  for (const [id, { target }] of oldestFirst.reverse()) {
+    if (!queues.get(target)?.push(id)) queues.set(target, [id]);
+  }
+  return queues;
+}
+
+/**
+ * One pass that gives out a letter only when no older one for its target is left in the store, be that not due, uncertain,
+ * or in another replay's hand. `scan` reads all of the owner's letters, and is called only if one has a target.
+ */
+export async function* claimInOrder(
+  claim: Claim,
+  take: (claim: Claim) => AsyncIterable<Lease>,
+  scan: () => AsyncIterable<DeadLetter>,
+): AsyncGenerator<Lease> {
+  const wanted = claim.filter.id === undefined ? undefined : new Set([claim.filter.id].flat());
+  let queues: Map<string, string[]> | undefined;
+  /** The letters whose turn has come during this pass, and that it has not given out. */
+  const next = new Set<string>();
+  let awaited = 0;
+  let wake = (): void => {};
+
+  function followed(lease: Lease, queue: string[]): Lease {
+    awaited++;
+    let hasEnded = false;
+    const end = (): void => {
+      if (!hasEnded) awaited--;
+      hasEnded = true;
+      wake();
+    };
+    const advance = (): void => {
+      queue.pop();
+      if (wanted?.has(queue.at(-1)!) ?? true) next.add(queue.at(-1)!);
+    };
+    return {
+      ...lease,
+      release: (letter) => lease.release(letter).finally(end),
+      remove: () => lease.remove().then(advance).finally(end),
+    };
+  }
+
+  async function* inTurn(part: Claim): AsyncGenerator<Lease> {
+    const early: Promise<unknown>[] = [];
+    for await (const lease of take(part)) {
+      const target = targetOf(lease.letter);
+      if (target) queues ??= await queuesOf(scan()).catch((error) => lease.release().then(() => Promise.reject(error)));
+      const queue = target ? queues!.get(target) : [lease.letter.id];
+      if (queue?.at(-1) === lease.letter.id) {
+        next.delete(lease.letter.id);
+        yield queue.length > 1 ? followed(lease, queue) : lease;
+      } else {
+        // If this fails, the lease runs out.
+        early.push(lease.release().catch(() => {}));
+        if (early.length >= part.batch) await Promise.all(early.splice(0));
+      }
+    }
+    await Promise.all(early);
+  }
+
+  yield* inTurn(claim);
+  while (next.size > 0 || awaited > 0) {
+    if (next.size === 0) await new Promise<void>((resolve) => (wake = resolve));
+    const id: string[] = [];
+    for (const one of next) if (next.delete(one) && id.push(one) === MOST_IDS) break;
+    if (id.length > 0) yield* inTurn({ ...claim, filter: { ...claim.filter, id } });
+  }
+}

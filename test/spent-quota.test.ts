@@ -1,0 +1,86 @@
+import { expect, test } from 'vitest';
+import { createClient } from '../src/entries/client.js';
+import { runWorkflow } from '../src/entries/workflow.js';
+import { all, setUp } from './support/workflows.js';
+
+const range = (length) => Array.from({ length }, (_, index) => index);
+const noCredit = () => Response.json({ error: { type: 'insufficient_quota' } }, { status: 429 });
+const stopped = { cause: 'quota', api: 'https://crm.example' };
+
+/** Reads from an API that refuses every id from `firstRefused` on. */
+function reader(firstRefused, refusal = noCredit) {
+  const fetch = async (url) => (Number(new URL(url).pathname.slice(1)) < firstRefused ? new Response() : refusal());
+  const api = createClient({ fetch, logger: false });
+  return async (id) => {
+    if (!(await api.fetch(`https://crm.example/${id}`)).ok) throw new Error('no');
+    return id;
+  };
+}
+
+test.for([
+  ['allSettled', (step, task) => Promise.allSettled([step('read', task)]).then(([{ value }]) => value)],
+  ['a step around it', (step, task) => step('outer', () => step('read', task).catch(String))],
+])('a spent quota stops the run although %s catches the error', async ([, read]) => {
+  const { options, deadLetters } = setUp({ id: String, concurrency: 1 });
+  const saved = [];
+  const sync = (get) => async (id, step) => {
+    const value = await read(step, () => get(id));
+    await step('save', () => saved.push(value));
+  };
+  const results = await all(runWorkflow(range(5), sync(reader(2)), options));
+  expect(results).toMatchObject([{ status: 'done' }, { status: 'done' }, { status: 'failed', stopped }]);
+  await all(runWorkflow(range(5), sync(reader(5)), options));
+  expect([saved, await deadLetters.list()]).toEqual([range(5), []]);
+});
+
+test('caught 402s stop the run at the tenth in a row', async () => {
+  const { options } = setUp({ id: String, concurrency: 1 });
+  const get = reader(0, () => new Response(null, { status: 402 }));
+  const results = await all(runWorkflow(range(50), (id, step) => step('read', () => get(id)).catch(String), options));
+  expect(results).toMatchObject([...Array(9).fill({ status: 'done' }), { stopped }]);
+});
+
+test('a fallback around the step answers for a spent quota', async () => {
+  const { options } = setUp({ id: String });
+  const get = reader(0);
+  const sync = (id, step) => step('outer', () => step('read', () => get(id)), { fallback: null });
+  expect(await all(runWorkflow(range(3), sync, options))).toMatchObject(Array(3).fill({ status: 'degraded' }));
+});
+
+test.for([
+  ['throws', (error) => Promise.reject(error)],
+  ['ends', () => undefined],
+])('a source that %s at a spent quota stops the run with a result that names it', async ([, onError]) => {
+  const { options, deadLetters } = setUp({ id: String });
+  async function* source(get) {
+    for (const id of range(4)) {
+      if ((await get(id).catch(onError)) === undefined) return;
+      yield id;
+    }
+  }
+  const ran = [];
+  const sync = (id, step) => step('a', () => ran.push(id));
+  const results = await all(runWorkflow(source(reader(2)), sync, options));
+  expect(results).toMatchObject([
+    { status: 'done' },
+    { status: 'done' },
+    { record: undefined, status: 'failed', stopped },
+  ]);
+  await all(runWorkflow(source(reader(4)), sync, options));
+  expect([ran, await deadLetters.runs.list()]).toEqual([range(4), []]);
+});
+
+test.for([
+  ['requests per day (RPD)', '5h', { 'retry-after': '18000' }, 'quota', 18_000_000],
+  ['tokens per day (TPD)', '7m12.5s', {}, 'quota', 432_500],
+  ['requests per day (RPD)', '2s', { 'retry-after': '2' }, 'rate-limit', 2000],
+  ['tokens per min (TPM)', '2m', { 'retry-after': '120' }, 'rate-limit', 120_000],
+])("OpenAI's refusal on %s for %s is parked under its cause", async ([limit, wait, headers, cause, retryAfterMs]) => {
+  const { deadLetters, clock } = setUp();
+  const message = `Rate limit reached for gpt-4o in organization org-1 on ${limit}: Limit 200, Used 200, Requested 1. Please try again in ${wait}. Visit the docs.`;
+  const fetch = async () =>
+    Response.json({ error: { message, code: 'rate_limit_exceeded' } }, { status: 429, headers });
+  const api = createClient({ name: 'llm', fetch, deadLetters, clock, retry: { retries: 0 }, logger: false });
+  await clock.run(api.fetch('https://llm.example/v1/files/1', { method: 'DELETE' }));
+  expect(await deadLetters.list()).toMatchObject([{ cause, retryAfterMs }]);
+});
