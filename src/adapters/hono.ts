@@ -11,7 +11,8 @@ import { boundsOf, expectPrompt } from './body/bounds.js';
 import { fieldsOf } from './body/fields.js';
 import { addToHead } from './node/headers.js';
 import { followResponse, type MeterAtSource } from './node/response.js';
-import { amendBody, bodyOf } from './web/body.js';
+import { amendBody, asAmended, originalOf } from './web/amend.js';
+import { bodyOf } from './web/body.js';
 import { carryOut, headOf, isResponse } from './web/response.js';
 import { leavingSignal, nodeResponseOf, outliveCaller, runtimeAuthority, runtimePeer } from './web/runtime.js';
 
@@ -34,7 +35,7 @@ const reader: RequestReader<Context> = {
     return isAbsent ? undefined : req.header(name);
   },
   authority: ({ req, env }) => runtimeAuthority(req.raw, env),
-  peer: ({ req, env }) => runtimePeer(req.raw, env),
+  peer: ({ req, env }) => runtimePeer(originalOf(req.raw), env),
   hasUnreadBody: ({ req }) => Object.keys(req.bodyCache).length === 0 && req.raw.body !== null,
   expectPrompt: ({ req }) => expectPrompt(req.raw),
   async body({ req }) {
@@ -43,9 +44,11 @@ const reader: RequestReader<Context> = {
     if (req.bodyCache.formData) return req.formData();
     return fieldsOf(new Uint8Array(await req.arrayBuffer()), req.header('content-type'), false, boundsOf(req.raw));
   },
-  async amend({ req }, amendment) {
+  async amend({ req, env }, amendment) {
     const unread = Object.keys(req.bodyCache).length === 0 ? req.raw.clone() : req;
-    if (amendBody(req.raw, await unread.text(), amendment)) req.bodyCache = {};
+    if (!amendBody(req.raw, await unread.text(), amendment, leavingSignal(req.raw, env))) return;
+    req.raw = asAmended(req.raw);
+    req.bodyCache = {};
   },
   signal: ({ req, env }) => leavingSignal(req.raw, env),
 };

@@ -5,7 +5,8 @@ import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import { expectPrompt } from './body/bounds.js';
-import { amendBody, bodyOf } from './web/body.js';
+import { amendBody, asAmended, originalOf } from './web/amend.js';
+import { bodyOf } from './web/body.js';
 import { carryOut, isResponse } from './web/response.js';
 import { leavingSignal, outliveCaller, type RuntimeInfo, runtimeAuthority, runtimePeer } from './web/runtime.js';
 
@@ -29,7 +30,10 @@ const reader: RequestReader<Request, Arguments> = {
   hasUnreadBody: (request) => request.body !== null,
   expectPrompt,
   body: bodyOf,
-  amend: async (request, amendment) => void amendBody(request, await request.clone().text(), amendment),
+  async amend(request, amendment, [info]) {
+    amendBody(request, await request.clone().text(), amendment, leavingSignal(request, info));
+  },
+  notesOn: originalOf,
   signal: (request, [info]) => leavingSignal(request, info),
 };
 
@@ -64,8 +68,10 @@ export function rateLimit<In extends Request = Request>(policy: Policy<In>, opti
   return {
     ...guard.controls,
     wrap: (handler) =>
-      function (this: unknown, request, ...rest) {
-        const served = serve(request, rest as unknown as Arguments, () => handler.call(this, request, ...rest));
+      function (this: unknown, given, ...rest) {
+        const request = originalOf(given);
+        const handle = (): Awaitable<Response | undefined> => handler.call(this, asAmended(request), ...rest);
+        const served = serve(request, rest as unknown as Arguments, handle);
         if (IS_WORKER) outliveCaller(served, rest[1]);
         return served;
       },

@@ -71,7 +71,7 @@ export interface RequestReader<Request, Rest = undefined> {
    */
   body(request: Request): Awaitable<unknown>;
   /** Sets members of a JSON body that `body` has read, so that the handler finds them there. */
-  amend?(request: Request, amendment: Amendment): Awaitable<void>;
+  amend?(request: Request, amendment: Amendment, rest: Rest): Awaitable<void>;
   /**
    * Like `body`, where the application may take a query parameter or the method from it. Only the field at `paths` is
    * needed, so the body's size is no flaw. The request must not be served with a later value, unless it `isCounted`.

@@ -160,11 +160,42 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
   });
 });
 
-it('cost: llm lets no handler copy a request as it was before its amendment', async () => {
-  const handle = forWeb(policy, { store: memoryStore() }).wrap(async (request) =>
-    Response.json(await new Request(request).json()),
-  );
-  await expect(call({ url: 'http://api.test', handle }, { stream: true })).rejects.toThrow(/used/);
+describe('a request that the guard has amended', () => {
+  const asked = { stream_options: { include_usage: true } };
+  const onWeb = (handler) => forWeb(policy, { store: memoryStore() }).wrap(handler);
+  const viaHono = (handler) =>
+    new Hono().use(forHono(policy, { store: memoryStore() })).post(CHAT, (c) => handler(c.req.raw)).fetch;
+
+  it.each([
+    ['web', onWeb],
+    ['web under two guards', (handler) => onWeb(onWeb(handler))],
+    ['Hono', viaHono],
+  ])('can be passed to fetch on %s', async (_, guarded) => {
+    const url = await serve(express().use(express.json(), (request, response) => response.json(request.body)));
+    const answer = await call({ url, handle: guarded((request) => fetch(request)) }, { stream: true });
+    expect(await answer.json()).toMatchObject(asked);
+  });
+
+  it('keeps its signal and the members of its class, is known to the guard, and leaves no body without the amendment', async () => {
+    class OwnRequest extends Request {
+      readonly #region = 'west';
+      get region() {
+        return this.#region;
+      }
+    }
+    const [guard, leaving] = [forWeb(policy, { store: memoryStore() }), new AbortController()];
+    const body = JSON.stringify({ model: 'a', messages, stream: true });
+    const original = new OwnRequest(`http://api.test${CHAT}`, { method: 'POST', body, signal: leaving.signal });
+    await guard.wrap(async (request: OwnRequest) => {
+      await guard.settle(request, { usd: 2 });
+      expect(() => new Request(original)).toThrow(/used/);
+      expect(await original.json()).toMatchObject(asked);
+      leaving.abort();
+      expect([request.region, request.signal.aborted]).toEqual(['west', true]);
+      return new Response();
+    })(original);
+    expect(await usedAt({ guard })).toBe(2);
+  });
 });
 
 it('cost: llm settles an answer that middleware after the guard compresses', async () => {

@@ -1,7 +1,5 @@
-import { bytesOf, discard } from '../../core/bodies.js';
 import { ConfigError } from '../../core/errors.js';
-import { type Amendment, CUT_SHORT, Unreadable } from '../../guard/reader.js';
-import { amendedJson } from '../body/amend.js';
+import { CUT_SHORT, Unreadable } from '../../guard/reader.js';
 import { boundsOf } from '../body/bounds.js';
 import { BodyBuffer } from '../body/buffer.js';
 import { fieldsOf } from '../body/fields.js';
@@ -42,27 +40,6 @@ async function readCopy(request: Request): Promise<unknown> {
   }
 }
 
-const BODY_MEMBERS = ['headers', 'body', 'bodyUsed', 'arrayBuffer', 'blob', 'bytes', 'clone', 'json', 'text'];
-
-/**
- * Has a request give `text`, amended, as its body, and says whether it does. It stays the same object, since frameworks
- * have classes of their own and the guard knows a request by its identity.
- */
-export function amendBody(request: Request, text: string, amendment: Amendment): boolean {
-  const json = amendedJson(text, amendment);
-  if (json === undefined) return false;
-  const [body, headers] = [bytesOf(json), new Headers(request.headers)];
-  if (headers.has('content-length')) headers.set('content-length', `${body.length}`);
-  const amended = new Request(request.url, { method: request.method, headers, body });
-  // `fetch(request)` reads past these members. It must fail, or the call would go out without its cap.
-  discard(request.body);
-  for (const name of BODY_MEMBERS) {
-    const get = (): unknown => {
-      const member = Reflect.get(amended, name);
-      return typeof member === 'function' ? member.bind(amended) : member;
-    };
-    Object.defineProperty(request, name, { get, configurable: true });
-  }
+export function forgetBody(request: Request): void {
   readings.delete(request);
-  return true;
 }

@@ -59,12 +59,12 @@ export class Meter implements AnswerWatcher {
 
   /** Settles on the call's cap, and amends the body that a handler will read. It never fails. */
   prepare(call: LlmCall): Awaitable<void> {
-    const { context, request } = this.#record.incoming;
+    const { context, request, rest } = this.#record.incoming;
     const prepared = (): Awaitable<void> =>
       andThen(this.#capFor(), (cap) => {
         this.cap = cap;
         if (cap === undefined && !call.lacksUsage) return;
-        return context.reader.amend?.(request, (body) => meteredMembers(body, call, cap));
+        return context.reader.amend?.(request, (body) => meteredMembers(body, call, cap), rest);
       });
     return orElse(prepared, context.failed);
   }
