@@ -64,6 +64,50 @@ function fleet(openStore, rule, start = '2028-01-20') {
   return { guard: guards[0], events, spend, used, chargeBefore, goTo: (date) => clock.set(new Date(date)) };
 }
 
+describe.each(Object.entries(STORES).slice(1))('a reservation of another process in %s', (_, openStore) => {
+  /** The first of two guards has a call in flight that reserves nine tenths of the limit. */
+  async function reserved(limit) {
+    const [clock, events] = [manualClock(new Date('2028-01-20')), []];
+    const store = openStore(clock);
+    const onEvent = (event) => event.type === 'quota-threshold' && events.push([event.percent, event.used]);
+    const rules = [{ name: 'llm', by: 'global', cost: 'llm', limit: { ...limit, unit: 'output-tokens' } }];
+    const [one, other] = times(2, () => rateLimit({ rules }, { store, clock, onEvent }));
+    const call = (guard, body) =>
+      guard.wrap(() => new Response(body))(
+        new Request('http://api.test/v1/completions', { method: 'POST', body: '{"prompt":"a","max_tokens":900}' }),
+      );
+    const model = new TransformStream();
+    const answer = await call(one, model.readable);
+    const end = (body) => Promise.all([Response.json(body).body.pipeTo(model.writable), answer.text()]);
+    const wait = async () => Number((await call(other, '')).headers.get('retry-after'));
+    return { clock, events, end, wait };
+  }
+
+  it.each([{ quota: '1000/month' }, { rate: '1000/h' }])('is a short wait under %j', async (limit) => {
+    const { events, end, wait } = await reserved(limit);
+    expect(await wait()).toBe(5);
+    await end({ usage: { prompt_tokens: 1, completion_tokens: 10 } });
+    expect(events).toEqual([]);
+    await expect.poll(wait).toBe(0);
+  });
+
+  it.each([
+    [{ usage: { prompt_tokens: 1, completion_tokens: 950 } }, 950],
+    [{}, 900],
+  ])('is spent once its call ends with %j', async (body, used) => {
+    const { events, end, wait } = await reserved({ quota: '1000/month' });
+    await end(body);
+    await expect.poll(() => events).toEqual([[80, used]]);
+    expect(await wait()).toBe(12 * 86_400);
+  });
+
+  it('is spent if nobody ever settles it', async () => {
+    const { clock, wait } = await reserved({ quota: '1000/month' });
+    clock.set(new Date('2028-01-21'));
+    expect(await wait()).toBe(11 * 86_400);
+  });
+});
+
 describe.each(Object.entries(STORES))('a quota in %s', (_, openStore) => {
   it('keeps its last period readable for one more, with its debts and refunds', async () => {
     const { spend, used, goTo, guard } = fleet(openStore, { limit: ['1000/min', '100/month'] });

@@ -6,7 +6,7 @@ import { parseLimits, periodEndOf } from '../../limits/parse.js';
 import { type Claim, type Counter, fromStore, type Receipt, type Store } from '../../stores/store.js';
 
 /** More than any quota can have used, with room for sums below 2^53. */
-const UNBOUNDED = 2 ** 52;
+export const UNBOUNDED = 2 ** 52;
 
 /** Longer than any answer takes. Room that a process has set aside and never given back is free again after this. */
 const SET_ASIDE_WINDOW = '1/h';

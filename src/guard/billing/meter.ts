@@ -10,7 +10,7 @@ import { type UsageReader, usageReader } from '../../wire/llm/usage.js';
 import type { RuleDecision } from '../decide/decisions.js';
 import { COST_HEADER } from '../policy/parse-rule.js';
 import type { Charge } from '../resolve/charges.js';
-import { correct } from '../respond/corrections.js';
+import { type AmountFor, correct } from '../respond/corrections.js';
 import type { RequestRecord } from '../respond/record.js';
 import { inBackground, orElse } from '../steps.js';
 import { type AnswerHead, type AnswerWatcher, isEventStream } from '../verdict.js';
@@ -130,7 +130,8 @@ export class Meter implements AnswerWatcher {
     this.#isEnded = true;
     if (this.#open.length === 0 || this.#isDecodingLastPieces) return;
     this.#chargeUsage(false);
-    this.#thresholds.release(this.#open);
+    const steps = this.#correct(this.#open, () => undefined);
+    this.#thresholds.release(this.#open, steps);
     // A handler may go on after its caller has left, and still report a long answer.
     const { clock, timeoutMs } = this.#record.incoming.context;
     if (this.#setAside) clock.setTimer(() => this.#giveRoomBack(), timeoutMs, { background: true });
@@ -163,18 +164,19 @@ export class Meter implements AnswerWatcher {
       this.#settle(costOf);
     } else {
       this.#provisional ??= new Map();
-      this.#correct(costOf, this.#provisional);
+      this.#settle(costOf, this.#provisional);
     }
   }
 
   /**
-   * Corrects the open charges that `costOf` gives a cost for, and returns them. What the application has settled or refunded
-   * itself stays. With `provisional`, no claim goes below its reservation, and the amounts are noted there.
+   * Settles the open charges that `costOf` gives a cost for. What the application has settled or refunded itself stays.
+   * With `provisional` they stay open, no claim goes below its reservation, and the amounts are noted there.
    */
-  #correct(costOf: (charge: Charge) => Cost | undefined, provisional?: Map<Claim, number>): Charge[] {
+  #settle(costOf: (charge: Charge) => Cost | undefined, provisional?: Map<Claim, number>): void {
     const record = this.#record;
     const costs = this.#open.map(costOf);
     const chosen = this.#open.filter((_, index) => costs[index] !== undefined);
+    if (chosen.length === 0) return;
     const amountFor = (claim: Claim, charge: Charge): number => {
       const corrected = record.corrected.get(claim);
       if (corrected !== undefined && corrected !== this.#provisional?.get(claim)) return corrected;
@@ -183,19 +185,17 @@ export class Meter implements AnswerWatcher {
       provisional?.set(claim, amount);
       return amount;
     };
-    if (chosen.length > 0) {
-      const steps = correct(record, (charge) => chosen.includes(charge), amountFor);
-      inBackground(steps, record.incoming.context.failed);
-    }
-    return chosen;
+    const steps = this.#correct(chosen, amountFor);
+    if (provisional) return;
+    this.#open = this.#open.filter((charge) => !chosen.includes(charge));
+    this.#thresholds.release(chosen, steps);
+    if (!this.#open.some(({ call }) => call)) this.#giveRoomBack();
   }
 
-  #settle(costOf: (charge: Charge) => Cost | undefined): void {
-    const settled = this.#correct(costOf);
-    if (settled.length === 0) return;
-    this.#open = this.#open.filter((charge) => !settled.includes(charge));
-    this.#thresholds.release(settled);
-    if (!this.#open.some(({ call }) => call)) this.#giveRoomBack();
+  #correct(charges: readonly Charge[], amountFor: AmountFor): Awaitable<void>[] {
+    const steps = correct(this.#record, (charge) => charges.includes(charge), amountFor);
+    inBackground(steps, this.#record.incoming.context.failed);
+    return steps;
   }
 }
 

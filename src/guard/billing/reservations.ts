@@ -3,15 +3,16 @@ import type { Decision } from '../../limits/decision.js';
 import type { Limit } from '../../limits/limit.js';
 import { type GroupDecision, type RuleDecision, refusalAmong } from '../decide/decisions.js';
 import type { Charge } from '../resolve/charges.js';
+import type { Reserved } from './shared-reservations.js';
 
 /** Nobody knows when a call will end. The SDKs try twice more, and most answers take less than two such waits. */
 const SETTLED_IN_MS = 5 * SECOND;
 
-/** What these charges take of a limit, in the store's whole numbers. */
-export function heldBy(charges: Iterable<Charge>, { stateId }: Limit): number {
+/** What reservations take of a limit, in the store's whole numbers: these charges, or all that a shared store knows of. */
+export function heldBy(charges: Iterable<Charge>, { stateId }: Limit, reserved: Reserved | undefined): number {
   let held = 0;
   for (const { claims } of charges) held += claims.find(({ counter }) => counter.limit.stateId === stateId)?.cost ?? 0;
-  return held;
+  return Math.max(held, reserved?.get(stateId) ?? 0);
 }
 
 const NONE: ReadonlySet<Charge> = new Set();
@@ -47,14 +48,15 @@ export class Reservations {
   }
 
   #shortened(decided: RuleDecision): RuleDecision {
-    const { charge } = decided;
+    const { charge, reserved } = decided;
     const open = this.of(charge);
     const decisions = decided.decisions.map((decision, at): Decision => {
       const { cost, counter, headroom } = charge.claims[at]!;
       const { unit, scale = 1 } = counter.limit;
       if (decision.retryAfterMs <= SETTLED_IN_MS || unit === 'requests') return decision;
-      const mayFit = decision.used + (cost - heldBy(open, counter.limit)) / scale <= decision.limit;
-      const hasOthers = open.size > 0 || headroom > counter.limit.reserved;
+      const held = heldBy(open, counter.limit, reserved);
+      const mayFit = decision.used + (cost - held) / scale <= decision.limit;
+      const hasOthers = held > 0 || headroom > counter.limit.reserved;
       return hasOthers && mayFit ? { ...decision, retryAfterMs: SETTLED_IN_MS } : decision;
     });
     return { ...decided, decisions, isHeld: decisions.some((each, at) => each !== decided.decisions[at]) };

@@ -1,14 +1,15 @@
-import { andThen } from '../../core/async/awaitable.js';
+import { type Awaitable, andThen, ignoreFailure } from '../../core/async/awaitable.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import type { Decision } from '../../limits/decision.js';
 import type { GuardContext } from '../context.js';
 import type { RuleDecision } from '../decide/decisions.js';
 import type { Charge } from '../resolve/charges.js';
 import { inOwnUnit } from '../state/allowance.js';
-import { inBackground } from '../steps.js';
+import { inBackground, mapInOrder, NONE } from '../steps.js';
 import type { ThresholdEvent } from '../types.js';
 import { claimOn, type Ledger } from './ledger.js';
 import { heldBy, Reservations } from './reservations.js';
+import { countsReservation, reservedBy } from './shared-reservations.js';
 
 type Period = ThresholdEvent['period'];
 
@@ -35,10 +36,11 @@ export class Thresholds {
   }
 
   /** Looks at the quotas of a charge that has been admitted or refused. */
-  see({ charge, decisions, outcome }: RuleDecision): void {
+  see({ charge, decisions, outcome, reserved }: RuleDecision): void {
     if (!this.#isHeard || decisions.length === 0 || outcome === 'unavailable' || outcome === 'blocked') return;
     for (const ledger of charge.allowance.ledgers!) {
-      this.#judge(charge, ledger, 'current', decisions[ledger.position]!, this.reservations.of(charge));
+      const held = heldBy(this.reservations.of(charge), ledger.quota, reserved);
+      this.#judge(charge, ledger, 'current', decisions[ledger.position]!, held);
     }
   }
 
@@ -47,11 +49,14 @@ export class Thresholds {
     for (const charge of charges) this.reservations.add(charge);
   }
 
-  /** Looks again at the quotas of charges whose cost has changed or become certain. */
-  release(charges: readonly Charge[]): void {
+  /** Looks again at the quotas of charges whose cost has become certain, once the store has made the `steps` for that. */
+  release(charges: readonly Charge[], steps: readonly Awaitable<void>[] = NONE): void {
+    const { failed } = this.#context;
     for (const charge of charges) {
       this.reservations.delete(charge);
-      if (this.#isHeard && charge.allowance.ledgers) inBackground(this.#lookAgain(charge), this.#context.failed);
+      if (!this.#isHeard || !charge.allowance.ledgers) continue;
+      const made = mapInOrder(steps, (step) => step);
+      ignoreFailure(andThen(made, () => inBackground(this.#lookAgain(charge), failed)));
     }
   }
 
@@ -65,19 +70,23 @@ export class Thresholds {
       const isLate = (each: Charge): boolean => ledger.isOfPreviousPeriod(each.claims, now);
       const alike = open.filter((other) => isLate(other) === isLate(charge));
       const counter = isLate(charge) ? ledger.pageAt(now, true) : ledger.current();
-      return andThen(store.peek([claimOn(counter, caller.key, 0)]), ({ decisions, outage }) => {
+      // The shared count does not say which period a reservation is of, and few are of the previous one.
+      const shared = isLate(charge) ? [] : charge.claims.filter(countsReservation);
+      const claims = [claimOn(counter, caller.key, 0), ...shared];
+      return andThen(store.peek(claims), ({ decisions, outage }) => {
         const state = inOwnUnit({ ...decisions[0]!, limit: ledger.quota.capacity }, ledger.quota);
-        if (!outage) this.#judge(charge, ledger, isLate(charge) ? 'previous' : 'current', state, alike);
+        const held = heldBy(alike, ledger.quota, reservedBy(claims, decisions));
+        if (!outage) this.#judge(charge, ledger, isLate(charge) ? 'previous' : 'current', state, held);
       });
     });
   }
 
-  /** `open` are the charges that the quota's state holds as reservations. */
-  #judge(charge: Charge, ledger: Ledger, period: Period, state: Decision, open: Iterable<Charge>): void {
+  /** `held` is the part of the quota's state that is only reserved. */
+  #judge(charge: Charge, ledger: Ledger, period: Period, state: Decision, held: number): void {
     const { allowed, limit, used: taken } = state;
     if (taken * 100 < WARNING * limit) return;
     const { scale = 1 } = ledger.quota;
-    const used = (Math.round(taken * scale) - heldBy(open, ledger.quota)) / scale;
+    const used = (Math.round(taken * scale) - held) / scale;
     if (used * 100 < WARNING * limit) return;
     this.#announce(charge, ledger, { percent: WARNING, period, used, limit });
     // A budget is seldom spent to the last token. It is spent when the next call no longer fits.

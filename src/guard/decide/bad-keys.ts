@@ -1,5 +1,6 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { isLease } from '../../stores/store.js';
+import { countsReservation } from '../billing/shared-reservations.js';
 import { type Charge, chargeOf } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { ActiveRule } from '../state/active-rule.js';
@@ -71,7 +72,7 @@ export function judgeKeys(
  * the address only once, as any other does.
  */
 function judgeScreened(incoming: Incoming, charge: Charge): Awaitable<unknown> {
-  const spending = charge.claims.filter((claim) => !isLease(claim));
+  const spending = charge.claims.filter((claim) => !isLease(claim) && !countsReservation(claim));
   return andThen(findNewKeys(incoming, [charge]), ([still]) =>
     still ? incoming.context.store.charge([...still.penalty.charge.claims, ...spending]) : undefined,
   );

@@ -1,6 +1,7 @@
 import { type Decision, tightest } from '../../limits/decision.js';
 import type { Receipt } from '../../stores/store.js';
 import type { ShownLimits } from '../../wire/write-headers.js';
+import type { Reserved } from '../billing/shared-reservations.js';
 import type { Charge } from '../resolve/charges.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import { flattened } from '../steps.js';
@@ -13,6 +14,8 @@ export interface RuleDecision extends RuleResult, ShownLimits {
   readonly charge: Charge;
   /** Whether a limit that refused may have room once the caller's other calls are settled. */
   readonly isHeld?: boolean;
+  /** Set on a store that processes share. */
+  readonly reserved?: Reserved;
 }
 
 /** The first request with a key, as far as the store remembers. */

@@ -1,5 +1,6 @@
 import type { Decision } from '../../limits/decision.js';
 import type { Claim, Receipt } from '../../stores/store.js';
+import { reservedBy } from '../billing/shared-reservations.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Outcome } from '../types.js';
 import { blockClaim, blocks, whileBlocked } from './blocks.js';
@@ -37,7 +38,11 @@ function judged(
 ): RuleDecision {
   if (taken.length === 0) return ruleDecision(charge, 'exempt', taken);
   const own = charge.allowance.present?.(taken) ?? taken;
-  if (isAllowed) return ruleDecision(charge, 'allowed', own);
+  const decided = isAllowed ? ruleDecision(charge, 'allowed', own) : notAllowed(charge, own, block);
+  return charge.allowance.sharedReservations ? { ...decided, reserved: reservedBy(charge.claims, taken) } : decided;
+}
+
+function notAllowed(charge: Charge, own: readonly Decision[], block: Decision | undefined): RuleDecision {
   const blockedMs = block?.retryAfterMs ?? 0;
   const shown = blockedMs === 0 ? own : own.map((decision) => whileBlocked(decision, blockedMs));
   return ruleDecision(charge, refusalIn(own, blockedMs), shown);

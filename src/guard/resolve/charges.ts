@@ -197,7 +197,9 @@ function reserving(
       : 'Name a model.';
     return chargeOf(rule, caller, NONE, new Unreadable(400, detail));
   }
-  const reserved = charge(reservationFor(call, rule, price), call ?? undefined);
+  const own = charge(reservationFor(call, rule, price), call ?? undefined);
+  const shared = allowance.sharedReservations?.beside(own.claims);
+  const reserved = shared ? { ...own, claims: own.claims.concat(shared) } : own;
   if (!call || rule.shadow || !allowance.ledgers) return reserved;
   return andThen(allowance.besideSetAside(caller.key, reserved.claims), (claims) => ({ ...reserved, claims }));
 }

@@ -5,6 +5,7 @@ import { settle } from '../../limiter/settle.js';
 import { amountOf, checkCost, DOLLARS, withWholeDollars } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
 import { type Claim, isLease } from '../../stores/store.js';
+import { countsReservation } from '../billing/shared-reservations.js';
 import { wakeQueues } from '../decide/queues.js';
 import { noteRefund } from '../decide/unanswered.js';
 import type { Charge } from '../resolve/charges.js';
@@ -60,11 +61,14 @@ function checkActualCost(actual: Cost, charges: readonly Charge[]): void {
   if (Object.keys(actual).length === 0) throw invalid('actual cost', actual, 'give an amount for at least one unit');
 }
 
-/** Sets each claim of the chosen charges to an amount. */
+/** Undefined leaves a claim as it stands, and open to a later correction. */
+export type AmountFor = (claim: Claim, charge: Charge) => number | undefined;
+
+/** Sets each claim of the chosen charges to an amount, which is then no reservation any more. */
 export function correct(
   record: RequestRecord,
   isChosen: (charge: Charge) => boolean,
-  amountFor: (claim: Claim, charge: Charge) => number,
+  amountFor: AmountFor,
 ): Awaitable<void>[] {
   const { store, clock } = record.incoming.context;
   const steps: Awaitable<void>[] = [];
@@ -75,7 +79,10 @@ export function correct(
     const standing = (claim: Claim): number => corrected.get(claim) ?? claim.cost;
     const before = receipt.claims.map(standing);
     for (const { charge } of chosen) {
-      for (const claim of charge.claims) if (!isLease(claim)) corrected.set(claim, amountFor(claim, charge));
+      for (const claim of charge.claims) {
+        const amount = isLease(claim) ? undefined : countsReservation(claim) ? 0 : amountFor(claim, charge);
+        if (amount !== undefined) corrected.set(claim, amount);
+      }
     }
     // The ledger enters a late debt in the period that admitted the request. The quota would count it again, in the next.
     const ended = chosen.flatMap(({ charge }) => charge.allowance.onEndedPeriods(charge.claims, clock.now()));

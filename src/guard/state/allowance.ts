@@ -5,6 +5,7 @@ import type { Cost, Limit, Priority } from '../../limits/limit.js';
 import type { Claim, CounterOwner } from '../../stores/store.js';
 import { Adverts } from '../../wire/write-headers.js';
 import { claimOn, Ledger, type OpenCounter } from '../billing/ledger.js';
+import { SharedReservations } from '../billing/shared-reservations.js';
 import { WholeDollars } from '../billing/whole-dollars.js';
 import type { GuardContext } from '../context.js';
 
@@ -17,6 +18,8 @@ export class Allowance {
   readonly hasDollars: boolean;
   /** Set where an earlier release may have stored usage in another form. */
   readonly wholeDollars: WholeDollars | undefined;
+  /** Set where other processes may hold reservations. */
+  readonly sharedReservations: SharedReservations | undefined;
   /** Turns the store's decisions on `claims` into one for each limit, in its own unit. Undefined if they are that already. */
   readonly present: ((decisions: readonly Decision[]) => readonly Decision[]) | undefined;
   readonly #context: GuardContext;
@@ -30,10 +33,12 @@ export class Allowance {
     this.adverts = new Adverts(limits, prefix);
     this.ledgers = ledgers.length > 0 ? ledgers : undefined;
     this.hasDollars = limits.some(({ scale }) => scale);
-    const hasPast = this.hasDollars && store.stats().kind === 'redis';
+    const kind = limits.some(({ unit }) => unit !== 'requests') ? store.stats().kind : undefined;
+    this.sharedReservations = kind && kind !== 'memory' ? new SharedReservations(open, limits) : undefined;
+    const hasPast = this.hasDollars && kind === 'redis';
     this.wholeDollars = hasPast ? new WholeDollars(store, open, this.set.counters) : undefined;
     const present: Allowance['present'] = (decisions) => limits.map((limit, at) => inOwnUnit(decisions[at]!, limit));
-    this.present = this.hasDollars || this.ledgers ? present : undefined;
+    this.present = this.hasDollars || this.ledgers || this.sharedReservations ? present : undefined;
     this.#context = context;
   }
 
