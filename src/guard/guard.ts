@@ -8,7 +8,7 @@ import { createContext, type GuardContext, watchStore } from './context.js';
 import { operatorControls } from './controls/actions.js';
 import { replicaFor } from './controls/replica.js';
 import { Preflights } from './decide/preflights.js';
-import { checkQuotasHaveStore } from './default-store.js';
+import { warnOfUnsavedQuota } from './default-store.js';
 import { Enforcer, type GuardState } from './enforcer.js';
 import { Identities } from './identity/identities.js';
 import { type Lookup, narrowed, withLookups } from './lookup/find.js';
@@ -142,7 +142,7 @@ export class Guard<Request, Rest = undefined> {
   };
 
   #enforcerOf(policy: ParsedPolicy): Enforcer {
-    checkQuotasHaveStore(policy, this.#context.store);
+    warnOfUnsavedQuota(policy, this.#context.store, this.#context.report);
     return new Enforcer(this.#context, policy, this.#state);
   }
 

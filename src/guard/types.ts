@@ -69,7 +69,7 @@ export type GuardEvent =
   | ControlEvent
   | { type: 'shed'; priority: string }
   | { type: 'untrusted-proxy'; address: string }
-  | { type: 'unparsed-body' | 'missing-key'; rule: string }
+  | { type: 'unparsed-body' | 'missing-key' | 'unsaved-quota'; rule: string }
   | { type: 'jwks-down' | 'plan-down' | 'jwt-mismatch'; reason: string }
   | { type: 'jwks-up' | 'plan-up' }
   | { type: 'failed'; reason: string }

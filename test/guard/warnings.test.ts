@@ -35,13 +35,15 @@ it.each([
   expect(warnings).toEqual(expected);
 });
 
-it('takes no quota without a store, also if it is in a plan, an update or a route', async () => {
-  const needsStore = /calendar quota.*sqliteStore/;
-  expect(() => rateLimit('9/month')).toThrow(needsStore);
-  expect(await rateLimit('9/month', { store: memoryStore() }).usage('192.0.2.1')).toMatchObject([{ limit: 9 }]);
-  const guard = rateLimit('9/day');
-  expect(() => guard.update({ rules: [{ limit: '1/h', plans: { pro: '8/month' } }] })).toThrow(needsStore);
-  expect(await guard.usage('192.0.2.1')).toMatchObject([{ limit: 9 }]);
-  const app = await Fastify().register(forFastify('1/h'));
-  expect(() => app.get('/a', limited('9/month'), ok)).toThrow(needsStore);
+it('warns once of a quota without a store, also if it is in a plan, an update or a route', async () => {
+  const { warnings, logger } = listening();
+  const guard = rateLimit('9/day', { logger });
+  rateLimit('9/month', { logger, store: memoryStore() });
+  expect(warnings).toEqual([]);
+  guard.update({ rules: [{ limit: '1/h', plans: { pro: '9/month' } }] });
+  guard.update('9/month');
+  expect(warnings).toEqual([expect.stringMatching(/^unsaved-quota: .*sqliteStore/)]);
+  const app = await Fastify().register(forFastify('1/h', { logger }));
+  app.get('/a', limited('9/month'), ok).get('/b', limited('9/month'), ok);
+  expect(warnings).toHaveLength(2);
 });
