@@ -6,7 +6,8 @@ import type { Head, Reading } from './reading.js';
 /** OpenAI rejects an unknown earlier response with 400, and Google another project's file with 403. */
 export const mayBeMissing = ({ status }: Head): boolean => status === 404 || status === 400 || status === 403;
 
-const MISSING_CODE = /not_?found|^resource_missing$/i;
+/** Only the account that made an encrypted reasoning item has the key to it. */
+const MISSING_CODE = /not_?found|^(resource_missing|invalid_encrypted_content)$/i;
 const MISSING_WORDS = /\b(not found|no such|(cannot|could not) find|(does|may) not exist|no [\w ]{1,30} found with)\b/i;
 const MODEL_CODE = /^(model_not_found|DeploymentNotFound)$/;
 const MODEL_WORDS = /^(the )?models?\b/i;

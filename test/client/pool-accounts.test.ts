@@ -13,6 +13,7 @@ const NO_FILE = rejecting(404, { message: 'No such File object: file-1' });
 describe('an object', () => {
   test.each([
     [400, { code: 'previous_response_not_found' }],
+    [400, { code: 'invalid_encrypted_content' }],
     [404, { message: "No batch found with id 'batch_1'." }],
     [404, { type: 'not_found_error' }],
     [404, { code: 'resource_missing' }],
