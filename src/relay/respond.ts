@@ -75,8 +75,10 @@ export function sendError(caller: Caller, error: unknown, failure: Failure | und
   const { code, message, retryAfterMs } = problemFor(error, outcome, failure);
   const letter = outcome?.deadLetterId;
   if (code === 'relay_failed') console.error(`ratepact: ${message}`);
+  // An SDK's timeout is for one attempt, whereas `Ratepact-Deadline` is for the whole call.
+  const isLost = code === 'no_answer' || (code === 'timed_out' && !caller.request.headers['ratepact-deadline']);
   // Another relay may take a call that this one could not, and an SDK knows best whether to repeat its own write.
-  const mayRetry = !letter && (code === 'relay_unavailable' || (code === 'no_answer' && outcome!.attempts <= 1));
+  const mayRetry = !letter && (code === 'relay_unavailable' || (isLost && outcome!.attempts <= 1));
   const headers = outcomeHeaders(outcome);
   const problem = new RelayProblem(
     code,

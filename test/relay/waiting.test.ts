@@ -308,3 +308,33 @@ test('past its bounds a relay answers 503 at once, and takes calls again when th
   await eventually(() => expect(load).toMatchObject({ calls: 1, bytes: 0 }));
   expect((await ask(url, { headers: { 'ratepact-key': 'other' } })).status).toBe(200);
 });
+
+test.each([
+  ['may retry an attempt that hung until its timeout', {}, undefined],
+  ['may not retry past the deadline of the whole call', { 'ratepact-deadline': '1s' }, 'false'],
+])('an SDK %s', async (_, deadline, shouldRetry) => {
+  const { url } = await relayFor(() => {});
+  const headers = { 'x-stainless-read-timeout': '1', ...deadline };
+  const answer = await ask(`${url}/chat/completions`, { headers, body: JSON.stringify(CHAT) });
+  expect([answer.status, answer.headers['x-should-retry']]).toEqual([504, shouldRetry]);
+});
+
+const AZURE_KEY = `${'a'.repeat(52)}JQQJ99`;
+
+test.each([
+  ['any', 'one', { authorization: 'bearer  one' }, ''],
+  ["GitHub's", 'ghp_one', { authorization: 'token ghp_one' }, ''],
+  ["GitHub's", 'github_pat_one', { authorization: `Basic ${btoa('user:github_pat_one')}` }, ''],
+  ["GitLab's", 'glpat-one', { 'private-token': 'glpat-one' }, ''],
+  ["Stripe's", 'sk_test_one', { authorization: `Basic ${btoa('sk_test_one:')}` }, ''],
+  ["Anthropic's", 'sk-ant-one', { 'x-api-key': 'sk-ant-one' }, ''],
+  ["Google's", 'AIzaOne', {}, '?key=AIzaOne'],
+  ["Azure's", AZURE_KEY, { 'api-key': AZURE_KEY }, ''],
+])('programs that send %s key %s in different ways share its limit', async (_, key, headers, query) => {
+  const { url } = await relayFor(await startFake(), { limit: '1/10min' });
+  const status = async (headers, query = '') =>
+    (await ask(url + query, { headers: { 'ratepact-deadline': '1min', ...headers } })).status;
+  expect(await status({ authorization: `Bearer ${key}` })).toBe(200);
+  expect(await status(headers, query)).toBe(429);
+  expect(await status({ authorization: `Bearer ${key}2` })).toBe(200);
+});
