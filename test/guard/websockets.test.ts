@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import http from 'node:http';
+import net from 'node:net';
 import websocket from '@fastify/websocket';
 import express from 'express';
 import Fastify from 'fastify';
@@ -71,6 +72,19 @@ describe.each(Object.keys(WAYS))('guard.%s', (way) => {
     await vi.waitFor(async () => expect((await open()).status).toBe(101), 10_000);
   });
 
+  it('takes a handshake out of the queue when its caller hangs up', async () => {
+    const guard = rateLimit({ rules: [{ limit: ['9/h', { concurrency: 1 }], queue: { size: 1, maxWait: '1h' } }] });
+    const server = http.createServer();
+    WAYS[way](server, guard);
+    const url = await serve(server);
+    await handshake(url);
+    const leaving = new WebSocket(url).on('error', () => {});
+    const [, connection] = await once(server, 'upgrade');
+    leaving.terminate();
+    await new Promise((resolve) => connection.on('close', resolve));
+    expect(await guard.usage('127.0.0.1')).toMatchObject([{ used: 1 }, { used: 1 }]);
+  });
+
   it('gives its seat under shed up once the connection is open', async () => {
     const open = await start({ shed: { concurrency: 1 } });
     expect([await open(), await open()]).toMatchObject([{ status: 101 }, { status: 101 }]);
@@ -127,6 +141,26 @@ describe('@fastify/websocket', () => {
     socket.terminate();
     await vi.waitFor(async () => expect((await handshake(url)).status).toBe(101), 10_000);
   });
+
+  it.each(['destroy', 'resetAndDestroy'])(
+    'frees the slot of a caller who leaves by %s during a hook',
+    async (leave) => {
+      const guard = forFastify({ concurrency: 1 });
+      const app = await Fastify().register(websocket).register(guard);
+      onTestFinished(() => app.close());
+      const held = [];
+      app.get('/', { websocket: true, preValidation: (_request, _reply, done) => void held.push(done) }, () => {});
+      const { port } = new URL(await app.listen({ host: '127.0.0.1', port: 0 }));
+      const caller = net.connect(Number(port), '127.0.0.1');
+      new WebSocket('ws://api.test', { createConnection: () => caller }).on('error', () => {});
+      const [, connection] = await once(app.server, 'upgrade');
+      caller[leave]();
+      await vi.waitFor(() => expect([held.length, connection.readable]).toEqual([1, false]), 10_000);
+      expect(await guard.usage('127.0.0.1')).toMatchObject([{ used: 1 }]);
+      held[0]();
+      await vi.waitFor(async () => expect(await guard.usage('127.0.0.1')).toMatchObject([{ used: 0 }]), 10_000);
+    },
+  );
 
   it('counts no accepted handshake as a failure', async () => {
     const url = await start({ rules: [{ limit: '1/h', count: 'failures' }] });

@@ -1,5 +1,5 @@
 import type { FastifyReply } from 'fastify';
-import { onCall } from '../node/response.js';
+import { isHandshake, onCall, onClose } from '../node/response.js';
 import { contextOf, type RouteContext } from './route-context.js';
 
 // Fastify writes nothing to a closed connection for a web stream, or for an async handler that returns nothing, so the
@@ -28,6 +28,8 @@ function giveUpAfter(handle: () => unknown, reply: FastifyReply): unknown {
   let answersLater = false;
   onCall(reply, ['then'], () => (answersLater = true));
   const result = handle();
+  // A handshake that has been taken over leaves only its connection. `ws` drops a closed one without a word.
+  if (isHandshake(reply.raw) && reply.sent) onClose(reply.raw, () => reply.raw.destroy());
   if (!(result instanceof Promise)) return result;
   return result.then((payload) => {
     if (payload === undefined && !answersLater && !reply.sent) giveUpIfClosed(reply);

@@ -50,6 +50,8 @@ function onCloseOfPipelined(response: ServerResponse, socket: Socket, callback: 
 export function closeSignal(response: ServerResponse): AbortSignal {
   const controller = new AbortController();
   onClose(response, () => controller.abort());
+  // Node leaves a handshake's connection half open when its caller hangs up.
+  if (isHandshake(response)) response.req.socket.once('end', () => controller.abort());
   return controller.signal;
 }
 
