@@ -1,5 +1,6 @@
 import { textOf } from '../../core/bodies.js';
 import { Unreadable } from '../../guard/reader.js';
+import { withText } from '../../guard/resolve/as-form.js';
 import { FormFields, type FormPart, partsOf } from './multipart.js';
 
 /** How much of a body is read. Parsing takes time by the number of values, and a megabyte can hold half a million. */
@@ -56,9 +57,12 @@ export async function fieldsOf(
   if (bytes.length === 0) return null;
   if (bytes.length > bounds.bytes) return bounds.tooLarge;
   const text = textOf(bytes);
-  if (isJson(contentType)) return fieldsOfJson(text, refusesRepeats, bounds);
+  // No handler takes a prompt for a form, and a refusal is shared by all requests.
+  const noted = (fields: unknown): unknown =>
+    bounds === PROMPT_BOUNDS || fields instanceof Unreadable ? fields : withText(fields, text);
+  if (isJson(contentType)) return noted(fieldsOfJson(text, refusesRepeats, bounds));
   try {
-    if (/^\s*multipart\/form-data/i.test(contentType)) return fieldsOfMultipart(text, contentType, bounds);
+    if (/^\s*multipart\/form-data/i.test(contentType)) return noted(fieldsOfMultipart(text, contentType, bounds));
     if (!FORM_OR_ANY_TEXT.test(contentType) || /^\s*</.test(text)) return OTHER_FORMAT;
     if (text.split('&', MOST_FORM_FIELDS + 1).length > MOST_FORM_FIELDS) return bounds.tooComplex;
     const form = new URLSearchParams(text);

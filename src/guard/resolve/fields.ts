@@ -53,7 +53,7 @@ function collect(
   const longest = name.length + 4;
   const visit = (value: unknown, field: string): void => {
     // Go and .NET ignore case. What follows far behind a name can only say that it is a list or an object.
-    const spelt = (field.length > longest ? field.replace(/^ +/, ' ').slice(0, longest) : field)
+    const spelt = (field.length > longest ? field.replace(/^[ \ufeff]+/, ' ').slice(0, longest) : field)
       .toLowerCase()
       .toUpperCase();
     if (spelt === name) collect(value, path, depth + 1, values, takesOddNames);
@@ -65,14 +65,15 @@ function collect(
   else for (const field of Object.keys(holder)) visit((holder as Record<string, unknown>)[field], field);
 }
 
-const ODD_NAME = /[. [\0]/;
+const ODD_NAME = /[. [\0\ufeff]/;
 
 /**
  * PHP drops leading spaces and what follows a NUL, and reads dots and spaces as underscores.
  * It, Rails and qs read `name[…]` as a list or an object, and qs also reads `[name]` as `name`.
+ * A `formData()` may drop a byte order mark before a name.
  */
 function mayBeReadAs(field: string, name: string, isLast: boolean): boolean {
-  const bare = field.replace(/^ +|\0.*/gs, '').replace(/^\[([^\]]*)\]/, '$1');
+  const bare = field.replace(/^[ \ufeff]+|\0.*/gs, '').replace(/^\[([^\]]*)\]/, '$1');
   const spellings = [bare, bare.replace(/[. []/g, '_')];
   return spellings.includes(name) || (isLast && bare.startsWith(`${name}[`));
 }

@@ -8,6 +8,7 @@ import { claimIn } from '../identity/claims.js';
 import { AMBIGUOUS, type IsCounted, UNSEEN, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import { mapInOrder } from '../steps.js';
+import { valuesAsForm } from './as-form.js';
 import { cookiesOf, decodeCookie, type FieldValue, NOT_PLAIN, plainValuesOf, queriesOf, valuesOf } from './fields.js';
 import type { Incoming } from './incoming.js';
 import { routedTargets } from './match.js';
@@ -178,7 +179,9 @@ function readField(body: unknown, target: string, part: FieldPart): Reading {
   // Rails and Laravel merge the query with the body, and in Rails the query wins.
   const inQuery = readQuery(target, part);
   if (!isOnePlainValue(inBody) || inQuery instanceof Unreadable) return AMBIGUOUS;
-  return readingOf(part, [inBody[0] ?? '', ...inQuery]);
+  // An honest body may hold a link with such a parameter, so these are never a reason to refuse it.
+  const asForm = valuesAsForm(body, part.name).filter(({ length }) => length <= LONGEST_FIELD);
+  return readingOf(part, [inBody[0] ?? '', ...inQuery, ...asForm]);
 }
 
 const isOnePlainValue = (values: readonly FieldValue[]): values is readonly string[] =>
