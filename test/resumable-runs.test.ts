@@ -402,6 +402,25 @@ describe("a provider's refusal", () => {
     });
   });
 
+  test("stops the run at Salesforce's daily limit, which only its message may name", async () => {
+    const body = [{ errorCode: 'REQUEST_LIMIT_EXCEEDED', message: 'TotalRequests Limit exceeded.' }];
+    expect(await runInto(() => Response.json(body, { status: 403 }))).toMatchObject({
+      stopped: { ...stopped, returnsAt: null },
+      letters: 0,
+    });
+  });
+
+  test.for([
+    [{}, null],
+    [{ 'retry-after': '86400' }, expect.any(Number)],
+  ])('with %j, met by a call that is not sent, gives only a time that was stated', async ([headers, returnsAt]) => {
+    const fetch = async () => Response.json({ error: { type: 'insufficient_quota' } }, { status: 429, headers });
+    const read = createClient({ fetch, logger: false }).fetch.bind(undefined, 'https://crm.example/');
+    await read();
+    const results = await all(runWorkflow([1], (_, step) => step('read', () => read()), setUp('memory').start()));
+    expect(results).toMatchObject([{ stopped: { ...stopped, returnsAt } }]);
+  });
+
   test.for([
     ['a 402', () => new Response(null, { status: 402 })],
     ['a final refusal', () => Response.json({ error: { errors: [{ reason: 'quotaExceeded' }] } }, { status: 403 })],

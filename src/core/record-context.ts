@@ -20,6 +20,8 @@ export interface Failure {
   member?: string;
   /** With the cause `quota`: it is known to hold for other calls too. */
   spentQuota?: true;
+  /** With `spentQuota`: `retryAfterMs` is the client's guess. */
+  isWaitGuessed?: true;
   /** The origin that was called. Only a workflow is told. */
   api?: string;
 }

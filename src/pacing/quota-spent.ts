@@ -2,10 +2,14 @@ import { RateLimitError } from '../core/errors.js';
 
 /** A call that was not sent, because a quota is used up for longer than the call may wait. */
 export class QuotaSpent extends RateLimitError {
-  constructor(retryAfterMs: number) {
+  /** Whether the provider has not said when the quota returns. */
+  readonly isWaitGuessed: boolean;
+
+  constructor(retryAfterMs: number, isWaitGuessed = false) {
     super("This call was not sent, because the provider's quota is used up.", {
       reason: 'wait-too-long',
       retryAfterMs,
     });
+    this.isWaitGuessed = isWaitGuessed;
   }
 }

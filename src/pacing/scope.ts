@@ -29,6 +29,8 @@ export interface Hold {
   readonly leastAt: number;
   /** Whether a long quota is used up. */
   readonly isQuota: boolean;
+  /** Whether nothing has said when that quota returns, so that `leastAt` is a guess. */
+  readonly isGuess?: boolean;
   /** When a call last went through what holds it, unless that is a told limit. */
   readonly triedAt?: number;
 }
@@ -63,6 +65,7 @@ export class Scope {
   #keys: StoreKeys | undefined;
   #lastSentAt = -Infinity;
   #isQuotaSpent = false;
+  #isPauseGuessed = false;
   #trial: Send | undefined;
 
   constructor({ origin, key, model, member }: ScopeName, patienceMs: number, inFleet: boolean) {
@@ -119,9 +122,10 @@ export class Scope {
       : now;
     const leastAt = Math.max(firmAt, pause.readyAt(), group.pause.readyAt());
     const isQuota = (this.#isQuotaSpent && group.pause.readyAt() > now) || firmAt - now > HOUR;
+    const isGuess = this.#isPauseGuessed && leastAt > firmAt;
     const isBuckets = longest === pause || longest === advertised;
     const triedAt = (isBuckets ? advertised : group.inferred).lastSentAt;
-    return { obstacle: isBuckets ? bucket : group, cause: longest.cause, readyAt, leastAt, isQuota, triedAt };
+    return { obstacle: isBuckets ? bucket : group, cause: longest.cause, readyAt, leastAt, isQuota, isGuess, triedAt };
   }
 
   /** Until when a pause or a spent quota holds a lone call back. */
@@ -182,7 +186,7 @@ export class Scope {
       ? group.refused(send, answer, group === place.group)
       : { isLimit: reading.isWaitStated || !isSpent, isLearning: isSpent };
     const isPaused = (isLimit || reading.global === true) && (isBuckets ? bucket : group).pause.extend(at, waitMs);
-    if (isPaused) this.#isQuotaSpent = reading.spentQuota === true;
+    if (isPaused) [this.#isQuotaSpent, this.#isPauseGuessed] = [reading.spentQuota === true, waitMs !== given.waitMs];
     const isExcusable = reading.limited && (isSearch || send.attempt <= (send.backlog > 1 ? MOST_EXCUSES : 1));
     return {
       pausedMs: isPaused ? waitMs : 0,

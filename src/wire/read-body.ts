@@ -61,6 +61,7 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['error.details.violations.quotaId', /PerDay/, SPENT],
   ['policyName', /^DAILY$/, SPENT], // HubSpot
   ['errorCode', /^REQUEST_LIMIT_EXCEEDED$/, LIMITED], // Salesforce
+  ['message', /^TotalRequests Limit exceeded/, { isDaily: true }],
   ['type', /\/usage-capped$/, SPENT], // X
   ['__type', AWS_THROTTLING, LIMITED],
   ['Error.Code', AWS_THROTTLING, LIMITED],

@@ -125,7 +125,8 @@ export function giveUp<Answer extends Head>(
   const reason = `${failed.textWithWait}; ${verdict}`;
   const failure = failureOf(call, unsent instanceof QuotaSpent ? 'quota' : failed.cause, reason, failed);
   failure.retryAfterMs = unsent && unsent.retryAfterMs > (leftMs ?? 0) ? unsent.retryAfterMs : leftMs;
-  if (failed.spentQuota || unsent instanceof QuotaSpent) failure.spentQuota = true;
+  if (failed.spentQuota) failure.spentQuota = true;
+  noteSpentQuota(failure, unsent);
   // After a lost connection there is no answer: an earlier refusal would wrongly say that nothing was applied.
   return new GivenUp(failure, failed.answer, failed.error);
 }
@@ -159,13 +160,19 @@ export function giveUpUnsent<Answer extends Head>(
   const cause = unsent instanceof QuotaSpent ? 'quota' : unsent.reason === 'closed' ? 'interrupted' : 'rate-limit';
   const failure = failureOf(call, cause, verdict);
   failure.retryAfterMs = unsent.retryAfterMs || null;
-  if (cause === 'quota') failure.spentQuota = true;
+  noteSpentQuota(failure, unsent);
   // The pacer may reject many calls with one error, and each needs its own to carry its outcome.
   return new GivenUp<Answer>(
     failure,
     undefined,
     unsent === error ? new RateLimitError(unsent.message, unsent) : unsent,
   );
+}
+
+function noteSpentQuota(failure: Failure, unsent: RateLimitError | undefined): void {
+  if (!(unsent instanceof QuotaSpent)) return;
+  failure.spentQuota = true;
+  if (unsent.isWaitGuessed) failure.isWaitGuessed = true;
 }
 
 function endedByCaller<Answer>(failure: Failure, error: unknown): GivenUp<Answer> {

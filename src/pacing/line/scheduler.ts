@@ -224,7 +224,8 @@ export class Scheduler implements Desk, Shared {
     const now = this.clock.now();
     const leastMs = Math.max(0, Math.ceil(hold.leastAt - now));
     const mostMs = Math.max(0, Math.min(call.maxWaitMs * WAIT_TOLERANCE, call.deadline - this.#wallClock.now()));
-    if (leastMs > mostMs && leastMs < Infinity) throw hold.isQuota ? new QuotaSpent(leastMs) : waitTooLong(leastMs);
+    if (leastMs > mostMs && leastMs < Infinity)
+      throw hold.isQuota ? new QuotaSpent(leastMs, hold.isGuess) : waitTooLong(leastMs);
     // A provider that has refused everything for so long, without a word on when it will stop, is given up on too.
     const { block } = place.group.inferred;
     const isSearching = block !== undefined && block.statedUntil === undefined && now - block.latestAt < TRIAL_GAP_MS;

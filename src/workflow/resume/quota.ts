@@ -38,9 +38,9 @@ export class QuotaWatch {
   }
 }
 
-export function quotaStop({ api, retryAfterMs }: Failure, now: number): Stop {
+export function quotaStop({ api, retryAfterMs, isWaitGuessed }: Failure, now: number): Stop {
   const at = now + (retryAfterMs || Infinity);
-  const returnsAt = at <= LAST_DATE_MS ? Math.ceil(at) : null;
+  const returnsAt = at <= LAST_DATE_MS && !isWaitGuessed ? Math.ceil(at) : null;
   const until = returnsAt === null ? '' : ` until ${new Date(returnsAt).toISOString()}`;
   const reason = `${api ? `The quota of ${api}` : 'A quota'} is spent${until}, so the run has stopped. Start it again to go on.`;
   return { cause: 'quota', reason, api: api ?? null, returnsAt };
