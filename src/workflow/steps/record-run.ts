@@ -7,6 +7,7 @@ import { ChangeLog } from './change-log.js';
 import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
 import { InterruptedError, Scope } from './scope.js';
 import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
+import { StepPromise } from './step-promise.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
 export interface StepInfo {
@@ -71,6 +72,8 @@ export class RecordRun {
   readonly #snapshots: StepSnapshot[] = [];
   readonly #names = new Set<string>();
   readonly #failures: RunFailure[] = [];
+  /** The steps that nothing has waited for. */
+  readonly #ignored = new Set<Promise<unknown>>();
   /** Given if the record can be parked. */
   #changes: ChangeLog | undefined;
   /** Of the code between the steps. */
@@ -113,7 +116,7 @@ export class RecordRun {
       value = await recordContext.run(scope, () => workflow(record, this.#step as Step));
       scope.throwIfUnfinished();
     } catch (error) {
-      thrown = this.#failures.find((step) => step.error === error) ?? this.#ownFailure(scope, error);
+      thrown = this.#failureOf(scope, error);
     }
     scope.parks = false;
     // When one of several parallel steps fails, the others and those that follow them must still be recorded as finished.
@@ -128,6 +131,8 @@ export class RecordRun {
     this.#hasEnded = true;
     // Neither catching an interruption nor leaving a step behind makes a record done.
     thrown ??= this.#failures.find(({ wasStopped }, at) => wasStopped || at >= handled);
+    if (!thrown && this.#ignored.size > 0)
+      await Promise.all(this.#ignored).catch((error) => (thrown = this.#failureOf(scope, error)));
     if (!thrown) {
       const caught = this.#failures.map(({ failure }) => failure);
       return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded, caught };
@@ -158,14 +163,22 @@ export class RecordRun {
     return scope;
   }
 
-  /** For an error that no step threw. One that wraps a step's error keeps that step's cause. */
-  #ownFailure(scope: Scope, error: unknown): RunFailure {
+  /** An error that wraps a step's error keeps that step's cause. */
+  #failureOf(scope: Scope, error: unknown): RunFailure {
+    const ofStep = this.#failures.find((step) => step.error === error);
+    if (ofStep) return ofStep;
     const own = scope.fail(error, '');
     const last = own.cause || own.status ? undefined : this.#failures.at(-1)?.failure;
     return { error, failure: { ...own, ...last, reason: own.reason, uncertain: own.uncertain } };
   }
 
-  readonly #step = async (name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> => {
+  readonly #step = (name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> => {
+    const step = this.#runStep(name, task, options);
+    // After the record's end, nothing else would tell of its failure.
+    return this.#hasEnded ? step : new StepPromise(step, this.#ignored);
+  };
+
+  async #runStep(name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> {
     this.#check(name, task, options);
     const past = this.#past?.take(name);
     const { stopping } = this.#hooks;
@@ -217,7 +230,7 @@ export class RecordRun {
       scope.parks = false;
       if (--this.#running === 0) this.#onIdle?.();
     }
-  };
+  }
 
   /** To a step around it, this is a call that was given up on, so a stop or a spent quota is not stored as its end. */
   #stepFailed(name: string, failed: RunFailure): void {

@@ -96,3 +96,18 @@ test('refuses a step name that is used twice', async () => {
   );
   expect(error.message).toContain('used it already');
 });
+
+test.for([
+  ['awaited later', (early) => early, 'failed'],
+  ['never awaited', () => {}, 'failed'],
+  ['caught later', (early) => early.catch(() => {}), 'done'],
+])('a step that fails while another is awaited, and is %s, is no unhandled rejection', async ([, last, status]) => {
+  const { options, clock, deadLetters } = setUp();
+  async function workflow(_, step) {
+    const early = step('early', () => raise(new Error('down')));
+    await step('slow', () => sleep(clock, 10));
+    await last(early);
+  }
+  expect(await clock.run(all(runWorkflow([1], workflow, options)))).toMatchObject([{ status }]);
+  expect(await deadLetters.list()).toMatchObject(status === 'failed' ? [{ reason: 'Step "early": down' }] : []);
+});
