@@ -127,6 +127,26 @@ describe.each(Object.keys(places))('%s', (kind) => {
     expect(paths.map((path) => sent[path])).toEqual(paths.map(() => [1, 2, 3, 4, 5, 6]));
   });
 
+  test('a watch leaves a letter that is held back alone, until the older one is gone', async () => {
+    const store = opener(kind)();
+    const request = { method: 'PUT', url: '/a', headers: {} };
+    const letters = [1, 2, 3].map((madeAt) => aLetter({ request, madeAt, now: madeAt === 1 ? 5000 : 1000 }));
+    await parkAll(store, letters);
+    const heldBack = new Map();
+    const claim = { filter: { name: 'crm', kind: 'request' }, now: 1000, unattended: true, batch: 1, heldBack };
+    async function pass() {
+      const given = [];
+      for await (const lease of store.claim(claim)) await lease.remove().then(() => given.push(lease.letter.madeAt));
+      return given;
+    }
+    expect([await pass(), heldBack.size]).toEqual([[], 2]);
+    // A letter that was leased and put in order again would be noted again.
+    const noted = vi.spyOn(heldBack, 'set');
+    expect([await pass(), noted.mock.calls]).toEqual([[], []]);
+    await store.remove(letters[0].id);
+    expect(await pass()).toEqual([2, 3]);
+  });
+
   test('refuses a value that it would change, and parks its neighbours', async () => {
     const store = opener(kind)();
     const [bad, good] = await Promise.allSettled([aLetter({ record: { a: [() => 1] } }), aLetter()].map(store.park));

@@ -100,6 +100,18 @@ test('replay sends a letter that is not due if it is named, or with --now', asyn
   expect(await store.list()).toEqual(letters.slice(2));
 });
 
+test('a dry run does not count the letters that an older one holds back', async () => {
+  const put = (url, madeAt, failure) => aLetter({ request: { method: 'PUT', url, headers: {} }, madeAt, failure });
+  const letters = [put('/a', 1), put('/a', 2, { uncertain: true }), put('/a', 3), put('/b', 4), put('/b', 5)];
+  const ids = letters.map(({ id }) => id);
+  const { dlq } = await parked(letters);
+  const reports = await Promise.all([[], [ids[4]]].map((named) => dlq('replay', ...named, '--dry-run', '--json')));
+  expect(reports.map(({ stdout }) => JSON.parse(stdout))).toEqual([
+    { wouldReplay: 3, waiting: 2, ids: [ids[0], ids[3], ids[4]] },
+    { wouldReplay: 0, waiting: 1, ids: [] },
+  ]);
+});
+
 test('list shows an unfinished run, and drop forgets it', async () => {
   const { dlq, store } = await parked([]);
   for await (const _ of runWorkflow([1], String, { name: 'sync', run: 'june', id: String, deadLetters: store })) break;

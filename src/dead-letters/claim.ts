@@ -8,6 +8,11 @@ export interface Claim {
   unattended: boolean;
   /** How many letters the store may lease at a time. It frees those that were not taken. */
   batch: number;
+  /**
+   * A watch keeps this from pass to pass. By id, the letters that wait for an older one, and the id of that. The store
+   * leases none of them.
+   */
+  heldBack?: Map<string, string> | undefined;
 }
 
 /** The sole right to replay a letter. The store renews it until `remove` or `release`, or until the process dies. */

@@ -10,7 +10,7 @@ function targetOf({ request, key }: DeadLetter): string | undefined {
 }
 
 /** By target, the ids of its letters, with the oldest last. */
-async function queuesOf(letters: AsyncIterable<DeadLetter>): Promise<Map<string, string[]>> {
+async function queuesOf(letters: AsyncIterable<DeadLetter> | DeadLetter[]): Promise<Map<string, string[]>> {
   const found = new Map<string, { target: string; madeAt: number }>();
   for await (const letter of letters) {
     const target = targetOf(letter);
@@ -24,6 +24,16 @@ async function queuesOf(letters: AsyncIterable<DeadLetter>): Promise<Map<string,
   return queues;
 }
 
+/** Those of `wanted` that a replay gives out if each is delivered. `all` are all of their owner's letters. */
+export async function notHeldBack(wanted: DeadLetter[], all: DeadLetter[]): Promise<DeadLetter[]> {
+  const ids = new Set(wanted.map(({ id }) => id));
+  for (const queue of (await queuesOf(all)).values()) {
+    const oldestStaying = queue.findLastIndex((id) => !ids.has(id));
+    for (const id of queue.slice(0, oldestStaying + 1)) ids.delete(id);
+  }
+  return wanted.filter(({ id }) => ids.has(id));
+}
+
 /**
  * One pass that gives out a letter only when no older one for its target is left in the store, be that not due, uncertain,
  * or in another replay's hand. `scan` reads all of the owner's letters, and is called only if one has a target.
@@ -35,6 +45,7 @@ export async function* claimInOrder(
 ): AsyncGenerator<Lease> {
   const wanted = claim.filter.id === undefined ? undefined : new Set([claim.filter.id].flat());
   let queues: Map<string, string[]> | undefined;
+  let scanned: Set<string> | undefined;
   /** The letters whose turn has come during this pass, and that it has not given out. */
   const next = new Set<string>();
   let awaited = 0;
@@ -50,6 +61,7 @@ export async function* claimInOrder(
     };
     const advance = (): void => {
       queue.pop();
+      claim.heldBack?.delete(queue.at(-1)!);
       if (wanted?.has(queue.at(-1)!) ?? true) next.add(queue.at(-1)!);
     };
     return {
@@ -57,6 +69,12 @@ export async function* claimInOrder(
       release: (letter) => lease.release(letter).finally(end),
       remove: () => lease.remove().then(advance).finally(end),
     };
+  }
+
+  function holdBack(id: string, queue: string[]): void {
+    scanned ??= new Set([...queues!.values()].flat());
+    // One that was parked after the scan may be the oldest.
+    if (scanned.has(id)) claim.heldBack!.set(id, queue.at(-1)!);
   }
 
   async function* inTurn(part: Claim): AsyncGenerator<Lease> {
@@ -69,6 +87,7 @@ export async function* claimInOrder(
         next.delete(lease.letter.id);
         yield queue.length > 1 ? followed(lease, queue) : lease;
       } else {
+        if (queue && claim.heldBack) holdBack(lease.letter.id, queue);
         // If this fails, the lease runs out.
         early.push(lease.release().catch(() => {}));
         if (early.length >= part.batch) await Promise.all(early.splice(0));

@@ -175,10 +175,11 @@ async function* dueLetters(
     if (filter.uncertain) throw invalid('filter.uncertain', true, 'also pass uncertain: true to replay those letters');
     filter.uncertain = false;
   }
+  const heldBack = watch ? new Map<string, string>() : undefined;
   while (!stopping.aborted) {
     try {
       const now = options.now ? Number.MAX_SAFE_INTEGER : clock.now();
-      for await (const lease of deadLetters.claim({ filter, now, unattended: watch, batch })) {
+      for await (const lease of deadLetters.claim({ filter, now, unattended: watch, batch, heldBack })) {
         if (stopping.aborted) return lease.release();
         yield lease;
       }

@@ -51,10 +51,13 @@ export class ClosedStoreError extends StoreError {
 }
 
 /** Whether a claim may take a letter, for a store that has to read each one. */
-export function claimable({ filter, now, unattended }: Claim): (letter: DeadLetter) => boolean {
+export function claimable({ filter, now, unattended, heldBack }: Claim): (letter: DeadLetter) => boolean {
   const matches = matcher(filter);
   return (letter) =>
-    letter.dueAt <= now && !(unattended && letter.replays >= MOST_UNATTENDED_REPLAYS) && matches(letter);
+    letter.dueAt <= now &&
+    !(unattended && letter.replays >= MOST_UNATTENDED_REPLAYS) &&
+    !heldBack?.has(letter.id) &&
+    matches(letter);
 }
 
 /** What differs between stores. It gets checked arguments, and may throw anything. */
@@ -138,7 +141,7 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
     }
   }
 
-  return {
+  const store: DeadLetterStore = {
     park: (letter) => attempt('park a dead letter', backend.park(letter)),
     async list(filterWithLimit = {}) {
       if (typeof filterWithLimit !== 'object') checkFilter(filterWithLimit);
@@ -156,9 +159,18 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
       if (typeof id !== 'string') throw invalid('id', id, 'pass the id of a letter');
       return attempt('remove a dead letter', backend.remove(id));
     },
-    claim: (claim) => claimInOrder(claim, take, () => scan(claim.filter)),
+    async *claim(claim) {
+      const {
+        heldBack,
+        filter: { name, kind },
+      } = claim;
+      const id = [...new Set(heldBack?.values())];
+      if (id.length > 0 && (await countLetters(store, { name, kind, id })) < id.length) heldBack!.clear();
+      yield* claimInOrder(claim, take, () => scan(claim.filter));
+    },
     close: () => attempt('close the dead letters', backend.close()),
   };
+  return store;
 }
 
 /** Refuses a `deadLetters` option that is not a store, such as the path of one. */

@@ -3,8 +3,9 @@ import { printable } from '../../core/text/printable.js';
 import { withProgress } from '../../core/text/progress-line.js';
 import type { Lease } from '../../dead-letters/claim.js';
 import type { LetterFilter } from '../../dead-letters/filter.js';
+import { notHeldBack } from '../../dead-letters/in-order.js';
 import type { DeadLetter } from '../../dead-letters/letter.js';
-import { countLetters, type DeadLetterStore } from '../../dead-letters/store.js';
+import { countLetters, type DeadLetterStore, MOST_UNATTENDED_REPLAYS } from '../../dead-letters/store.js';
 import { printReport } from '../common/terminal.js';
 import { countIn, type DlqFlags, filterOf } from './flags.js';
 import { loadReplayers, type Replayer, relayReplayers, withoutCredentials } from './replayers.js';
@@ -55,7 +56,12 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
 }
 
 async function dryRun(store: DeadLetterStore, filter: LetterFilter, total: number, flags: DlqFlags): Promise<void> {
-  const due = (await store.list(filter)).filter(({ dueAt }) => flags.now || dueAt <= Date.now());
+  const isDue = ({ dueAt, replays }: DeadLetter): boolean =>
+    (flags.now || dueAt <= Date.now()) && !(flags.watch && replays >= MOST_UNATTENDED_REPLAYS);
+  let due = (await store.list(filter)).filter(isDue);
+  for (const name of new Set(due.filter(({ request }) => request).map(({ name }) => name))) {
+    due = await notHeldBack(due, await store.list({ name, kind: 'request' }));
+  }
   const report = { wouldReplay: due.length, waiting: total - due.length, ids: due.map(({ id }) => id) };
   printReport(report, flags, ({ wouldReplay, waiting }) => {
     const listed = wouldReplay > 0 ? listText(due.slice(0, LISTED_IN_DRY_RUN)) : '';

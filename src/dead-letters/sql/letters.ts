@@ -135,7 +135,9 @@ async function* claimAll(database: Database, claim: Claim, leaseMs: number): Asy
         AND (dueAt, seq) > (${Number(last.due)}, ${Number(last.seq)}) ORDER BY dueAt, seq LIMIT ${batch}`);
       if (found.length === 0) break;
       last = found.at(-1)!;
-      const isFound = where(database, { ...filter, uncertain, id: found.map(({ id }) => id) });
+      const id = found.map(({ id }) => id).filter((id) => !claim.heldBack?.has(id));
+      if (id.length === 0) continue;
+      const isFound = where(database, { ...filter, uncertain, id });
       const [rows] = await database.write<{ letter: string }>(sql`
         UPDATE ${tables.letters} SET lease = ${token}, leasedUntil = ${now} + ${leaseMs}
         WHERE seq IN (SELECT seq FROM ${tables.letters} WHERE ${isFound} AND ${isFree} ${skipLocked}) RETURNING letter`);
