@@ -7,10 +7,20 @@ const VERSION = 1;
 const DEEPEST = 200;
 export const LARGEST_LETTER = 64 * 2 ** 20;
 
+/** If the letter is too large, the largest values of its steps are left out, so that the record is not lost with them. */
 export function encodeLetter(letter: DeadLetter): string {
   const text = JSON.stringify({ version: VERSION, ...(toJson(letter, []) as object) });
-  if (text.length > LARGEST_LETTER) throw new StoreError('the letter is larger than 64 MiB');
-  return text;
+  if (text.length <= LARGEST_LETTER) return text;
+  const steps = [...(letter.steps ?? [])];
+  const sizes = steps.map((step) => encodeStep(step).length);
+  let size = text.length;
+  for (const at of [...steps.keys()].sort((a, b) => sizes[b]! - sizes[a]!)) {
+    const { gaps, ...step } = steps[at]!;
+    steps[at] = { ...step, value: undefined, unstored: 'value would have made the letter larger than 64 MiB' };
+    size -= sizes[at]! - encodeStep(steps[at]).length;
+    if (size <= LARGEST_LETTER) return encodeLetter({ ...letter, steps });
+  }
+  throw new StoreError('the letter is larger than 64 MiB');
 }
 
 export function decodeLetter(text: string): DeadLetter {

@@ -9,15 +9,21 @@ export interface ParkedRequest {
   body?: string | Uint8Array;
 }
 
+/** What a stored value lacks. */
+export interface Missing {
+  /** Why the value is missing or incomplete, if it could not be stored faithfully. */
+  unstored?: string;
+  /** With `unstored`, if the value lacks only these parts. */
+  gaps?: { path: string[]; reason: string }[];
+  /** With `gaps`, the methods and getters of a record that was an instance of a class. */
+  members?: string[];
+}
+
 /** A step that finished: its value, and whether that came from a fallback. */
-export interface FinishedStep {
+export interface FinishedStep extends Missing {
   name: string;
   value: unknown;
   degraded: boolean;
-  /** Why `value` is missing or incomplete, if it could not be stored faithfully. */
-  unstored?: string;
-  /** With `unstored`, if `value` lacks only these parts. */
-  gaps?: { path: string[]; reason: string }[];
   /** Its `value` lists what changed in the record while the step ran. */
   sets?: FinishedStep;
 }
@@ -52,6 +58,8 @@ export interface Work {
   /** For a request that is replayed in order: when its call was made, in microseconds since the epoch. */
   madeAt?: number;
   record?: unknown;
+  /** Given if the record could not be stored whole. */
+  missing?: Missing;
   steps?: FinishedStep[];
   /** The members of pools to whose accounts the record's keyed writes keep. */
   writes?: WriteNote[];

@@ -17,15 +17,16 @@ test('parks whatever was thrown, with a bounded description and no secret', asyn
 });
 
 test('says so when a record cannot be parked, even to a consumer that has left', async () => {
-  const { options, clock } = setUp();
+  const { options, clock, deadLetters } = setUp();
+  deadLetters.park = () => Promise.reject(new Error('Could not park.'));
   const workflow = ({ ms }) => sleep(clock, ms).then(() => raise(new Error('down')));
-  const records = [1, 2].map((ms) => ({ ms, callback() {} }));
+  const records = [1, 2].map((ms) => ({ ms }));
   const results = runWorkflow(records, workflow, options);
   const { value } = await clock.run(results.next());
   expect(value.deadLetterId).toBeUndefined();
   expect(value.error).toMatchObject({
     name: 'StoreError',
-    message: expect.stringMatching(/park.*record.callback.*down/),
+    message: expect.stringMatching(/park.*down/),
   });
   await expect(clock.run(results.return())).rejects.toMatchObject({ name: 'StoreError', records: [records[1]] });
 });
@@ -61,4 +62,78 @@ test('replays neither the records of another workflow nor uncertain ones, unless
     await all(replayWorkflow(() => 1, { ...options, name: 'other', uncertain: true, filter: { name: 'enrich' } })),
   ).toEqual([]);
   expect(await all(replayWorkflow(() => 1, { ...options, uncertain: true }))).toHaveLength(1);
+});
+
+class Contact {
+  id = 7;
+  seen = new WeakSet();
+  #isActive = false;
+
+  get isActive() {
+    return this.#isActive;
+  }
+}
+
+test.for([undefined, () => 1])(
+  'parks the fields of a record that has methods, and refuses the rest: %#',
+  async (id) => {
+    const { options } = setUp({ id });
+    const workflow = (last) => async (record, step) => {
+      await step('look up', () => void Object.assign(record, { owner: crypto.randomUUID() }));
+      return last(record);
+    };
+    const contact = new Contact();
+    expect(await all(runWorkflow([contact], workflow(Symbol.keyFor), options))).toMatchObject([
+      { deadLetterId: expect.any(String), error: { message: expect.stringMatching(/parked.*instance of Contact/) } },
+    ]);
+    const replay = async (last) => (await all(replayWorkflow(workflow(last), options)))[0];
+    expect((await replay(({ isActive }) => isActive)).error.message).toMatch(/in part.*instance of Contact/);
+    expect((await replay(({ seen }) => seen.has(seen))).error.message).toMatch(/in part.*record.seen/);
+    expect((await replay(({ id, owner }) => [id, owner])).value).toEqual([7, contact.owner]);
+  },
+);
+
+test('goes on with a record that has methods, although its source has forgotten it', async () => {
+  const { options } = setUp({ id: ({ id, isActive }) => `${id} ${isActive}` });
+  const stop = new AbortController();
+  const workflow = (first, last) => async (record, step) => {
+    await step('first', first);
+    return step('last', () => last(record));
+  };
+  await all(
+    runWorkflow(
+      [new Contact()],
+      workflow(() => stop.abort(), raise),
+      { ...options, signal: stop.signal },
+    ),
+  );
+  const [{ error }] = await all(
+    runWorkflow(
+      [],
+      workflow(raise, () => raise(new Error('down'))),
+      options,
+    ),
+  );
+  expect(error.message).toMatch(/parked.*"last": down/);
+  const [{ value }] = await all(
+    replayWorkflow(
+      workflow(raise, ({ id }) => id),
+      options,
+    ),
+  );
+  expect(value).toBe(7);
+});
+
+test('parks a record whose steps are too large together, without the largest', async () => {
+  const { options, deadLetters } = setUp();
+  async function workflow(_, step) {
+    for (const mebibytes of [30, 35]) await step(`${mebibytes}`, () => 'x'.repeat(mebibytes * 2 ** 20));
+    raise('later');
+  }
+  await all(runWorkflow([1], workflow, options));
+  const [{ steps }] = await deadLetters.list();
+  expect(steps.map(({ value, unstored }) => unstored ?? value.length)).toEqual([
+    30 * 2 ** 20,
+    expect.stringMatching('64 MiB'),
+  ]);
 });

@@ -1,9 +1,9 @@
 import { StoreError } from '../core/errors.js';
-import { type DeadLetter, describeError, newLetter } from '../dead-letters/letter.js';
+import { type DeadLetter, newLetter } from '../dead-letters/letter.js';
 import type { WorkflowSettings } from './options.js';
 import type { Stop } from './progress.js';
 import type { RecordWork, RunFailure, RunOutcome } from './steps/record-run.js';
-import { type StepSnapshot, snapshot, toFinishedStep } from './steps/step-values.js';
+import { type StepSnapshot, toFinishedStep } from './steps/step-values.js';
 
 export type WorkflowResult<Input, Value> = {
   record: Input;
@@ -38,8 +38,6 @@ export interface FailedWork<Input> extends RecordWork {
   correlationId: string;
 }
 
-export const recordSnapshot = (record: unknown): StepSnapshot => snapshot('', record, false);
-
 /** Makes a letter of a record that failed, has `park` store it, and reports how that went. Never rejects. */
 export async function parkRecord<Input>(
   { name, clock, report }: WorkflowSettings,
@@ -47,12 +45,13 @@ export async function parkRecord<Input>(
   { failure, error }: RunFailure,
   park: (letter: DeadLetter) => Promise<unknown>,
 ): Promise<WorkflowResult<Input, never>> {
-  const stored = asRead.unstored === undefined ? toFinishedStep(asRead).value : record;
+  const { value, unstored, gaps, members } = toFinishedStep(asRead);
   const letter = newLetter(
     {
       name,
       correlationId,
-      record: stored,
+      record: value,
+      ...(unstored && { missing: { unstored, ...(gaps && { gaps }), ...(members && { members }) } }),
       steps,
       ...(writes?.length && { writes }),
       ...(sentKeys?.length && { sentKeys }),
@@ -69,11 +68,9 @@ export async function parkRecord<Input>(
     return { ...failed, error: new StoreError(message, { cause: error }) };
   }
   const partial = steps.find(({ unstored }) => unstored);
-  if (partial) {
-    const message = `The record was parked, but in step "${partial.name}" the ${partial.unstored}. ${failure.reason}`;
-    failed.error = new StoreError(message, { cause: error });
-  }
-  const why = partial ? describeError(failed.error) : failure.reason;
+  const fault = unstored ? `the ${unstored}` : partial && `in step "${partial.name}" the ${partial.unstored}`;
+  if (fault) failed.error = new StoreError(`The record was parked, but ${fault}. ${failure.reason}`, { cause: error });
+  const why = fault ? `${failure.reason} (${fault})` : failure.reason;
   report('warn', { type: 'parked', correlationId, deadLetterId: letter.id, ...failure }, `a record was parked. ${why}`);
   return { ...failed, deadLetterId: letter.id };
 }

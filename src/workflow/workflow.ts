@@ -8,12 +8,12 @@ import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-lette
 import { checkDeadLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
 import { Tally } from './progress.js';
-import { parkRecord, recordSnapshot, type SourceStop, toResult, type WorkflowResult } from './results.js';
+import { parkRecord, type SourceStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { listenTo } from './source.js';
 import { type RecordLog, RecordRun, type Workflow } from './steps/record-run.js';
 import { keylessWriteIn, SentKeys } from './steps/sent-keys.js';
-import { copyOf, toFinishedStep } from './steps/step-values.js';
+import { recordSnapshot, restoredRecord, toFinishedStep } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
 export function runWorkflow<Input, Value>(
@@ -128,7 +128,7 @@ export function replayWorkflow<Input, Value>(
   const outcomes = replayLetters(owner, options, async (letter, { stopping, addStep }) => {
     const { correlationId, id: deadLetterId } = letter;
     // The letter may be put back, and must not take on what the workflow changes.
-    const record = copyOf(letter.record) as Input;
+    const record = restoredRecord(letter.record, letter.missing) as Input;
     const note = (note: WriteNote | KeyNote): Promise<void> => addStep(noteAsStep(note));
     // An uncertain letter is replayed only at a person's word. Any other has not been checked.
     const log: RecordLog = {

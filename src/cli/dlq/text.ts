@@ -72,6 +72,7 @@ export function letterText(letter: DeadLetter): string {
     ['Correlation id', correlationId],
     ['Cause', `${letter.cause}: ${adviceOn(letter)}`],
     ['Uncertain', uncertain ? 'yes: it may have been applied' : 'no'],
+    ['Stored in part', letter.missing?.unstored],
     ['Attempts', `${letter.attempts} in all`],
     ['Due', showDue(dueAt)],
   ];

@@ -1,7 +1,7 @@
 import { digest } from '../../core/digest.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { describeError } from '../../dead-letters/letter.js';
-import { snapshot } from '../steps/step-values.js';
+import { recordSnapshot } from '../steps/step-values.js';
 
 /** Longer ids are journalled as digests, since an index bounds its keys. */
 const PLAIN_ID = /^[ -~]{1,64}$/;
@@ -22,7 +22,7 @@ export function idOf<Input>(record: Input, id: (record: Input) => unknown): stri
 export const keyOfId = (id: string): string => (PLAIN_ID.test(id) ? `=${id}` : `#${digest(JSON.stringify(id))}`);
 
 /** For a record whose id is of no use. It is known by what it holds, so that no restart parks it again. */
-export const keyOfContent = (record: unknown): string => `!${digest(JSON.stringify(snapshot('', record, false)))}`;
+export const keyOfContent = (record: unknown): string => `!${digest(JSON.stringify(recordSnapshot(record)))}`;
 
 /** A UUID of version 8 that is the same at each start of the run, and so are the idempotency keys that derive from it. */
 export function correlationIdOf(runId: string, key: string): string {

@@ -4,18 +4,18 @@ import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import type { Journal, Runs } from '../../dead-letters/runs.js';
 import type { WorkflowSettings } from '../options.js';
 import type { Stop } from '../progress.js';
-import {
-  type FailedWork,
-  parkRecord,
-  recordSnapshot,
-  type SourceStop,
-  toResult,
-  type WorkflowResult,
-} from '../results.js';
+import { type FailedWork, parkRecord, type SourceStop, toResult, type WorkflowResult } from '../results.js';
 import { untilQuota } from '../source.js';
 import { finishedOf } from '../steps/past-steps.js';
 import { RecordRun, type RunFailure, type RunHooks, type Workflow } from '../steps/record-run.js';
-import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from '../steps/step-values.js';
+import {
+  recordSnapshot,
+  restoredRecord,
+  restoredValue,
+  type StepSnapshot,
+  snapshot,
+  toFinishedStep,
+} from '../steps/step-values.js';
 import { earlierFailure, isSuspect } from './crashes.js';
 import { correlationIdOf, idOf, keyOfContent, keyOfId, NumberSet } from './ids.js';
 import { Isolation } from './isolation.js';
@@ -46,6 +46,8 @@ export class JournalledRun<Input, Value> {
   #journalError: Error | undefined;
   /** The keys of the records that this start has met and not finished, and the numbers of those that are finished. */
   readonly #inHand = new Set<string>();
+  /** The keys of leftovers that were stored in part, and may not give their ids. */
+  readonly #partialLeftovers = new Map<Input, string>();
   readonly #met = new NumberSet();
   readonly #quota = new QuotaWatch();
   readonly #isolation = new Isolation();
@@ -90,21 +92,19 @@ export class JournalledRun<Input, Value> {
   }
 
   *#leftovers(): Generator<Input> {
-    const { unfinished, runId } = this.#journal;
-    for (const [key, entries] of unfinished) {
-      const { value, unstored } = toFinishedStep(readPast(entries).record!);
-      if (unstored === undefined) yield value as Input;
-      else {
-        const event = { type: 'park-failed', correlationId: correlationIdOf(runId, key) } as const;
-        const message = `the unfinished record ${key.slice(1)} is no longer in the source, and its ${unstored}`;
-        this.#plan.settings.report('error', event, message);
-      }
+    for (const [key, entries] of this.#journal.unfinished) {
+      const begun = toFinishedStep(readPast(entries).record!);
+      const record = restoredRecord(begun.value, begun) as Input;
+      if (begun.unstored !== undefined) this.#partialLeftovers.set(record, key);
+      yield record;
     }
     this.#isRead = true;
   }
 
   /** Rejects only if the journal fails. */
   readonly runRecord = async (record: Input): Promise<WorkflowResult<Input, Value>> => {
+    const knownKey = this.#partialLeftovers.get(record);
+    if (knownKey) return (await this.#resumeOrRun(record, knownKey))!;
     let id: string;
     try {
       id = idOf(record, this.#plan.id);
@@ -237,7 +237,8 @@ export class JournalledRun<Input, Value> {
 /** A record is finished with the data that it was begun with, since its steps and idempotency keys belong to that. */
 function asBegun<Input>(given: Input, { record: begun }: Past): { record: Input; asRead: StepSnapshot } {
   const asRead = recordSnapshot(given);
-  if (!begun || begun.unstored !== undefined || encode(begun) === encode(asRead)) return { record: given, asRead };
+  if (!begun || encode(begun) === encode(asRead)) return { record: given, asRead };
+  if (begun.unstored !== undefined) return { record: given, asRead: begun };
   return { record: toFinishedStep(begun).value as Input, asRead: begun };
 }
 

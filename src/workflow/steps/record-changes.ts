@@ -31,7 +31,7 @@ export function watchChanges(record: unknown): () => Change[] {
   const watch = (value: unknown, parent?: Watched, key?: Key): void => {
     if (!isObject(value) || seen.has(value)) return;
     seen.add(value);
-    const contents = contentsOf(value);
+    const contents = contentsOf(value, !parent);
     if (contents)
       all.push({ container: value as Container, keys: contents.keys, values: contents.values, parent, key });
   };
@@ -43,10 +43,11 @@ export function watchChanges(record: unknown): () => Change[] {
   return () => all.filter(hasChanged).flatMap(changesIn);
 }
 
-function contentsOf(value: object): Pick<Watched, 'keys' | 'values'> | undefined {
+function contentsOf(value: object, isRecord: boolean): Pick<Watched, 'keys' | 'values'> | undefined {
   try {
     if (Array.isArray(value)) return { keys: undefined, values: value.slice() };
-    if (isFields(value)) return { keys: Object.keys(value), values: Object.values(value) };
+    if (isFields(value) || (isRecord && !isWhole(value)))
+      return { keys: Object.keys(value), values: Object.values(value) };
     if (value instanceof Uint8Array) return { keys: undefined, values: [new Uint8Array(value)] };
     if (isWhole(value)) return { keys: undefined, values: [textOf(value)] };
   } catch {

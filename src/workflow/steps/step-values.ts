@@ -1,6 +1,6 @@
 import { StoreError } from '../../core/errors.js';
 import { fromJson, isFields, toJson } from '../../dead-letters/format.js';
-import type { FinishedStep } from '../../dead-letters/letter.js';
+import type { FinishedStep, Missing } from '../../dead-letters/letter.js';
 
 /** A finished step with a copy of its value, taken before the rest of the workflow can change it. */
 export interface StepSnapshot extends Omit<FinishedStep, 'value' | 'sets'> {
@@ -20,21 +20,49 @@ export function snapshot(name: string, value: unknown, degraded: boolean): StepS
   try {
     return { name, degraded, json: toJson(value, ['value']) };
   } catch (error) {
-    return { name, degraded, unstored: faultOf(error), ...storablePart(value) };
+    return { name, degraded, unstored: faultOf(error), ...storablePart(value, 'value') };
   }
 }
 
+/** Of a record that is an instance of a class, as an ORM gives, its own fields are kept. */
+export function recordSnapshot(record: unknown): StepSnapshot {
+  const step = { name: '', degraded: false };
+  try {
+    return { ...step, json: toJson(record, ['record']) };
+  } catch (error) {
+    return { ...step, unstored: faultOf(error), ...storableFields(record) };
+  }
+}
+
+function storableFields(record: unknown): Pick<StepSnapshot, 'json' | 'gaps' | 'members'> {
+  try {
+    if (typeof record !== 'object' || isPlain(record)) return storablePart(record, 'record');
+    const members = new Set<string>();
+    for (let link = record; Object.getPrototypeOf(link); link = Object.getPrototypeOf(link)) {
+      for (const name of Object.getOwnPropertyNames(link)) members.add(name);
+    }
+    const fields = Object.entries(record!);
+    for (const name of ['constructor', ...fields.map(([name]) => name)]) members.delete(name);
+    const part = storablePart(Object.fromEntries(fields), 'record');
+    return part.gaps ? { ...part, members: [...members] } : {};
+  } catch {
+    // A getter has thrown.
+    return {};
+  }
+}
+
+const isPlain = (value: unknown): boolean => Array.isArray(value) || (typeof value === 'object' && isFields(value!));
+
 /** SDKs put instances of their own classes into plain answers, as Stripe's does for decimals. The rest is worth keeping. */
-function storablePart(whole: unknown): Pick<StepSnapshot, 'json' | 'gaps'> {
+function storablePart(whole: unknown, root: string): Pick<StepSnapshot, 'json' | 'gaps'> {
   const gaps: Gap[] = [];
   const entered = new Set<unknown>();
   const keep = (value: unknown, path: string[]): unknown => {
     try {
-      toJson(value, ['value', ...path]);
+      toJson(value, [root, ...path]);
       return value;
     } catch (error) {
-      const isPlain = Array.isArray(value) || (typeof value === 'object' && isFields(value!));
-      if (!isPlain || entered.has(value) || path.length === DEEPEST_GAP) {
+      if (!isPlain(value) || entered.has(value) || path.length === DEEPEST_GAP) {
         gaps.push({ path, reason: faultOf(error) });
         return undefined;
       }
@@ -47,7 +75,7 @@ function storablePart(whole: unknown): Pick<StepSnapshot, 'json' | 'gaps'> {
   };
   try {
     const part = keep(whole, []);
-    return part && gaps.length > 0 ? { json: toJson(part, []), gaps } : {};
+    return part ? { json: toJson(part, []), gaps } : {};
   } catch {
     // A getter has thrown.
     return {};
@@ -62,20 +90,30 @@ export function toFinishedStep({ json, sets, ...step }: StepSnapshot): FinishedS
 export const copyOf = (value: unknown): unknown => fromJson(toJson(value, []));
 
 /** On replay, what could not be stored may be ignored, but any use of it is an error. */
-export function restoredValue({ name, value, unstored, gaps }: FinishedStep): unknown {
-  if (unstored !== undefined && !gaps) return unusable(name, unstored);
+export const restoredValue = (step: FinishedStep): unknown =>
+  restored(step.value, step, (reason) => `Step "${step.name}" finished earlier, but its ${reason}.`);
+
+export const restoredRecord = (record: unknown, missing: Missing = {}): unknown =>
+  restored(record, missing, (reason) => `This record was stored in part, since the ${reason}.`);
+
+function restored(value: unknown, { unstored, gaps, members }: Missing, explain: (reason: string) => string): unknown {
+  const refusal = (reason: string) => (): never => {
+    throw new StoreError(explain(reason));
+  };
+  if (unstored !== undefined && !gaps) return unusable(refusal(unstored));
   const copy = copyOf(value) as Fields;
   for (const { path, reason } of gaps ?? []) {
     const parent = path.slice(0, -1).reduce((fields, key) => fields[key] as Fields, copy);
-    parent[path.at(-1)!] = unusable(name, reason);
+    parent[path.at(-1)!] = unusable(refusal(reason));
   }
-  return copy;
+  if (!members) return copy;
+  const { prototype } = class PartialRecord {};
+  const refuse = refusal(unstored!);
+  for (const name of members) Object.defineProperty(prototype, name, { get: refuse, set: refuse });
+  return Object.setPrototypeOf(copy, prototype);
 }
 
-function unusable(step: string, reason: string): object {
-  const refuse = (): never => {
-    throw new StoreError(`Step "${step}" finished earlier, but its ${reason}.`);
-  };
+function unusable(refuse: () => never): object {
   // `await` asks every value for `then`.
   const get = (_: object, property: string | symbol): undefined => (property === 'then' ? undefined : refuse());
   return new Proxy({}, { get, has: refuse, ownKeys: refuse });
