@@ -70,6 +70,7 @@ export type GuardEvent =
   | { type: 'shed'; priority: string }
   | { type: 'untrusted-proxy'; address: string }
   | { type: 'unparsed-body' | 'missing-key' | 'unsaved-quota'; rule: string }
+  | { type: 'missing-price'; model: string; missing: string[] }
   | { type: 'jwks-down' | 'plan-down' | 'jwt-mismatch'; reason: string }
   | { type: 'jwks-up' | 'plan-up' }
   | { type: 'failed'; reason: string }

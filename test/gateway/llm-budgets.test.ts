@@ -25,6 +25,7 @@ const prices = {
     tiers: { priority: 2 },
     webSearch: 10,
   },
+  m: { input: 1000, output: 10_000, audioInput: 11_000, audioOutput: 30_000, imageInput: 2000, imageOutput: 20_000 },
   'b-*': { input: 0, output: 0 },
 };
 
@@ -445,6 +446,81 @@ it('a budget holds against calls without a cap', async () => {
   const { call, used } = await budgeted(model, { limit: { quota: '20000/month', unit: 'tokens' } });
   await Promise.all(times(10, () => call()));
   expect(await used()).toBe(4 * 4101);
+});
+
+describe('audio and images', () => {
+  const dollars = { limit: { quota: '50/month', unit: 'usd' } };
+  const reporting = (usage) => (body, response) =>
+    body.stream
+      ? response.writeHead(200, STREAM).end(`${event({ choices: [], usage })}data: [DONE]\n\n`)
+      : response.end(JSON.stringify({ usage }));
+  const spoken = {
+    ...usage,
+    prompt_tokens_details: { audio_tokens: 4 },
+    completion_tokens_details: { audio_tokens: 5 },
+  };
+  const totals = { input_tokens: 10, output_tokens: 20 };
+
+  it.each([
+    [spoken, 0.35],
+    [{ ...totals, input_token_details: { audio_tokens: 4 } }, 0.25],
+    [{ ...totals, input_tokens_details: { image_tokens: 4 }, output_tokens_details: { image_tokens: 5 } }, 0.264],
+    [
+      {
+        promptTokenCount: 10,
+        candidatesTokenCount: 20,
+        promptTokensDetails: [null, { modality: 'TEXT', tokenCount: 6 }, { modality: 'AUDIO', tokenCount: 4 }],
+        candidatesTokensDetails: [{ modality: 'IMAGE', tokenCount: 5 }],
+      },
+      0.3,
+    ],
+    [
+      {
+        total_input_tokens: 10,
+        total_output_tokens: 20,
+        input_tokens_by_modality: [{ modality: 'image', tokens: 4 }],
+        output_tokens_by_modality: [{ modality: 'audio', tokens: 5 }],
+      },
+      0.314,
+    ],
+    [{ ...usage, completion_tokens_details: { audio_tokens: -5 } }, 0.21],
+  ])('in the usage %j cost $%d, streamed or not', async (usage, cost) => {
+    for (const stream of [false, true]) {
+      const { call, used } = await budgeted(reporting(usage), dollars);
+      await call({ model: 'm', max_tokens: 100, stream });
+      expect(await used()).toBe(cost);
+    }
+  });
+
+  it.each([[undefined], [{ prompt_tokens: 10 }]])(
+    'are charged at the dearest price if the usage is %j',
+    async (usage) => {
+      const { call, used } = await budgeted(reporting(usage), dollars);
+      await call({ model: 'm', max_tokens: 100 });
+      expect(await used()).toBeCloseTo(3, 1);
+    },
+  );
+
+  it.each([
+    ['audioOutput', CHAT, { modalities: ['text', 'audio'] }],
+    ['audioInput', CHAT, { messages: [{ role: 'user', content: [null, { type: 'input_audio' }] }] }],
+    ['audioInput', '/v1/audio/transcriptions', {}],
+    ['imageInput', '/v1/images/edits', {}],
+    ['imageOutput', '/v1beta/interactions', { response_format: { type: 'image' } }],
+    ['imageOutput', '/generate', { generationConfig: { responseModalities: ['TEXT', 'IMAGE'] } }],
+    ['audioInput', '/generate', { messages: null, contents: [{ parts: [{ fileData: { mimeType: 'audio/mp3' } }] }] }],
+  ])('need the price %s for a call to %s with %j', async (price, path, body) => {
+    const { call } = await budgeted(openAi, dollars);
+    const callTo = (model) => call({ model, max_tokens: 100, ...body }, { path });
+    expect(await callTo('a')).toMatchObject({ status: 400, body: expect.stringContaining(`for ${price}`) });
+    expect((await callTo('m')).status).toBe(200);
+  });
+
+  it('that only the usage shows are reported if they have no price', async () => {
+    const { call, logged } = await budgeted(reporting(spoken), dollars);
+    for (const model of ['m', 'a']) await call({ model, max_tokens: 100 });
+    expect(`${logged.mock.calls}`).toContain('"a" were charged as text. Add audioInput and audioOutput to');
+  });
 });
 
 describe('a refusal', () => {

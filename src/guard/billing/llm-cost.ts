@@ -3,6 +3,7 @@ import { MILLIONTHS } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
 import { type LlmCall, readLlmCall } from '../../wire/llm/call.js';
 import type { Usage } from '../../wire/llm/counts.js';
+import type { MediaTokens } from '../../wire/llm/media.js';
 import type { GuardContext } from '../context.js';
 import type { Price } from '../policy/parse-prices.js';
 import type { Rule } from '../policy/parse-rule.js';
@@ -11,11 +12,20 @@ import { Unreadable } from '../reader.js';
 /** What a request asks of a model. Null if it spends no tokens, and undefined if no parser has read its body. */
 export type CallReading = LlmCall | Unreadable | null | undefined;
 
-type Tokens = Pick<Usage, 'input' | 'cachedInput' | 'cacheWrite' | 'cacheWrite1h' | 'output' | 'searches'>;
+type Tokens = Pick<Usage, 'input' | 'cachedInput' | 'cacheWrite' | 'cacheWrite1h' | 'output' | 'media' | 'searches'>;
 
 const UNCLEAR = new Unreadable(400, 'Send a JSON object that names its model and its bounds once each.');
 const NOTHING: Tokens = { input: 0, cachedInput: 0, output: 0 };
-const FREE: Price = { input: 0, output: 0, cachedInput: 0, cacheWrite: 0, cacheWrite1h: 0, webSearch: 0, factor: 1 };
+const FREE: Price = {
+  input: 0,
+  output: 0,
+  cachedInput: 0,
+  cacheWrite: 0,
+  cacheWrite1h: 0,
+  webSearch: 0,
+  media: new Map(),
+  factor: 1,
+};
 /** The most tokens that the large providers' models write in one answer. */
 const LONGEST_ANSWER = 128_000;
 const SEARCHES_PRICED = 1000;
@@ -48,12 +58,37 @@ export function reservationFor(call: LlmCall | null, rule: Rule, price: Price | 
   // Any of the prompt may be written to a cache, at a higher price.
   const cacheWrite1h = call.cachesForAnHour ? input : 0;
   const isDearer = price !== undefined && price.cacheWrite > price.input;
-  return costOf({ input, cachedInput: 0, cacheWrite: isDearer ? input : cacheWrite1h, cacheWrite1h, output }, price);
+  const [cacheWrite, media] = [isDearer ? input : cacheWrite1h, dearestMedia(call, price, input, output)];
+  return costOf({ input, cachedInput: 0, cacheWrite, cacheWrite1h, output, media }, price);
 }
 
 /** By unit, what a call without a cap can cost beyond its reservation. */
-export function excessOf({ answers }: LlmCall, rule: Rule, price: Price | undefined): Record<string, number> {
-  return costOf({ ...NOTHING, output: answers * Math.max(0, LONGEST_ANSWER - rule.defaultOutputTokens) }, price);
+export function excessOf(call: LlmCall, rule: Rule, price: Price | undefined): Record<string, number> {
+  const output = call.answers * Math.max(0, LONGEST_ANSWER - rule.defaultOutputTokens);
+  return costOf({ ...NOTHING, output, media: dearestMedia(call, price, 0, output) }, price);
+}
+
+/** For tokens that no usage has told apart. A model may answer in images or audio without being asked to. */
+function dearestMedia(
+  { media }: LlmCall,
+  price: Price | undefined,
+  input: number,
+  output: number,
+): MediaTokens | undefined {
+  if (!price?.media.size) return undefined;
+  const isAudioDearer = (price.media.get('audioOutput') ?? 0) > (price.media.get('imageOutput') ?? 0);
+  const sent = media.find((medium) => medium.endsWith('Input'));
+  return { [isAudioDearer ? 'audioOutput' : 'imageOutput']: output, ...(sent && { [sent]: input }) };
+}
+
+/** Why a call cannot be counted in dollars, if it cannot. */
+export function whyUnpriced({ model, tiers, media }: LlmCall, price: Price | undefined): string | undefined {
+  const medium = media.find((each) => !price?.media.has(each));
+  if (price && !medium) return undefined;
+  const tier = tiers.length > 0 ? ` in the tier "${tiers.join('" and "')}"` : '';
+  return model
+    ? `The model "${model}" has no price here${price ? ` for ${medium}` : tier}, so it cannot be used.`
+    : 'Name a model.';
 }
 
 /** A model whose stream ends with an error has stopped there. `written` estimates what it had sent. */
@@ -65,7 +100,7 @@ export function usageOfFailed(call: LlmCall, rule: Rule, reported: Usage | undef
 
 /** A model that was last heard of in the middle of its answer may have written on to its cap. */
 export function usageOfUnfinished(call: LlmCall, rule: Rule, reported: Usage): Usage {
-  return { ...reported, output: Math.max(reported.output, reservedTokens(call, rule).output) };
+  return { ...reported, output: Math.max(reported.output, reservedTokens(call, rule).output), lacksOutput: true };
 }
 
 /** What a call has cost, by its answer. For what that does not tell, the reservation stands. */
@@ -75,7 +110,9 @@ export function settlementFor(call: LlmCall, rule: Rule, price: Price | undefine
   const isCounted = usage.input + usage.cachedInput > 0;
   const input = isCounted ? usage.input : reserved.input;
   const output = usage.output > 0 || (isCounted && !usage.lacksOutput) ? usage.output : reserved.output;
-  return costOf(input === usage.input && output === usage.output ? usage : { ...usage, input, output }, price);
+  if (isCounted && !usage.lacksOutput) return costOf(usage, price);
+  const media = { ...usage.media, ...dearestMedia(call, price, input, output) };
+  return costOf({ ...usage, input, output, media }, price);
 }
 
 export const NO_TOKENS: Cost = costOf(NOTHING, FREE);
@@ -89,7 +126,12 @@ function costOf(tokens: Tokens, price = FREE): Record<string, number> {
   const rates = price.long && input + cachedInput > price.long.above ? price.long : price;
   const written = (cacheWrite - cacheWrite1h) * rates.cacheWrite + cacheWrite1h * rates.cacheWrite1h;
   const prompt = (input - cacheWrite) * rates.input + written + cachedInput * rates.cachedInput;
-  const ofTokens = ((prompt + output * rates.output) * price.factor) / MILLIONTHS;
+  let aboveText = 0;
+  for (const [medium, rate] of tokens.media ? price.media : []) {
+    aboveText +=
+      (tokens.media![medium] ?? 0) * Math.max(0, rate - (medium.endsWith('Input') ? rates.input : rates.output));
+  }
+  const ofTokens = ((prompt + output * rates.output + aboveText) * price.factor) / MILLIONTHS;
   return {
     tokens: input + cachedInput + output,
     'input-tokens': input + cachedInput,

@@ -17,6 +17,7 @@ import { type AnswerHead, type AnswerWatcher, isEventStream } from '../verdict.j
 import { NO_TOKENS, settlementFor, usageOfFailed, usageOfUnfinished } from './llm-cost.js';
 import { claimsForLongAnswer } from './long-answers.js';
 import type { Thresholds } from './thresholds.js';
+import { reportUnpriced } from './unpriced-media.js';
 
 /** After these the model may have worked on, unseen. */
 const TIMEOUTS = [408, 504, 524];
@@ -152,6 +153,9 @@ export class Meter implements AnswerWatcher {
     if (reader === undefined) return;
     const [reported, written, isInterim] = [reader.read(), reader.failedAfter(), reader.isInterim()];
     if (reported === undefined && written === undefined) return;
+    if (reported?.media && this.#open.some(({ allowance }) => allowance.hasDollars)) {
+      reportUnpriced(this.#record.incoming, this.call!.model, reported.media);
+    }
     const { prices } = this.#record.incoming.setup.policy;
     const usageOf = (call: LlmCall, { rule }: Charge): Usage => {
       if (written !== undefined) return usageOfFailed(call, rule, reported, written);

@@ -105,6 +105,12 @@ export interface PriceOptions extends TokenPriceOptions {
   tiers?: Readonly<Record<string, number>>;
   /** US dollars per thousand of the web searches that the usage reports. By default 0. */
   webSearch?: number;
+  /** Per million tokens of audio in the prompt. Without this price or the next three, a call that needs it gets 400. */
+  audioInput?: number;
+  audioOutput?: number;
+  /** Only an edit of an image needs it. Elsewhere it is by default as `input`. */
+  imageInput?: number;
+  imageOutput?: number;
 }
 
 export interface PolicyOptions<Request = unknown> {

@@ -2,6 +2,7 @@ import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys, wholeNumber } from '../../core/options.js';
 import { DOLLARS } from '../../limits/cost.js';
 import type { LlmCall } from '../../wire/llm/call.js';
+import { MEDIA, type Medium } from '../../wire/llm/media.js';
 import type { PriceOptions, TokenPriceOptions } from './options.js';
 import type { Rule } from './parse-rule.js';
 
@@ -11,6 +12,8 @@ type TokenPrice = Required<TokenPriceOptions>;
 export interface Price extends TokenPrice {
   readonly long?: (TokenPrice & { readonly above: number }) | undefined;
   readonly webSearch: number;
+  /** The prices that are given for audio and images. */
+  readonly media: ReadonlyMap<Medium, number>;
   /** What the call's tier multiplies the prices of tokens by. */
   readonly factor: number;
 }
@@ -24,7 +27,9 @@ interface Listed {
 export type Prices = (call: Pick<LlmCall, 'model' | 'tiers'>) => Price | undefined;
 
 const TOKEN_KEYS = ['input', 'output', 'cachedInput', 'cacheWrite', 'cacheWrite1h'] as const;
-export const PRICE_KEYS = [...TOKEN_KEYS, 'long', 'tiers', 'webSearch'] as const;
+export const PRICE_KEYS = [...TOKEN_KEYS, ...MEDIA, 'long', 'tiers', 'webSearch'] as const;
+
+const PER_MILLION = 'use US dollars per million tokens, such as 2.5, or 0';
 
 const isTable = (spec: unknown): boolean =>
   spec === undefined || Object.prototype.toString.call(spec) === '[object Object]';
@@ -53,7 +58,9 @@ export function parsePrices(spec: unknown, rules: readonly Rule[]): Prices {
 
 function parsePrice(spec: unknown, option: string): Listed {
   checkKeys(spec, PRICE_KEYS, option);
-  const { long, tiers, webSearch = 0 } = spec as PriceOptions;
+  const given = spec as PriceOptions;
+  const { long, tiers, webSearch = 0 } = given;
+  const media = MEDIA.filter((name) => given[name] !== undefined);
   if (long !== undefined) checkKeys(long, ['above', ...TOKEN_KEYS], `${option}.long`);
   const remedy = 'give each tier a factor, as in { priority: 2, flex: 0.5 }';
   if (!isTable(tiers)) throw invalid(`${option}.tiers`, tiers, remedy);
@@ -61,12 +68,13 @@ function parsePrice(spec: unknown, option: string): Listed {
   const factors = Object.entries({ flex: 1, ...tiers });
   return {
     price: {
-      ...parseTokenPrice(spec as PriceOptions, option),
+      ...parseTokenPrice(given, option),
       long: long && {
         ...parseTokenPrice(long, `${option}.long`),
         above: wholeNumber(long.above, 1, `${option}.long.above`),
       },
       webSearch: parseAmount(webSearch, `${option}.webSearch`, 'use US dollars per thousand searches, such as 10'),
+      media: new Map(media.map((name) => [name, parseAmount(given[name], `${option}.${name}`, PER_MILLION)])),
       factor: 1,
     },
     tiers: new Map(factors.map(([name, factor]) => [name, parseAmount(factor, `${option}.tiers.${name}`, remedy)])),
@@ -75,7 +83,7 @@ function parsePrice(spec: unknown, option: string): Listed {
 
 function parseTokenPrice(given: TokenPriceOptions, option: string): TokenPrice {
   const read = (name: keyof TokenPrice, usual?: number): number =>
-    parseAmount(given[name] ?? usual, `${option}.${name}`, 'use US dollars per million tokens, such as 2.5, or 0');
+    parseAmount(given[name] ?? usual, `${option}.${name}`, PER_MILLION);
   const input = read('input');
   return {
     input,

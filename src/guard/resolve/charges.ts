@@ -3,7 +3,7 @@ import { ConfigError } from '../../core/errors.js';
 import type { Cost, Limit } from '../../limits/limit.js';
 import { type Claim, isLease } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
-import { reservationFor } from '../billing/llm-cost.js';
+import { reservationFor, whyUnpriced } from '../billing/llm-cost.js';
 import { escapesMeter, UNMETERED } from '../billing/unmetered.js';
 import type { Grant, Terms } from '../policy/clients.js';
 import { checkRuleCost } from '../policy/parse-rule.js';
@@ -190,13 +190,8 @@ function reserving(
   if (call instanceof Unreadable) return chargeOf(rule, caller, NONE, call);
   if (escapesMeter(incoming, call)) return chargeOf(rule, caller, NONE, UNMETERED);
   const price = call ? incoming.setup.policy.prices(call) : undefined;
-  if (call && !price && allowance.hasDollars) {
-    const tier = call.tiers.length > 0 ? ` in the tier "${call.tiers.join('" and "')}"` : '';
-    const detail = call.model
-      ? `The model "${call.model}" has no price here${tier}, so it cannot be used.`
-      : 'Name a model.';
-    return chargeOf(rule, caller, NONE, new Unreadable(400, detail));
-  }
+  const unpriced = call && allowance.hasDollars && whyUnpriced(call, price);
+  if (unpriced) return chargeOf(rule, caller, NONE, new Unreadable(400, unpriced));
   const own = charge(reservationFor(call, rule, price), call ?? undefined);
   const shared = allowance.sharedReservations?.beside(own.claims);
   const reserved = shared ? { ...own, claims: own.claims.concat(shared) } : own;

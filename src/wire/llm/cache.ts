@@ -40,4 +40,4 @@ function blocksOf({ tools, system, messages }: Record<string, unknown>): unknown
 }
 
 /** Several times as quick as `[value].flat()`. */
-const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [value]);
+export const listOf = (value: unknown): unknown[] => (Array.isArray(value) ? value : [value]);

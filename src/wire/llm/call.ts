@@ -1,5 +1,6 @@
 import { cachesForAnHour } from './cache.js';
 import { estimateTokens } from './estimate.js';
+import { type Medium, mediaOfCall } from './media.js';
 import { type Members, membersOf, modelInPath, promptIn, spendsTokens, writesAnswers } from './request.js';
 
 export type MemberPath = readonly [name: string, inner?: string];
@@ -20,6 +21,8 @@ export interface LlmCall {
   readonly capPath: MemberPath | undefined;
   /** The kinds of service that it asks for at another price than the usual one, such as `priority`. */
   readonly tiers: readonly string[];
+  /** What it sends or asks for that has a price of its own. */
+  readonly media: readonly Medium[];
   readonly cachesForAnHour: boolean;
   readonly isStream: boolean;
   /** Whether it is a stream in OpenAI's shape, which reports its usage only if asked, and does not ask. */
@@ -75,6 +78,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     cap,
     capPath: cap === undefined ? capPathOf(written, body) : undefined,
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
+    media: mediaOfCall(written, body),
     cachesForAnHour: cachesForAnHour(body),
     isStream,
     lacksUsage: isStream && /\/completions\/?$/.test(written) && Object(body.stream_options).include_usage !== true,

@@ -1,3 +1,4 @@
+import { type MediaTokens, mediaOfUsage } from './media.js';
 import { firstCount } from './request.js';
 
 /** The tokens that a call really spent. The three counts do not overlap, since each has its own price. */
@@ -9,6 +10,8 @@ export interface Usage {
   readonly cacheWrite?: number | undefined;
   /** The part of `cacheWrite` that is kept for an hour. */
   readonly cacheWrite1h?: number | undefined;
+  /** The parts of the prompt and of the answer that are audio or images, if any are. */
+  readonly media?: MediaTokens | undefined;
   /** The web searches that the provider made for it. */
   readonly searches?: number | undefined;
   /** The answer, with its reasoning. */
@@ -29,6 +32,7 @@ export const COUNTS = [
   'prompt_tokens',
   'prompt_tokens_details',
   'completion_tokens',
+  'completion_tokens_details',
   'total_tokens',
   // OpenAI's Responses, and Anthropic
   'input_tokens',
@@ -39,6 +43,9 @@ export const COUNTS = [
   'server_tool_use',
   'output_tokens',
   'iterations',
+  // OpenAI's transcriptions and images
+  'input_token_details',
+  'output_tokens_details',
   // Gemini
   'promptTokenCount',
   'toolUsePromptTokenCount',
@@ -46,12 +53,16 @@ export const COUNTS = [
   'candidatesTokenCount',
   'thoughtsTokenCount',
   'totalTokenCount',
+  'promptTokensDetails',
+  'candidatesTokensDetails',
   // Gemini's Interactions
   'total_input_tokens',
   'total_tool_use_tokens',
   'total_cached_tokens',
   'total_output_tokens',
   'total_thought_tokens',
+  'input_tokens_by_modality',
+  'output_tokens_by_modality',
 ] as const;
 
 /** Anthropic bills the passes that compact a conversation, and leaves them out of the totals. */
@@ -104,6 +115,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
     cachedInput: cachedInside + cachedBeside,
     cacheWrite: cacheWrite || undefined,
     cacheWrite1h: Math.min(cacheWrite, count(Object(counts.cache_creation).ephemeral_1h_input_tokens)) || undefined,
+    media: mediaOfUsage(counts),
     searches: count(Object(counts.server_tool_use).web_search_requests) || undefined,
     output,
     lacksOutput: (output === 0 && !isEmpty) || undefined,
