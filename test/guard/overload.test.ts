@@ -65,6 +65,15 @@ it.each(['even', 'exponential'])('sheds nothing of a surge that fits, where the 
   expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0, served: 1 });
 });
 
+it.each([
+  [400, 1000, 15],
+  [400, 3000, 3],
+  [2000, 1000, 1],
+])('a lucky first answer sheds nothing of %i workers, with work of about %i ms', async (workers, serviceMs, seed) => {
+  const scenario = { workers, serviceMs, seed, spread: 'exponential', flood: 0.5, fromMs: 0, forMs: 6000 };
+  expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0 });
+});
+
 it('a flood of heavy requests leaves room for the light ones of others', async () => {
   const scenario = { workers: 8, serviceMs: 20, spread: 'even', floodWeight: 10, floodFromMs: 3000 };
   const { served, slowdown } = await simulate(gate(), scenario);

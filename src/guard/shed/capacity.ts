@@ -1,8 +1,8 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
-import { type Sample, slowdownOf, UsualLatencies } from './latencies.js';
+import { isGuess, type Sample, slowdownOf, UsualLatencies } from './latencies.js';
 import { RecentRequests, type TimedRequest } from './recent-requests.js';
-import { FEWEST_ANSWERS, LATE, Round, TARGET } from './round.js';
+import { FEWEST_ANSWERS, LATE, OUT_OF_ORDER, Round, TARGET } from './round.js';
 
 // Finds how many requests the application can work on at once. Past that number they queue, and every route slows.
 //
@@ -90,6 +90,7 @@ export class Capacity {
       const now = this.#clock.now();
       this.#movedAt = request.endedAt = now;
       this.#round.ended++;
+      if (isSuccess && round === this.#round && this.#hasOvertaken(request)) round.overtakers++;
       if (isSuccess !== undefined) this.#measure(route, since, now - since, isSuccess, round === this.#round);
       if (this.#round.isComplete(now)) this.#endRound(now);
       if (!this.#inFlight.delete(request)) this.#aside--;
@@ -139,6 +140,15 @@ export class Capacity {
     return overdue.length >= FEWEST_ANSWERS;
   }
 
+  /** Whether a request to a route that is only guessed at ends before most of that route's others, which began earlier. */
+  #hasOvertaken({ route, since }: TimedRequest): boolean {
+    const usual = this.#usual.of(route);
+    if (usual === undefined || !isGuess(usual) || this.#round.sample.count >= OUT_OF_ORDER.judged) return false;
+    let lead = 0;
+    for (const other of this.#inFlight) if (other.route === route) lead += other.since < since ? 1 : -1;
+    return lead > 0;
+  }
+
   #measure(route: string, since: number, latencyMs: number, isSuccess: boolean, isOfRound: boolean): void {
     const usual = this.#usual.of(route);
     if (usual === undefined) {
@@ -164,10 +174,11 @@ export class Capacity {
   }
 
   /** Judges a round while calm: the limit follows the load, or overload begins. */
-  #watch({ sample, peak, isCrowded, isRepresentative }: Round, active: number, now: number): void {
+  #watch({ sample, peak, isCrowded, isRepresentative, isOutOfOrder }: Round, active: number, now: number): void {
     const { leastSlowdown, latencyMs } = sample;
     const queuedShare = 1 - 1 / leastSlowdown;
     const isSlow =
+      !isOutOfOrder &&
       leastSlowdown > (isCrowded ? TARGET : LATE) &&
       (sample.prompt <= OVERLOAD.promptShare * sample.count || this.#recent.areLate(now)) &&
       queuedShare * latencyMs > OVERLOAD.delayMs &&
@@ -177,7 +188,7 @@ export class Capacity {
     if (!isSlow) {
       // The answers of a crowded round may be from before the surge, or only its quickest.
       if (!isCrowded) this.#limit = Math.max(CALM_LIMIT, 2 * peak);
-      if (!isRepresentative) this.#usual.guess(sample);
+      if (!isRepresentative || (isCrowded && isOutOfOrder)) this.#usual.guess(sample);
       else if (!isCrowded || sample.slowdown < 1) this.#usual.refine(sample);
     } else if (now - this.#calm.slowSince! >= OVERLOAD.forMs) {
       this.#overload = { probedAt: -Infinity, roundsSinceProbe: Infinity, roundsWithoutQueue: 0 };

@@ -123,6 +123,9 @@ export class UsualLatencies {
   }
 }
 
+/** Whether all that is known of a route are answers that came first, which may be only its quickest. */
+export const isGuess = ({ answers }: Usual): boolean => answers === 1;
+
 export const isSettled = ({ answers }: Usual): boolean => answers >= SETTLED;
 
 const logOf = (latencyMs: number): number => Math.log(latencyMs + NOISE_MS);

@@ -12,6 +12,12 @@ const ROUND = { leastMs: 50, latencies: 3, error: 0.1, mostMs: 2 * SECOND };
 /** A round of three latencies sees the answers to two thirds of its requests. */
 const ANSWERED_SHARE = 0.6;
 
+/**
+ * Where work varies widely and nothing queues, half of all answers overtake most others, and their spread is about 1.
+ * Only a round's first answers are judged, since each look goes through all that are in flight.
+ */
+export const OUT_OF_ORDER = { judged: 30, share: 0.25, spread: 0.4 };
+
 /** A stretch of time under one limit, with the answers to the requests that both began and ended in it. */
 export class Round {
   readonly sample = new Sample();
@@ -21,6 +27,8 @@ export class Round {
   begun = 0;
   /** All that ended in it, whenever they began. */
   ended = 0;
+  /** Its answers on new routes that came before those of most earlier requests. */
+  overtakers = 0;
   /** The most that were in flight. */
   peak = 0;
   /** Whether a request was held back. */
@@ -34,6 +42,12 @@ export class Round {
   /** If not, its answers are only the quickest of its requests. */
   get isRepresentative(): boolean {
     return this.sample.count >= ANSWERED_SHARE * this.begun;
+  }
+
+  /** A queue answers in order. Where answers do not, the work varies, and a route's first answer was only a lucky one. */
+  get isOutOfOrder(): boolean {
+    const { judged, share, spread } = OUT_OF_ORDER;
+    return this.overtakers >= share * Math.min(this.sample.count, judged) && this.sample.spread > spread;
   }
 
   /** A plain overload needs no long look. */
