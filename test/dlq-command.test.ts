@@ -112,6 +112,16 @@ test('a dry run does not count the letters that an older one holds back', async 
   ]);
 });
 
+test('a named letter that is held back names the one that it waits for', async () => {
+  const request = { method: 'PUT', url: await serve((_, response) => response.end()), headers: {} };
+  const [older, newer] = [1, 2].map((madeAt) => aLetter({ request, madeAt, failure: { status: 429 } }));
+  const { dlq } = await parked([older, newer]);
+  for (const { stdout } of await Promise.all([dlq('replay', newer.id), dlq('show', newer.id)])) {
+    expect(stdout).toContain(`replay or drop ${older.id} first`);
+    expect(stdout).not.toContain('replay when due');
+  }
+});
+
 test('list shows an unfinished run, and drop forgets it', async () => {
   const { dlq, store } = await parked([]);
   for await (const _ of runWorkflow([1], String, { name: 'sync', run: 'june', id: String, deadLetters: store })) break;
@@ -123,6 +133,15 @@ test('list shows an unfinished run, and drop forgets it', async () => {
     2,
   ]);
   expect([(await dlq('drop', '--run', id)).code, await store.runs.list()]).toEqual([0, []]);
+});
+
+test('list does not say that a process died if its store may have failed', async () => {
+  const path = temporaryPath();
+  const deadLetters = sqliteDeadLetters(path, { lease: '100ms' });
+  const run = runWorkflow([1], deadLetters.close, { name: 'sync', id: String, deadLetters });
+  await expect(run.next()).rejects.toThrow('Could not journal the run');
+  const listed = async () => (await runCli(['dlq', 'list', path])).stdout;
+  await expect.poll(listed, { timeout: 20_000 }).toContain('or could not write to this store');
 });
 
 test('a mistyped path is an error, and no new database', async () => {

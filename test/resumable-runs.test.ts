@@ -8,7 +8,7 @@ import { bullmqDeadLetters } from '../src/entries/bullmq.js';
 import { createClient } from '../src/entries/client.js';
 import { postgresDeadLetters } from '../src/entries/postgres.js';
 import { sqliteDeadLetters } from '../src/entries/sqlite.js';
-import { memoryDeadLetters } from '../src/entries/testing.js';
+import { manualClock, memoryDeadLetters } from '../src/entries/testing.js';
 import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
 import { runCli } from './support/cli.mjs';
 import { temporaryPath } from './support/letters.js';
@@ -119,6 +119,61 @@ describe.each(Object.keys(places))('a run in %s', (kind) => {
       const results = await all(runWorkflow([{ id: 1, email: 'new' }], sync, start({ id, concurrency: 1 })));
       expect(results.map(({ value }) => value)).toEqual(sent);
     }
+  });
+
+  test('holds back the letter of a record that a later run has worked on', async () => {
+    const { start, store } = setUp(kind);
+    const saved = {};
+    const sync = (broken) => (record, step) =>
+      step('save', () =>
+        broken.includes(record.id) ? JSON.parse('') : Object.assign(saved, { [record.id]: record.day }),
+      );
+    const run = (day, ids, broken, more = {}) => {
+      const records = ids.map((id) => ({ id, day }));
+      return all(runWorkflow(records, sync(broken), start({ id: ({ id }) => id, run: `${day}`, ...more })));
+    };
+    await run(1, ['done', 'again', 'ünread'], ['done', 'again', 'ünread']);
+    await run(2, ['done', 'again'], ['again']);
+    await run(0, ['ünread'], [], { name: 'other' });
+    await all(replayWorkflow(sync([]), start()));
+    expect(saved).toEqual({ done: 2, again: 2, ünread: 1 });
+    expect(await store.list({ cause: 'superseded' })).toHaveLength(2);
+    await all(replayWorkflow(sync([]), start({ uncertain: true, filter: { key: 'done' } })));
+    expect(saved.done).toBe(1);
+  });
+
+  test('waits for the replay of an older letter of a record', async () => {
+    const { start, store } = setUp(kind);
+    await all(runWorkflow([1], () => JSON.parse(''), start()));
+    const order = [];
+    const clock = manualClock(Date.now());
+    let later: Promise<unknown>;
+    async function replayed() {
+      later = all(runWorkflow([1, 2], (id) => order.push(`run ${id}`), start({ clock })));
+      await expect.poll(() => order, { timeout: 20_000 }).toContain('run 2');
+      order.push('replay');
+      throw new Error('again');
+    }
+    await all(replayWorkflow(replayed, start()));
+    await expect.poll(() => clock.advance(1000).then(() => order), { timeout: 20_000 }).toHaveLength(3);
+    await later;
+    expect(order).toEqual(['run 2', 'replay', 'run 1']);
+    expect(await store.list()).toMatchObject([{ cause: 'superseded' }]);
+  });
+
+  test('keeps a caught failure through a restart, a letter and a replay', async () => {
+    const { start } = setUp(kind);
+    const stop = new AbortController();
+    const calls = [];
+    async function sync(_, step) {
+      const charge = () => calls.push('charge') === 1 && Promise.reject({ status: 402 });
+      await step('charge', charge).catch(() => step('cancel', () => calls.push('cancel') && stop.abort()));
+      await step('tell', () => calls.push('tell') === 3 && JSON.parse(''));
+    }
+    await all(runWorkflow([1], sync, start({ signal: stop.signal })));
+    await all(runWorkflow([1], sync, start()));
+    expect(await all(replayWorkflow(sync, start()))).toMatchObject([{ status: 'done' }]);
+    expect(calls).toEqual(['charge', 'cancel', 'tell', 'tell']);
   });
 
   test('stays on the branch that a caught error led to', async () => {

@@ -2,7 +2,8 @@ import { type AsyncContext, createAsyncContext } from './async/async-context.js'
 import type { PooledWrites } from './async/pooled-writes.js';
 
 /** What a person would have to fix, or wait for, before the work can succeed. */
-export type FailureCause = 'rate-limit' | 'quota' | 'auth' | 'outage' | 'rejected' | 'interrupted' | 'error';
+export type FailureCause =
+  'rate-limit' | 'quota' | 'auth' | 'outage' | 'rejected' | 'interrupted' | 'error' | 'compensated' | 'superseded';
 
 /** Why a piece of work was given up on. */
 export interface Failure {

@@ -11,6 +11,8 @@ export const CAUSES: readonly FailureCause[] = [
   'rejected',
   'interrupted',
   'error',
+  'compensated',
+  'superseded',
 ];
 
 /** Selects the letters that meet every condition given. */

@@ -1,6 +1,6 @@
 import { PooledWrites, type WriteNote } from '../core/async/pooled-writes.js';
 import { StoreError } from '../core/errors.js';
-import { type DeadLetter, type FinishedStep, type KeyNote, sentKeysAfter } from './letter.js';
+import { builtOn, type CaughtStep, type DeadLetter, type FinishedStep, type KeyNote, sentKeysAfter } from './letter.js';
 
 /** A letter is stored as JSON with this `version`. What JSON lacks is written as `{ "$": type, "value": … }`. */
 const VERSION = 1;
@@ -34,21 +34,30 @@ export function decodeLetter(text: string): DeadLetter {
 /** A replay stores each step apart as it finishes, since rewriting the letter each time would take quadratic time. */
 export const encodeStep = (step: FinishedStep): string => JSON.stringify(toJson(step, []));
 
-/** A replay stores the note of a write among the steps, under the name that no step may have. */
-export const noteAsStep = (note: WriteNote | KeyNote): FinishedStep => ({ name: '', value: note, degraded: false });
+/** `{ caught: null }` forgets the failures that were noted before it. */
+export type Note = WriteNote | KeyNote | { caught: CaughtStep | null };
+
+/** A replay stores its notes among the steps, under the name that no step may have. */
+export const noteAsStep = (note: Note): FinishedStep => ({ name: '', value: note, degraded: false });
 
 /** The letter with what a replay has added to it. */
 export function withAdded(letter: DeadLetter, added: readonly FinishedStep[]): DeadLetter {
   if (added.length === 0) return letter;
   const steps = [...(letter.steps ?? []), ...added.filter(({ name }) => name !== '')];
-  const notes = added.flatMap(({ name, value }) => (name ? [] : [value as WriteNote | KeyNote]));
-  const writes = [...(letter.writes ?? []), ...notes.filter((note): note is WriteNote => !('key' in note))];
+  const notes = added.flatMap(({ name, value }) => (name ? [] : [value as Note]));
+  const writes = [
+    ...(letter.writes ?? []),
+    ...notes.filter((note): note is WriteNote => !('key' in note || 'caught' in note)),
+  ];
   const finished = new Map(steps.map((step) => [step.name, step]));
-  const { sentKeys: earlier = [], ...rest } = letter;
+  const { sentKeys: earlier = [], caught: earlierCaught = [], ...rest } = letter;
   const keyNotes = [...earlier.map((key) => ({ key, isSent: true })), ...notes.filter((note) => 'key' in note)];
   const sentKeys = sentKeysAfter(keyNotes, steps);
+  const failed = [...earlierCaught, ...notes.flatMap((note) => ('caught' in note ? [note.caught] : []))];
+  const caught = builtOn({ caught: failed.slice(failed.lastIndexOf(null) + 1) as CaughtStep[], steps, sentKeys });
   return {
     ...rest,
+    ...(caught.length > 0 && { caught }),
     ...(!letter.request && { steps: [...finished.values()] }),
     ...(writes.length > 0 && { writes: new PooledWrites(writes).notes }),
     ...(sentKeys.length > 0 && { sentKeys }),

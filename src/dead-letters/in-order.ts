@@ -34,6 +34,12 @@ export async function notHeldBack(wanted: DeadLetter[], all: DeadLetter[]): Prom
   return wanted.filter(({ id }) => ids.has(id));
 }
 
+/** By id, the letters that wait for an older one, and the id of the oldest. `all` are all of one owner's letters. */
+export async function waitingFor(all: DeadLetter[]): Promise<[id: string, oldest: string][]> {
+  const queues = [...(await queuesOf(all)).values()];
+  return queues.flatMap((queue) => queue.slice(0, -1).map((id): [string, string] => [id, queue.at(-1)!]));
+}
+
 /**
  * One pass that gives out a letter only when no older one for its target is left in the store, be that not due, uncertain,
  * or in another replay's hand. `scan` reads all of the owner's letters, and is called only if one has a target.

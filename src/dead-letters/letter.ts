@@ -28,6 +28,22 @@ export interface FinishedStep extends Missing {
   sets?: FinishedStep;
 }
 
+/** A step that failed before another started. The workflow keeps its error and changes in further fields. */
+export interface CaughtStep {
+  name: string;
+  failure: Failure;
+  /** How many steps had finished before it failed. */
+  after: number;
+}
+
+/** The failures that a replay must repeat: those after which another step has finished, or may have written. */
+export function builtOn({ caught = [], steps = [], sentKeys = [] }: Partial<Work>): CaughtStep[] {
+  const finished = new Set(steps.map(({ name }) => name));
+  return caught.filter(
+    ({ name, after }) => !finished.has(name) && (after < steps.length || sentKeys.some(([step]) => step !== name)),
+  );
+}
+
 /** An unfinished step, and the hash of an idempotency key under which it may have written. */
 export type SentKey = readonly [step: string, hash: string];
 
@@ -51,7 +67,7 @@ export function sentKeysAfter(notes: readonly KeyNote[], finished: readonly Fini
 export interface Work {
   /** Of the client or the workflow. Only one of the same name replays the letter. */
   name: string;
-  /** The call's `rateLimit.key`. */
+  /** The call's `rateLimit.key`, or the record's id. */
   key?: string;
   correlationId: string;
   request?: ParkedRequest;
@@ -61,6 +77,8 @@ export interface Work {
   /** Given if the record could not be stored whole. */
   missing?: Missing;
   steps?: FinishedStep[];
+  /** The failures that later steps were built on. */
+  caught?: CaughtStep[];
   /** The members of pools to whose accounts the record's keyed writes keep. */
   writes?: WriteNote[];
   /** The keys that a replay must use again. */

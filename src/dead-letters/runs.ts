@@ -15,7 +15,7 @@ export interface UnfinishedRun {
   failed: number;
   /** The process that works on it now, or null. */
   runningIn: string | null;
-  /** Why it last stopped. Null if it is running, or its process died. */
+  /** Why it last stopped. Null if it is running, or its process died or could not write to the store. */
   stoppedBy: string | null;
 }
 
@@ -57,6 +57,8 @@ export interface Journal {
   readonly finished: number;
   /** The entries of each record that an earlier start left in hand, oldest first. */
   readonly unfinished: Map<string, string[]>;
+  /** By their `key`, the ids of the letters that the workflow had at this start, but for those that are superseded. */
+  readonly letters: Map<string, string[]>;
   find(key: string): Promise<FinishedRecord | undefined>;
   append(key: string, entry: string): Promise<void>;
   /** Replaces a record's entries by its result, and parks its letter, both or neither. Gives its `number`. */
@@ -65,6 +67,12 @@ export interface Journal {
   release(stoppedBy: string): Promise<void>;
   /** Drops the run, which has reached its end. */
   end(): Promise<void>;
+}
+
+export function idsByKey(letters: readonly Pick<DeadLetter, 'id' | 'key'>[]): Journal['letters'] {
+  const ids = new Map<string, string[]>();
+  for (const { id, key } of letters) if (key && !ids.get(key)?.push(id)) ids.set(key, [id]);
+  return ids;
 }
 
 /** Long enough that the idempotency keys of two runs, which derive from it, never meet. */

@@ -1,5 +1,12 @@
 import { StoreError } from '../core/errors.js';
-import { type FinishedRecord, newRunId, type Runs, stillRunning, type UnfinishedRun } from '../dead-letters/runs.js';
+import {
+  type FinishedRecord,
+  idsByKey,
+  newRunId,
+  type Runs,
+  stillRunning,
+  type UnfinishedRun,
+} from '../dead-letters/runs.js';
 import type { DeadLetterStore } from '../dead-letters/store.js';
 
 interface StoredRun {
@@ -32,10 +39,12 @@ export function memoryRuns(letters: DeadLetterStore): Runs {
       const { facts, entries, finished } = run;
       refuseIfRunning(run);
       Object.assign(facts, { runningIn: 'this process', stoppedBy: null });
+      const parked = await letters.list({ name, kind: 'record' });
       return {
         runId: facts.id,
         finished: finished.size,
         unfinished: structuredClone(entries),
+        letters: idsByKey(parked.filter(({ cause }) => cause !== 'superseded')),
         find: async (key) => finished.get(key),
         append: async (key, entry) => void (entries.get(key) ?? entries.set(key, []).get(key)!).push(entry),
         async finish(key, result, isFailed, letter) {

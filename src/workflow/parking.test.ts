@@ -137,3 +137,11 @@ test('parks a record whose steps are too large together, without the largest', a
     expect.stringMatching('64 MiB'),
   ]);
 });
+
+test('does not say that a letter is parked if it was dropped during its replay', async () => {
+  const events = [];
+  const { options, deadLetters } = setUp({ onEvent: ({ type }) => events.push(type) });
+  const [{ deadLetterId }] = await all(runWorkflow([1], () => raise('no'), options));
+  const [result] = await all(replayWorkflow(() => deadLetters.remove(deadLetterId).then(() => raise('no')), options));
+  expect([result.status, result.deadLetterId, events]).toEqual(['failed', undefined, ['parked', 'failed']]);
+});

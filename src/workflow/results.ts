@@ -1,8 +1,9 @@
 import { StoreError } from '../core/errors.js';
-import { type DeadLetter, newLetter } from '../dead-letters/letter.js';
+import { builtOn, type DeadLetter, newLetter } from '../dead-letters/letter.js';
 import type { WorkflowSettings } from './options.js';
 import type { Stop } from './progress.js';
-import type { RecordWork, RunFailure, RunOutcome } from './steps/record-run.js';
+import type { RunFailure } from './steps/failures.js';
+import type { RecordWork, RunOutcome } from './steps/record-run.js';
 import { type StepSnapshot, toFinishedStep } from './steps/step-values.js';
 
 export type WorkflowResult<Input, Value> = {
@@ -14,7 +15,8 @@ export type WorkflowResult<Input, Value> = {
   | { status: 'done' | 'degraded'; value: Value; error?: undefined; deadLetterId?: undefined; stopped?: undefined }
   /**
    * With `stopped`, a record that has no letter stays in the journal for the next start. Otherwise, with a store, a
-   * missing `deadLetterId` means that parking failed, and `error` is a `StoreError` that says why.
+   * missing `deadLetterId` means that parking failed, and `error` is a `StoreError` that says why, or that the
+   * letter was dropped during its replay.
    */
   | { status: 'failed'; value?: undefined; error: unknown; deadLetterId?: string; stopped?: Stop }
 );
@@ -36,23 +38,28 @@ export interface FailedWork<Input> extends RecordWork {
   /** The record before the workflow could change it. A replay makes those changes again. */
   asRead: StepSnapshot;
   correlationId: string;
+  key?: string;
 }
 
 /** Makes a letter of a record that failed, has `park` store it, and reports how that went. Never rejects. */
 export async function parkRecord<Input>(
   { name, clock, report }: WorkflowSettings,
-  { record, asRead, correlationId, steps = [], writes, sentKeys }: FailedWork<Input>,
+  work: FailedWork<Input>,
   { failure, error }: RunFailure,
   park: (letter: DeadLetter) => Promise<unknown>,
 ): Promise<WorkflowResult<Input, never>> {
+  const { record, asRead, correlationId, key, steps = [], writes, sentKeys } = work;
+  const caught = builtOn(work);
   const { value, unstored, gaps, members } = toFinishedStep(asRead);
   const letter = newLetter(
     {
       name,
+      ...(key && { key }),
       correlationId,
       record: value,
       ...(unstored && { missing: { unstored, ...(gaps && { gaps }), ...(members && { members }) } }),
       steps,
+      ...(caught.length > 0 && { caught }),
       ...(writes?.length && { writes }),
       ...(sentKeys?.length && { sentKeys }),
     },

@@ -1,19 +1,16 @@
 import { onAbort } from '../core/async/abort.js';
 import { concurrently } from '../core/async/concurrently.js';
-import { PooledWrites, type WriteNote } from '../core/async/pooled-writes.js';
 import { invalid, StoreError } from '../core/errors.js';
-import { noteAsStep } from '../dead-letters/format.js';
-import type { KeyNote } from '../dead-letters/letter.js';
 import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-letters/replay.js';
-import { checkDeadLetters } from '../dead-letters/store.js';
+import { checkDeadLetters, countLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
 import { Tally } from './progress.js';
+import { replayRecord } from './replay-record.js';
 import { parkRecord, type SourceStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { listenTo } from './source.js';
-import { type RecordLog, RecordRun, type Workflow } from './steps/record-run.js';
-import { keylessWriteIn, SentKeys } from './steps/sent-keys.js';
-import { recordSnapshot, restoredRecord, toFinishedStep } from './steps/step-values.js';
+import { RecordRun, type Workflow } from './steps/record-run.js';
+import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
 export function runWorkflow<Input, Value>(
@@ -41,7 +38,7 @@ export function runWorkflow<Input, Value>(
   const stop = new AbortController();
   const tally = new Tally(clock, options.total ?? sizeOf(records), onProgress);
   const hooks = { stopping: deadLetters && stop.signal, onFallback, activity: tally };
-  const journalled = id && new JournalledRun({ workflow, id, settings, hooks, stop });
+  const journalled = id && new JournalledRun({ workflow, id, settings, deadLetters: deadLetters!, hooks, stop });
   /** Records that could not be parked, and that the consumer has not been shown. */
   const unseenLosses = new Set<Result>();
 
@@ -66,7 +63,7 @@ export function runWorkflow<Input, Value>(
     const unread = journalled ? listenTo(records) : records;
     const stopListening = signal && onAbort(signal, () => stop.abort());
     try {
-      await journalled?.open(deadLetters!.runs!, options.run ?? '');
+      await journalled?.open(options.run ?? '');
     } catch (error) {
       stopListening?.();
       if (stop.signal.aborted) return;
@@ -129,25 +126,18 @@ export function replayWorkflow<Input, Value>(
     const { correlationId, id: deadLetterId } = letter;
     // The letter may be put back, and must not take on what the workflow changes.
     const record = restoredRecord(letter.record, letter.missing) as Input;
-    const note = (note: WriteNote | KeyNote): Promise<void> => addStep(noteAsStep(note));
-    // An uncertain letter is replayed only at a person's word. Any other has not been checked.
-    const log: RecordLog = {
-      writes: new PooledWrites(letter.writes, note, letter.uncertain),
-      sentKeys: new SentKeys(letter.sentKeys, note, letter.uncertain),
-      addStep: (step) => addStep(toFinishedStep(step)),
-    };
-    const run = new RecordRun(correlationId, { stopping, onFallback, activity: tally }, letter.steps, log);
-    const heldBack = letter.uncertain ? undefined : keylessWriteIn(letter.sentKeys);
-    const outcome = heldBack ?? (await run.run(workflow, record));
+    const outcome = await replayRecord(workflow, record, letter, { stopping, onFallback, activity: tally }, addStep);
     const result = toResult(record, correlationId, outcome);
     const { failure } = outcome;
-    if (failure && result.status === 'failed') {
+    if (!failure || result.status !== 'failed') return { failure, result };
+    // If the store is away, putting the letter back reports that.
+    const isDropped = (await countLetters(owner.deadLetters, { id: deadLetterId }).catch(() => 1)) === 0;
+    const event = { correlationId, ...failure };
+    if (isDropped) {
+      report('warn', { type: 'failed', ...event }, `a record failed, and its letter was dropped. ${failure.reason}`);
+    } else {
       result.deadLetterId = deadLetterId;
-      report(
-        'warn',
-        { type: 'parked', correlationId, deadLetterId, ...failure },
-        `a record stays parked. ${failure.reason}`,
-      );
+      report('warn', { type: 'parked', deadLetterId, ...event }, `a record stays parked. ${failure.reason}`);
     }
     return { failure, result };
   });

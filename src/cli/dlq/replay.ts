@@ -8,6 +8,7 @@ import type { DeadLetter } from '../../dead-letters/letter.js';
 import { countLetters, type DeadLetterStore, MOST_UNATTENDED_REPLAYS } from '../../dead-letters/store.js';
 import { printReport } from '../common/terminal.js';
 import { countIn, type DlqFlags, filterOf } from './flags.js';
+import { adviceOnHeldBack } from './held-back.js';
 import { loadReplayers, type Replayer, relayReplayers, withoutCredentials } from './replayers.js';
 import { letters, listText, summaryText } from './text.js';
 
@@ -44,12 +45,17 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
 
   const left = await store.summary(filter);
   counts.waiting = watch ? await countLetters(store, filter) : Math.max(0, total - counts.delivered - counts.failed);
+  const heldBack = await adviceOnHeldBack(store, await store.list({ ...filter, id: ids }));
+  const others =
+    heldBack.size > 0 ? await store.summary({ ...filter, id: ids.filter((id) => !heldBack.has(id)) }) : left;
   printReport({ ...counts, left }, flags, ({ delivered, failed, waiting }) => {
     const lacksKey = !flags.client && !flags.relay && left.some(({ cause }) => cause === 'auth');
     const hint = lacksKey
       ? '\n\nLetters hold no credentials. Pass --client with a module that exports your client, or --relay with its file.'
       : '';
-    return `${delivered} delivered, ${failed} failed, ${waiting} waiting.\n\n${left.length > 0 ? summaryText(left) : ''}${hint}`;
+    const advice = Array.from(heldBack, ([id, text]) => `${id} ${text}.`);
+    if (others.length > 0) advice.push(summaryText(others));
+    return `${delivered} delivered, ${failed} failed, ${waiting} waiting.\n\n${advice.join('\n')}${hint}`;
   });
   // A named letter that is uncertain, behind an older one, or in another replay's hand, has not gone either.
   if (counts.failed + (ids.length > 0 ? counts.waiting : 0) > 0 && !watch) process.exitCode = 1;

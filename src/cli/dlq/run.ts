@@ -7,6 +7,7 @@ import { openDeadLetters } from '../../dead-letters/open.js';
 import { countLetters, type DeadLetterStore } from '../../dead-letters/store.js';
 import { printReport } from '../common/terminal.js';
 import { countIn, type DlqFlags, filterOf } from './flags.js';
+import { adviceOnHeldBack } from './held-back.js';
 import { replay } from './replay.js';
 import { letters, letterText, listText, runsText, summaryText } from './text.js';
 
@@ -55,7 +56,9 @@ async function list(store: DeadLetterStore, ids: string[], flags: DlqFlags): Pro
 }
 
 async function show(store: DeadLetterStore, ids: string[], flags: DlqFlags): Promise<void> {
-  for (const letter of await store.list({ id: ids })) printReport(asJson(letter), flags, () => letterText(letter));
+  const named = await store.list({ id: ids });
+  const heldBack = await adviceOnHeldBack(store, named);
+  for (const letter of named) printReport(asJson(letter), flags, () => letterText(letter, heldBack.get(letter.id)));
 }
 
 async function drop(store: DeadLetterStore, ids: string[], flags: DlqFlags): Promise<void> {

@@ -13,10 +13,17 @@ const ADVICE: Record<FailureCause, string> = {
   rejected: 'refused as invalid; fix the cause, or drop',
   interrupted: 'stopped by a shutdown; replay',
   error: 'the code threw; see the reason',
+  compensated: 'other steps ran after its failure; check, then replay --uncertain or drop',
+  superseded: 'a later run has worked on the record; drop, or replay --uncertain to overwrite that',
 };
 
+/** These causes say why their letters are uncertain. */
+const SELF_EXPLAINING: readonly FailureCause[] = ['compensated', 'superseded'];
+
 const adviceOn = ({ cause, uncertain }: Pick<DeadLetter, 'cause' | 'uncertain'>): string =>
-  uncertain ? 'may have been applied; check, then replay --uncertain or drop' : ADVICE[cause];
+  uncertain && !SELF_EXPLAINING.includes(cause)
+    ? 'may have been applied; check, then replay --uncertain or drop'
+    : ADVICE[cause];
 
 export const letters = (count: number): string => `${count.toLocaleString('en-US')} letter${count === 1 ? '' : 's'}`;
 
@@ -57,22 +64,23 @@ export function runsText(runs: UnfinishedRun[]): string {
     showTime(activeAt),
     done,
     failed,
-    runningIn ? `Running in ${runningIn}.` : (stoppedBy ?? 'Its process died.'),
+    runningIn ? `Running in ${runningIn}.` : (stoppedBy ?? 'Its process died, or could not write to this store.'),
   ]);
   const header = ['Unfinished run', 'Of', 'Started', 'Last active', 'Done', 'Failed', 'State'];
   return `${table(header, rows, 200)}\nStart a workflow again to resume its run, or forget the run with: dlq drop STORE --run ID`;
 }
 
-export function letterText(letter: DeadLetter): string {
+export function letterText(letter: DeadLetter, advice: string = adviceOn(letter)): string {
   const { id, name, key, correlationId, uncertain, dueAt, request, record, steps, history } = letter;
   const facts: Cell[][] = [
     ['Id', id],
     ['Name', name],
     ['Key', key],
     ['Correlation id', correlationId],
-    ['Cause', `${letter.cause}: ${adviceOn(letter)}`],
-    ['Uncertain', uncertain ? 'yes: it may have been applied' : 'no'],
+    ['Cause', `${letter.cause}: ${advice}`],
+    ['Uncertain', uncertain ? 'yes: a replay needs --uncertain' : 'no'],
     ['Stored in part', letter.missing?.unstored],
+    ['Caught failures', letter.caught?.map((step) => step.name).join(', ')],
     ['Attempts', `${letter.attempts} in all`],
     ['Due', showDue(dueAt)],
   ];

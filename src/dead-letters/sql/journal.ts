@@ -3,7 +3,7 @@ import { ignoreFailure } from '../../core/async/awaitable.js';
 import { StoreError } from '../../core/errors.js';
 import { SECOND } from '../../core/time/duration.js';
 import { groupCommit } from '../group-commit.js';
-import type { FinishedRecord, Journal } from '../runs.js';
+import { type FinishedRecord, idsByKey, type Journal } from '../runs.js';
 import type { Attempt } from '../store.js';
 import { type Database, isAmong, type Sql, sizeOf, sql, storable } from './database.js';
 import { insertLetter } from './letters.js';
@@ -11,6 +11,7 @@ import { insertLetter } from './letters.js';
 /** A run whose lease this process has taken. */
 interface LeasedRun {
   id: string;
+  name: string;
   token: string;
   leaseMs: number;
   done: number;
@@ -65,6 +66,9 @@ export async function openJournal(
     nextSeq = Number(seq) + 1;
   }
 
+  const letters = await database.read<{ id: string; key: string }>(sql`SELECT id, key FROM ${tables.letters}
+    WHERE name = ${run.name} AND kind = 'record' AND key IS NOT NULL AND cause <> 'superseded'`);
+
   async function commit(changes: Change[]): Promise<void> {
     const entries = changes.flatMap(({ entry }) => (entry ? [entry] : []));
     const records = changes.flatMap(({ finished }) => (finished ? [finished] : []));
@@ -118,6 +122,7 @@ export async function openJournal(
     runId: id,
     finished,
     unfinished,
+    letters: idsByKey(letters),
     find: (key) => find(rowId(key)),
     append: (key, entry) => commits.add({ entry: [rowId(key), nextSeq++, entry] }, entry.length),
     async finish(key, result, isFailed, letter) {

@@ -97,8 +97,8 @@ export function sqlRuns(database: Database, where: string, leaseMs: number): Run
     drop: (id) => attempt('drop a run', drop(id)),
     open(request) {
       const token = crypto.randomUUID();
-      const opening = take(request, token).then(({ id, done, failed }) => {
-        const run = { id, token, leaseMs, done: Number(done), failed: Number(failed) };
+      const opening = take(request, token).then(({ id, name, done, failed }) => {
+        const run = { id, name, token, leaseMs, done: Number(done), failed: Number(failed) };
         return openJournal(database, run, attempt, request.onFailure);
       });
       return attempt('start a run', opening);

@@ -1,4 +1,4 @@
-import type { RunFailure } from '../steps/record-run.js';
+import type { RunFailure } from '../steps/failures.js';
 import { keylessWriteIn } from '../steps/sent-keys.js';
 import type { Past } from './record-log.js';
 

@@ -21,6 +21,9 @@ export function idOf<Input>(record: Input, id: (record: Input) => unknown): stri
 
 export const keyOfId = (id: string): string => (PLAIN_ID.test(id) ? `=${id}` : `#${digest(JSON.stringify(id))}`);
 
+/** The `key` of the record's letters: its id, or the digest of that. */
+export const letterKeyOf = (key: string): string => key.slice(1);
+
 /** For a record whose id is of no use. It is known by what it holds, so that no restart parks it again. */
 export const keyOfContent = (record: unknown): string => `!${digest(JSON.stringify(recordSnapshot(record)))}`;
 

@@ -1,13 +1,15 @@
 import { invalid } from '../../core/errors.js';
 import type { Failure } from '../../core/record-context.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
-import type { Journal, Runs } from '../../dead-letters/runs.js';
+import type { Journal } from '../../dead-letters/runs.js';
+import type { DeadLetterStore } from '../../dead-letters/store.js';
 import type { WorkflowSettings } from '../options.js';
 import type { Stop } from '../progress.js';
 import { type FailedWork, parkRecord, type SourceStop, toResult, type WorkflowResult } from '../results.js';
 import { untilQuota } from '../source.js';
-import { finishedOf } from '../steps/past-steps.js';
-import { RecordRun, type RunFailure, type RunHooks, type Workflow } from '../steps/record-run.js';
+import type { RunFailure } from '../steps/failures.js';
+import { caughtOf, finishedOf } from '../steps/past-steps.js';
+import { RecordRun, type RunHooks, type Workflow } from '../steps/record-run.js';
 import {
   recordSnapshot,
   restoredRecord,
@@ -17,10 +19,11 @@ import {
   toFinishedStep,
 } from '../steps/step-values.js';
 import { earlierFailure, isSuspect } from './crashes.js';
-import { correlationIdOf, idOf, keyOfContent, keyOfId, NumberSet } from './ids.js';
+import { correlationIdOf, idOf, keyOfContent, keyOfId, letterKeyOf, NumberSet } from './ids.js';
 import { Isolation } from './isolation.js';
 import { QuotaWatch, quotaStop } from './quota.js';
 import { encode, openLog, type Past, readPast } from './record-log.js';
+import { supersede } from './supersede.js';
 
 /** A finished record's result, as it is journalled. */
 type StoredResult = StepSnapshot | { error: string; deadLetterId?: string };
@@ -29,6 +32,7 @@ interface RunPlan<Input, Value> {
   workflow: Workflow<Input, Value>;
   id: (record: Input) => unknown;
   settings: WorkflowSettings;
+  deadLetters: DeadLetterStore;
   hooks: RunHooks;
   stop: AbortController;
 }
@@ -60,8 +64,8 @@ export class JournalledRun<Input, Value> {
     this.#plan = { ...plan, hooks: { ...plan.hooks, stopsRun } };
   }
 
-  async open(runs: Runs, label: string): Promise<void> {
-    const { settings, stop } = this.#plan;
+  async open(label: string): Promise<void> {
+    const { settings, deadLetters, stop } = this.#plan;
     const { name, report } = settings;
     const onWait = (holder: string): void =>
       report('warn', { type: 'held' }, `the run is held by ${holder}; waiting to see whether that is alive`);
@@ -69,7 +73,7 @@ export class JournalledRun<Input, Value> {
       this.#journalError = error;
       stop.abort();
     };
-    this.#journal = await runs.open({ name, label, signal: stop.signal, onWait, onFailure });
+    this.#journal = await deadLetters.runs!.open({ name, label, signal: stop.signal, onWait, onFailure });
     const { finished, unfinished } = this.#journal;
     const counts = `${finished} records are finished, and ${unfinished.size} were in hand`;
     if (finished + unfinished.size > 0) report('info', { type: 'resumed' }, `resuming an unfinished run: ${counts}`);
@@ -146,12 +150,16 @@ export class JournalledRun<Input, Value> {
   }
 
   async #run(given: Input, key: string, past: Past): Promise<WorkflowResult<Input, Value>> {
-    const { workflow, hooks } = this.#plan;
+    const { workflow, hooks, deadLetters, settings, stop } = this.#plan;
     const correlationId = correlationIdOf(this.#journal.runId, key);
     const { record, asRead } = asBegun(given, past);
     const earlier = earlierFailure(past);
-    if (earlier)
-      return this.#park(key, { record, asRead, steps: finishedOf(past.steps), writes: past.writes }, earlier);
+    const olderLetters = this.#journal.letters.get(letterKeyOf(key));
+    if (olderLetters) await supersede(deadLetters, olderLetters, settings, stop.signal);
+    if (earlier) {
+      const work = { steps: finishedOf(past.steps), caught: caughtOf(past.steps), writes: past.writes };
+      return this.#park(key, { record, asRead, key: letterKeyOf(key), ...work }, earlier);
+    }
     const log = await openLog(this.#journal, key, asRead, past);
     const run = new RecordRun(correlationId, hooks, past.steps, log);
     const outcome = await run.run(workflow, record);
@@ -164,7 +172,7 @@ export class JournalledRun<Input, Value> {
     }
     const { failure, wasStopped, error } = outcome;
     if (failure.uncertain || !(wasStopped || isSpent)) {
-      const parked = await this.#park(key, { record, asRead, ...run.work }, outcome);
+      const parked = await this.#park(key, { record, asRead, key: letterKeyOf(key), ...run.work }, outcome);
       // It may be the only record in hand, and some result must say why the run ends.
       return (isSpent || wasStopped) && this.#stop && parked.status === 'failed'
         ? { ...parked, stopped: this.#stop }

@@ -18,6 +18,7 @@ type Entry =
   | { stopped: true }
   | { step: StepSnapshot }
   | { failed: FailedStep }
+  | { caught: string }
   | { pooled: WriteNote }
   | { sent: KeyNote };
 
@@ -48,11 +49,19 @@ export function readPast(entries: readonly string[]): Past {
     if ('record' in entry) past.record = entry.record;
     else if ('step' in entry) past.steps.push(toFinishedStep(entry.step));
     else if ('failed' in entry) past.steps.push(entry.failed);
+    else if ('caught' in entry) markCaught(past, entry.caught);
     else if ('pooled' in entry) past.writes.push(entry.pooled);
     else if ('sent' in entry) keyNotes.push(entry.sent);
   }
+  // A limit may have passed since, so such a step is tried again unless another has followed it.
+  past.steps = past.steps.filter((step) => !('failure' in step) || step.isCaught || !mayBeQuota(step.failure));
   past.sentKeys = sentKeysAfter(keyNotes, finishedOf(past.steps));
   return past;
+}
+
+function markCaught({ steps }: Past, name: string): void {
+  const failed = steps.findLast((step): step is FailedStep => 'failure' in step && step.name === name);
+  if (failed) failed.isCaught = true;
 }
 
 /** JSON for the journal. A value that is too large is left out, or else its record would fail the journal at every start. */
@@ -79,10 +88,10 @@ export async function openLog(
     sentKeys: new SentKeys(sentKeys, (sent) => note({ sent })),
     leave: () => note({ stopped: true }),
     async addFailure(step) {
-      if (mayBeQuota(step.failure)) return;
       const [error, sets] = [step.error, step.sets].map((value) => value && JSON.parse(encode(value)));
       await note({ failed: { ...step, error, sets } });
     },
+    addCaught: ({ name }) => note({ caught: name }),
     addStep: (step) => journal.append(key, `{"step":${encode(step)}}`),
   };
 }

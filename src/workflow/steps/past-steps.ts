@@ -1,12 +1,12 @@
 import type { Failure } from '../../core/record-context.js';
-import type { FinishedStep } from '../../dead-letters/letter.js';
+import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { applyChanges, type Change } from './record-changes.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
-/** A step that threw in a journalled run. The workflow may have caught that and acted on it, so it throws again. */
-export interface FailedStep {
-  name: string;
-  failure: Failure;
+/** A step that threw. The workflow may have caught that and acted on it, so it throws again. */
+export interface FailedStep extends CaughtStep {
+  /** Whether another step has started since. Only then does it throw in a replay too. */
+  isCaught?: boolean;
   /** The fields of what was thrown, or that itself if it is no object. */
   error: StepSnapshot;
   /** What the step had changed in the record by then. */
@@ -15,6 +15,16 @@ export interface FailedStep {
 
 export const finishedOf = (steps: readonly (FinishedStep | FailedStep)[]): FinishedStep[] =>
   steps.filter((step): step is FinishedStep => !('failure' in step));
+
+export const caughtOf = (steps: readonly (FinishedStep | FailedStep)[]): CaughtStep[] =>
+  steps.filter((step): step is FailedStep => 'failure' in step && step.isCaught === true);
+
+/** A letter's steps, in the order in which they ended. */
+export function endsOf({ steps = [], caught = [] }: Pick<Work, 'steps' | 'caught'>): (FinishedStep | FailedStep)[] {
+  const failed = (caught as FailedStep[]).map((step) => ({ step, place: step.after }));
+  const ends = [...failed, ...steps.map((step, place) => ({ step, place }))];
+  return ends.sort((a, b) => a.place - b.place).map(({ step }) => step);
+}
 
 /** How many causes of an error are kept. An SDK's error wraps `fetch`'s, which wraps the socket's. */
 const DEEPEST_CAUSE = 3;
@@ -27,14 +37,14 @@ function fieldsOf(error: unknown, depth = 0): unknown {
   return { ...own, ...Object.fromEntries(Object.entries(named).filter(([, value]) => value !== undefined)) };
 }
 
-export function failedStep(name: string, error: unknown, failure: Failure, sets?: StepSnapshot): FailedStep {
+export function failedStep(name: string, error: unknown, failure: Failure): Omit<FailedStep, 'after'> {
   let fields: unknown;
   try {
     fields = fieldsOf(error);
   } catch {
     fields = { message: failure.reason };
   }
-  return { name, failure, error: snapshot(name, fields, false), sets };
+  return { name, failure, error: snapshot(name, fields, false) };
 }
 
 export function restoredError({ error }: FailedStep): unknown {

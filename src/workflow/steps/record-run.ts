@@ -2,9 +2,10 @@ import { PooledWrites } from '../../core/async/pooled-writes.js';
 import { invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
-import type { FinishedStep, Work } from '../../dead-letters/letter.js';
+import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
-import { type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
+import { Failures, type RunFailure, type StepFailure } from './failures.js';
+import { caughtOf, type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
 import { InterruptedError, Scope } from './scope.js';
 import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
 import { StepPromise } from './step-promise.js';
@@ -46,16 +47,11 @@ export interface RecordLog {
   readonly sentKeys: SentKeys;
   addStep(step: StepSnapshot): Promise<void>;
   addFailure?(step: FailedStep): Promise<void>;
+  /** Notes that another step is about to follow this one's failure. */
+  addCaught(step: CaughtStep): Promise<void>;
 }
 
-export type RecordWork = Pick<Work, 'steps' | 'writes' | 'sentKeys'>;
-
-export interface RunFailure {
-  failure: Failure;
-  error: unknown;
-  /** Some of the work was left undone because the workflow is stopping. */
-  wasStopped?: boolean;
-}
+export type RecordWork = Pick<Work, 'steps' | 'caught' | 'writes' | 'sentKeys'>;
 
 export type RunOutcome<Value> =
   { failure?: undefined; value: Value; isDegraded: boolean; caught: Failure[] } | RunFailure;
@@ -71,7 +67,7 @@ export class RecordRun {
   #log: RecordLog | undefined;
   readonly #snapshots: StepSnapshot[] = [];
   readonly #names = new Set<string>();
-  readonly #failures: RunFailure[] = [];
+  readonly #failures = new Failures();
   /** The steps that nothing has waited for. */
   readonly #ignored = new Set<Promise<unknown>>();
   /** Given if the record can be parked. */
@@ -100,7 +96,10 @@ export class RecordRun {
   /** What a letter keeps of the work so far. */
   get work(): RecordWork {
     const steps = [...(this.#past?.finished ?? []), ...this.#snapshots.map(toFinishedStep)];
-    return { steps, writes: this.#writes.notes, sentKeys: this.#sentKeys.notes };
+    const caught = caughtOf([
+      ...new Set([...this.#pastSteps, ...this.#failures.all.flatMap(({ step }) => step ?? [])]),
+    ]);
+    return { steps, caught, writes: this.#writes.notes, sentKeys: this.#sentKeys.notes };
   }
 
   /** Never rejects. */
@@ -110,17 +109,19 @@ export class RecordRun {
     const scope = this.#newScope('');
     this.#ownScope = scope;
     this.#hooks.activity.inHand++;
+    const failures = this.#failures;
     let value: Value | undefined;
     let thrown: RunFailure | undefined;
     try {
       value = await recordContext.run(scope, () => workflow(record, this.#step as Step));
       scope.throwIfUnfinished();
     } catch (error) {
-      thrown = this.#failureOf(scope, error);
+      thrown = failures.of(scope, error);
     }
+    failures.thrown = thrown;
     scope.parks = false;
     // When one of several parallel steps fails, the others and those that follow them must still be recorded as finished.
-    const handled = this.#failures.length;
+    const handled = failures.all.length;
     for (let mayGoOn = thrown !== undefined; mayGoOn || this.#running > 0; mayGoOn = false) {
       if (this.#running > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
       await nextTurn();
@@ -130,21 +131,15 @@ export class RecordRun {
     this.#log = undefined;
     this.#hasEnded = true;
     // Neither catching an interruption nor leaving a step behind makes a record done.
-    thrown ??= this.#failures.find(({ wasStopped }, at) => wasStopped || at >= handled);
+    thrown ??= failures.all.find(({ wasStopped }, at) => wasStopped || at >= handled);
     if (!thrown && this.#ignored.size > 0)
-      await Promise.all(this.#ignored).catch((error) => (thrown = this.#failureOf(scope, error)));
+      await Promise.all(this.#ignored).catch((error) => (thrown = failures.of(scope, error)));
     if (!thrown) {
-      const caught = this.#failures.map(({ failure }) => failure);
+      const caught = failures.all.map(({ failure }) => failure);
       return { value: value as Value, isDegraded: this.#isDegraded || scope.isDegraded, caught };
     }
 
-    const failures = [thrown, ...this.#failures];
-    const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
-    const uncertain = failures.some(({ failure }) => failure.uncertain) || !!keylessWriteIn(this.#sentKeys.notes);
-    const longestWaitMs = Math.max(...failures.map(({ failure }) => failure.retryAfterMs ?? -1));
-    const retryAfterMs = longestWaitMs < 0 ? null : longestWaitMs;
-    const wasStopped = scope.wasStopped || failures.some(({ wasStopped }) => wasStopped);
-    return { error, failure: { ...failure, uncertain, retryAfterMs }, wasStopped };
+    return failures.ofRecord(scope, thrown, !!keylessWriteIn(this.#sentKeys.notes));
   }
 
   #newScope(step: string): Scope {
@@ -161,15 +156,6 @@ export class RecordRun {
         ? this.#sentKeys.noteWrite(step, key).then((withdraw) => () => scope.parks && withdraw(), refused)
         : undefined;
     return scope;
-  }
-
-  /** An error that wraps a step's error keeps that step's cause. */
-  #failureOf(scope: Scope, error: unknown): RunFailure {
-    const ofStep = this.#failures.find((step) => step.error === error);
-    if (ofStep) return ofStep;
-    const own = scope.fail(error, '');
-    const last = own.cause || own.status ? undefined : this.#failures.at(-1)?.failure;
-    return { error, failure: { ...own, ...last, reason: own.reason, uncertain: own.uncertain } };
   }
 
   readonly #step = (name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> => {
@@ -190,6 +176,8 @@ export class RecordRun {
     this.#changes?.stepStarted(this.#running === 0);
     this.#running++;
     try {
+      const caught = stopping?.aborted ? undefined : this.#failures.stepStarted();
+      if (caught && this.#log) await Promise.all(caught.map(this.#log.addCaught));
       if (past) return this.#repeat(await past);
       const turn = this.#past?.turnToRun();
       if (turn) await turn;
@@ -203,11 +191,17 @@ export class RecordRun {
         const failure = scope.fail(error, `Step "${name}": `);
         const wasStopped = scope.wasStopped || (!scope.hasFallback && !!this.#hooks.stopsRun?.(failure));
         if (wasStopped || !hasFallback) {
-          this.#stepFailed(name, { error, failure, wasStopped });
-          if (!wasStopped && this.#log?.addFailure)
-            await this.#changes!.stepEnded(false, (sets) =>
-              this.#log?.addFailure?.(failedStep(name, error, failure, sets)),
-            );
+          let step: FailedStep | undefined;
+          try {
+            if (!wasStopped)
+              await this.#changes?.stepEnded(false, (sets) => {
+                const after = (this.#past?.finished.length ?? 0) + this.#snapshots.length;
+                step = { ...failedStep(name, error, failure), after, ...(sets && { sets }) };
+                return this.#log?.addFailure?.(step);
+              });
+          } finally {
+            this.#stepFailed(name, { error, failure, wasStopped, step, isOuter: scope.hasFailedStep });
+          }
           throw error;
         }
         value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
@@ -225,6 +219,7 @@ export class RecordRun {
         return this.#log?.addStep(finished);
       });
       if (stored) await stored;
+      this.#failures.stepFinished();
       return value;
     } finally {
       scope.parks = false;
@@ -233,20 +228,23 @@ export class RecordRun {
   }
 
   /** To a step around it, this is a call that was given up on, so a stop or a spent quota is not stored as its end. */
-  #stepFailed(name: string, failed: RunFailure): void {
-    this.#failures.push(failed);
+  #stepFailed(name: string, failed: StepFailure): void {
+    this.#failures.stepFailed(failed);
     this.#names.delete(name);
     const outer = recordContext.getStore();
-    if (outer !== this.#ownScope) outer?.gaveUp(failed.failure, false);
+    if (outer === this.#ownScope) return;
+    outer?.gaveUp(failed.failure, false);
+    if (outer instanceof Scope) outer.hasFailedStep = true;
   }
 
   /** Ends a step as it ended before. */
   #repeat(step: FinishedStep | FailedStep): unknown {
     if ('failure' in step) {
       const error = restoredError(step);
-      this.#stepFailed(step.name, { error, failure: step.failure });
+      this.#stepFailed(step.name, { error, failure: step.failure, step });
       throw error;
     }
+    this.#failures.stepFinished();
     this.#isDegraded ||= step.degraded;
     return restoredValue(step);
   }

@@ -18,6 +18,8 @@ export class Scope implements RecordContext {
   parks: boolean;
   /** Whether its step, or one around that, has a fallback. */
   hasFallback = false;
+  /** Whether a step inside its step has failed. */
+  hasFailedStep = false;
   isDegraded = false;
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;

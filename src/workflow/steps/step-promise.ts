@@ -1,6 +1,7 @@
 /**
  * A step's promise, whose rejection never ends the process. A workflow may start two steps and await them in turn, and
  * the second may fail first, as each does when the run stops. It stays in `ignored` until something waits for it.
+ * Only `then` tells a failure that was caught from one that was forgotten, and `await` skips that of a plain promise.
  */
 export class StepPromise extends Promise<unknown> {
   static override readonly [Symbol.species] = Promise;

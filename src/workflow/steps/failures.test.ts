@@ -1,0 +1,96 @@
+import { expect, test } from 'vitest';
+import { all, raise, setUp } from '../../../test/support/workflows.js';
+import { sleep } from '../../core/time/clock.js';
+import { replayWorkflow, runWorkflow } from '../workflow.js';
+
+/** `run` and `replay` take the steps that are to fail, and give the tasks that ran. A step named slow… takes time. */
+function trial(workflow) {
+  const { options, deadLetters, clock } = setUp();
+  async function tasksOf(broken, start) {
+    const ran = [];
+    const traced = (record, step) => {
+      const task = async (name) => {
+        ran.push(name);
+        if (name.startsWith('slow')) await sleep(clock, 10);
+        if (broken.includes(name)) raise(Object.assign(new Error('no'), { code: name }));
+      };
+      return workflow((name) => step(name, () => task(name)), step, record);
+    };
+    await clock.run(all(start(traced)));
+    return ran;
+  }
+  return {
+    deadLetters,
+    run: (...broken) => tasksOf(broken, (traced) => runWorkflow([{}], traced, options)),
+    replay: (broken = [], more = {}) => tasksOf(broken, (traced) => replayWorkflow(traced, { ...options, ...more })),
+  };
+}
+
+test.for([false, true])('a caught failure keeps its branch in every replay; first met in one: %s', async (isLate) => {
+  const { run, replay, deadLetters } = trial(async (call) => {
+    await call('read');
+    try {
+      await call('charge');
+      await call('ship');
+    } catch ({ code }) {
+      await call(`cancel ${code}`);
+    }
+    await call('tell');
+  });
+  await run('charge', 'tell', isLate && 'read');
+  if (isLate) await replay(['charge', 'tell']);
+  expect([await replay(['tell']), await replay()]).toEqual([['tell'], ['tell']]);
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+const saga = (call) => call('charge').catch((error) => call('release').then(() => raise(error)));
+
+test.for([
+  ['rethrown', saga],
+  ['wrapped by an outer step', (call, step) => step('outer', () => saga(call).catch(() => raise('wrapped')))],
+  ['beside a branch that failed first', (call) => Promise.all([call('bad'), call('slow').then(() => saga(call))])],
+  [
+    'settled before another',
+    async (call) => {
+      const [{ reason }] = await Promise.allSettled([call('charge'), call('slow')]);
+      if (reason) await call('release').then(() => raise(reason));
+    },
+  ],
+])('a compensated failure that is %s is tried again only at the word of a person', async ([, workflow]) => {
+  const { run, replay, deadLetters } = trial(workflow);
+  await run('charge', 'bad');
+  expect([...(await replay()), ...(await replay())]).not.toContain('charge');
+  expect(await deadLetters.list()).toMatchObject([
+    { cause: 'compensated', uncertain: true, reason: expect.stringContaining('"charge"') },
+  ]);
+  expect(await replay([], { uncertain: true })).toEqual(['charge']);
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+test.for([
+  ['a parallel branch went on', (call) => Promise.all([call('a'), call('b'), call('slow').then(() => call('c'))])],
+  [
+    'no later step finished',
+    (call) =>
+      call('a').then(
+        () => call('b'),
+        () => call('b'),
+      ),
+  ],
+])('failed steps are tried again if %s', async ([, workflow]) => {
+  const { run, replay, deadLetters } = trial(workflow);
+  await run('a', 'b');
+  expect([await replay(), await deadLetters.list()]).toEqual([['a', 'b'], []]);
+});
+
+test('a caught failure leaves the record as it did the first time', async () => {
+  const seen = [];
+  const { run, replay } = trial(async (call, step, record) => {
+    await step('try', () => raise(Object.assign(record, { tried: seen.length }).tried)).catch(() => call('other'));
+    seen.push({ ...record });
+    await call('tell');
+  });
+  await run('tell');
+  await replay();
+  expect(seen).toEqual([{ tried: 0 }, { tried: 0 }]);
+});
