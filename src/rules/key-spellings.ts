@@ -10,16 +10,20 @@ const PRINTABLE_ASCII = /^[!-~]*$/;
 const INVISIBLE = /(?!\s)[\p{Cc}\p{Default_Ignorable_Code_Point}]|\ufeff/gu;
 /** The Latin letters that MySQL takes for plain ones by default, though Unicode gives them no accent to drop. */
 const PLAIN_LETTERS: Record<string, string> = { ß: 'ss', æ: 'ae', œ: 'oe', ø: 'o', đ: 'd', ð: 'd', ħ: 'h', ł: 'l' };
+const PLAIN_LETTER = new RegExp(`[${Object.keys(PLAIN_LETTERS).join('')}]`, 'g');
+/** Normalising sorts a letter's marks in quadratic time. Unicode's stream-safe format allows 30, more than any name has. */
+const SURPLUS_MARKS = /([\p{M}\p{Grapheme_Extend}]{30})[\p{M}\p{Grapheme_Extend}]+/gu;
 
 /** Spaces and accents can tell two names apart, as in `josé` and `jose`, but in practice no two email addresses. */
 export function asAccountName(value: string): string {
   if (PRINTABLE_ASCII.test(value)) return value.toLowerCase();
-  const name = value.replace(INVISIBLE, '').normalize('NFKC').trim().toLowerCase();
+  const name = value.replace(INVISIBLE, '').replace(SURPLUS_MARKS, '$1').normalize('NFKC').trim().toLowerCase();
   if (!name.includes('@')) return name;
   return name
     .normalize('NFD')
-    .replace(/[^\0-\x7f]/g, (letter) => PLAIN_LETTERS[letter] ?? letter)
+    .replace(PLAIN_LETTER, (letter) => PLAIN_LETTERS[letter]!)
     .replace(/([!-~])[\u0300-\u036f]+|\s/g, '$1')
+    .replace(SURPLUS_MARKS, '$1')
     .normalize('NFC');
 }
 
@@ -36,9 +40,16 @@ export const asId = (value: string): string => asNumber(asAccountName(value));
 /** A query may also hold an API key, whose letter case counts. So only email addresses and numbers are respelt. */
 export const asParameter = (value: string): string => (value.includes('@') ? asAccountName(value) : asNumber(value));
 
+/** The end of a cookie that is signed with HMAC-SHA-256 in Base64, whose last digit has two bits to spare. */
+const SIGNATURE = /(\.[A-Za-z\d+/]{42})([A-Za-z\d+/]=)$/;
+
+/** Hono decodes a signature before it checks it, and so takes it whatever the spare bits are. */
+const asSigned = (value: string): string =>
+  value.replace(SIGNATURE, (_, start: string, end: string) => start + btoa(atob(`AA${end}`)).slice(2));
+
 /** Express's cookie-parser reads what follows `j:` as JSON, so `j:"a"` and `j: "\u0061"` are both `a` to an application. */
 export function asCookie(value: string): string {
-  if (!value.startsWith('j:')) return value;
+  if (!value.startsWith('j:')) return asSigned(value);
   try {
     const parsed = JSON.parse(value.slice(2));
     return parsed instanceof Object && !Array.isArray(parsed) ? `j:${JSON.stringify(parsed)}` : `${parsed}`;

@@ -35,6 +35,7 @@ export function parameterReader(name: string, routes: readonly Route[], option: 
 function placeOf(name: string, route: Route, option: string): Place {
   const parts = partsOf(route.path);
   const at = parts.findIndex((part, index) => index % 2 === 1 && part === `:${name}`);
+  if (route.isCatchAll) throw invalid(option, `param:${name}`, `give the rule a match, such as "/users/:${name}"`);
   if (at < 0) throw invalid(option, `param:${name}`, `write :${name} in each pattern of match, also in ${route.text}`);
   const leading = parts.slice(0, at).join('').split('/');
   const trailing = parts.slice(at + 1).join('');

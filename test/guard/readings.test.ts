@@ -100,6 +100,11 @@ describe('a key is counted wherever an application may read it', () => {
     expect(await after({ by: 'cookie:sid' }, ...cookies)).toEqual([429, 429, 429, 200, 200, 429, 200]);
   });
 
+  it('in a signed cookie, whatever the spare bits of its signature', async () => {
+    const cookies = [...'EFGHI'].map((last) => ({ cookie: `sid=ann.${'a'.repeat(42)}${last}%3D` }));
+    expect(await after({ by: 'cookie:sid' }, ...cookies)).toEqual([429, 429, 429, 200]);
+  });
+
   it('in a parameter of the path', async () => {
     const rule = { match: ['/users/:id/otp', '/v2/users/:id'], by: 'param:id' };
     const same = ['/users/%41nn/otp.json', '/USERS//ann/otp/', '/v2/users/ann.json', '/index.php/v2/users/ann'];
@@ -234,6 +239,7 @@ describe('one key has one count', () => {
 });
 
 it.each([
+  [undefined, /give the rule a match/],
   ['/users/:name', /write :id in each pattern/],
   ['/*/:id', /before any \*/],
   ['/files/:id.:format', /a segment of its own/],
