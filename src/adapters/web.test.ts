@@ -13,6 +13,8 @@ import { rateLimit } from './web.js';
 const ENV = { remoteAddr: { hostname: '192.0.2.1' } };
 const request = (init = {}, path = '/') => new Request(`http://api.example${path}`, init);
 const endless = () => new ReadableStream({ pull: (stream) => stream.enqueue(new Uint8Array(65_536)) });
+const byteByByte = (left) =>
+  new ReadableStream({ pull: (stream) => (left-- > 0 ? stream.enqueue(new Uint8Array(1)) : stream.close()) });
 const ok = () => new Response('ok');
 
 const onHono = (App) => (policy, handler, options) =>
@@ -118,6 +120,7 @@ describe.each(Object.entries(ADAPTERS))('%s', (_, guarded) => {
       ['the largest body', { body: 'email=b&x='.padEnd(LARGEST_BODY, 'x') }, 200],
       ['a larger one', { body: 'email=b&x='.padEnd(LARGEST_BODY + 1, 'x') }, 413],
       ['an endless one', { body: endless(), duplex: 'half' }, 413],
+      ['one whose tiny pieces outweigh all that may be held', { body: byteByByte(40_000), duplex: 'half' }, 503],
       ['a compressed one', { body: 'x', headers: { 'content-encoding': 'gzip' } }, 415],
       ['none', {}, 200],
     ])('%s', async (_, init, status) => {

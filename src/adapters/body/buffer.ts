@@ -2,8 +2,11 @@ import { joinBytes } from '../../core/bodies.js';
 import { Unreadable } from '../../guard/reader.js';
 import type { BodyBounds } from './fields.js';
 
-/** About what a piece takes beside its bytes, so that a body in tiny pieces counts for what it costs. */
-const PIECE_BYTES = 256;
+/**
+ * What a piece may take beside its bytes, so that a body in tiny pieces counts for what it costs. That is about 600 bytes
+ * in a web stream, which keeps a copy for the handler.
+ */
+const PIECE_BYTES = 1024;
 
 const CROWDED_OUT = new Unreadable(503, 'The body arrived too slowly while the service was busy.');
 
