@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { createClient } from '../src/entries/client.js';
-import { runWorkflow } from '../src/entries/workflow.js';
+import { replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
 import { all, setUp } from './support/workflows.js';
 
 const range = (length) => Array.from({ length }, (_, index) => index);
@@ -83,4 +83,56 @@ test.for([
   const api = createClient({ name: 'llm', fetch, deadLetters, clock, retry: { retries: 0 }, logger: false });
   await clock.run(api.fetch('https://llm.example/v1/files/1', { method: 'DELETE' }));
   expect(await deadLetters.list()).toMatchObject([{ cause, retryAfterMs }]);
+});
+
+test.for(['GET', 'PUT'])('records whose %s met spent credit are replayed as soon as it is renewed', async (method) => {
+  const { options, clock } = setUp({ concurrency: 1 });
+  const sync = (answer) => {
+    const api = createClient({ fetch: async () => answer(), clock, logger: false });
+    return (id, step) =>
+      step('call', async () => {
+        if (!(await api.fetch(`https://crm.example/${id}`, { method })).ok) throw new Error('no');
+      });
+  };
+  await clock.run(all(runWorkflow(range(3), sync(noCredit), options)));
+  await clock.run(all(replayWorkflow(sync(noCredit), options)));
+  const renewed = sync(() => new Response());
+  expect(await clock.run(all(replayWorkflow(renewed, options)))).toMatchObject(Array(3).fill({ status: 'done' }));
+});
+
+test('requests that met spent credit are replayed as soon as it is renewed', async () => {
+  const { deadLetters, clock } = setUp();
+  const client = (answer) =>
+    createClient({ name: 'crm', fetch: async () => answer(), deadLetters, clock, logger: false });
+  const api = client(noCredit);
+  for (const id of range(3)) await clock.run(api.fetch(`https://crm.example/${id}`, { method: 'PUT' }).catch(String));
+  expect(await clock.run(client(() => new Response()).replay())).toEqual({ delivered: 3, failed: 0, waiting: 0 });
+});
+
+test.for([
+  ['credit', 'throttled'],
+  ['throttled', 'credit'],
+])("a record keeps one step's stated wait beside another's spent credit (%s first)", async (order) => {
+  const { options, deadLetters } = setUp();
+  const tasks = { credit: reader(0), throttled: () => Promise.reject({ status: 429, retryAfterMs: 5000 }) };
+  await tasks.credit(0).catch(String);
+  const sync = (id, step) => Promise.all(order.map((name) => step(name, () => tasks[name](id))));
+  await all(runWorkflow([1], sync, options));
+  expect(await deadLetters.list()).toMatchObject([{ retryAfterMs: 5000 }]);
+});
+
+test('a second run after a resumed one writes what has changed since the stop', async () => {
+  const { options } = setUp({ id: ({ id }) => id, concurrency: 1 });
+  const saved = [];
+  async function night(version, get) {
+    const records = range(3).map((id) => ({ id, version }));
+    const sync = (record, step) => step('save', async () => (saved[await get(record.id)] = record.version));
+    let isResumed = false;
+    const onEvent = ({ type }) => (isResumed ||= type === 'resumed');
+    const results = await all(runWorkflow(records, sync, { ...options, onEvent }));
+    if (isResumed && !results.some(({ stopped }) => stopped)) await night(version, get);
+  }
+  await night(1, reader(1));
+  await night(2, reader(3));
+  expect(saved).toEqual([2, 2, 2]);
 });

@@ -161,18 +161,22 @@ function dueAfter({ failedAt, retryAfterMs }: PastFailure, backoffMs: number): n
 }
 
 function pastFailure(failure: Failure, failedAt: number): PastFailure {
-  const { status, attempts, retryAfterMs, uncertain, member, cause = causeOf(status) } = failure;
+  const { status, attempts, uncertain, member, cause = causeOf(status) } = failure;
   return {
     reason: oneLine(failure.reason),
     cause,
     ...(status && { status }),
     attempts,
-    retryAfterMs,
+    retryAfterMs: statedWaitOf(failure),
     uncertain,
     ...(member && { member }),
     failedAt,
   };
 }
+
+/** The client's guess at when a quota returns must hold nothing back, since credit can be bought at any time. */
+export const statedWaitOf = ({ retryAfterMs, isWaitGuessed }: Failure): number | null =>
+  isWaitGuessed ? null : retryAfterMs;
 
 export function causeOf(status: number | undefined): FailureCause {
   if (!status) return 'error';

@@ -1,6 +1,6 @@
 import type { Failure } from '../../core/record-context.js';
 import { HOUR } from '../../core/time/duration.js';
-import { causeOf, LAST_DATE_MS } from '../../dead-letters/letter.js';
+import { causeOf, LAST_DATE_MS, statedWaitOf } from '../../dead-letters/letter.js';
 import type { Stop } from '../progress.js';
 
 /**
@@ -38,9 +38,10 @@ export class QuotaWatch {
   }
 }
 
-export function quotaStop({ api, retryAfterMs, isWaitGuessed }: Failure, now: number): Stop {
-  const at = now + (retryAfterMs || Infinity);
-  const returnsAt = at <= LAST_DATE_MS && !isWaitGuessed ? Math.ceil(at) : null;
+export function quotaStop(failure: Failure, now: number): Stop {
+  const { api } = failure;
+  const at = now + (statedWaitOf(failure) || Infinity);
+  const returnsAt = at <= LAST_DATE_MS ? Math.ceil(at) : null;
   const until = returnsAt === null ? '' : ` until ${new Date(returnsAt).toISOString()}`;
   const reason = `${api ? `The quota of ${api}` : 'A quota'} is spent${until}, so the run has stopped. Start it again to go on.`;
   return { cause: 'quota', reason, api: api ?? null, returnsAt };

@@ -1,5 +1,5 @@
 import type { Failure } from '../../core/record-context.js';
-import type { CaughtStep } from '../../dead-letters/letter.js';
+import { type CaughtStep, statedWaitOf } from '../../dead-letters/letter.js';
 import type { FailedStep } from './past-steps.js';
 import type { Scope } from './scope.js';
 
@@ -67,10 +67,11 @@ export class Failures {
     const failures = [thrown, ...this.all];
     const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
     const uncertain = hasKeylessWrite || failures.some(({ failure }) => failure.uncertain);
-    const longestWaitMs = Math.max(...failures.map(({ failure }) => failure.retryAfterMs ?? -1));
+    const longestWaitMs = Math.max(...failures.map(({ failure }) => statedWaitOf(failure) ?? -1));
     const retryAfterMs = longestWaitMs < 0 ? null : longestWaitMs;
     const wasStopped = scope.wasStopped || failures.some(({ wasStopped }) => wasStopped);
     const isDeadEnd = !wasStopped && !scope.failure && this.all.every(({ step, isOuter }) => step?.isCaught || isOuter);
-    return { error, failure: { ...failure, uncertain, retryAfterMs }, wasStopped, isDeadEnd };
+    const { isWaitGuessed, ...rest } = failure;
+    return { error, failure: { ...rest, uncertain, retryAfterMs }, wasStopped, isDeadEnd };
   }
 }
