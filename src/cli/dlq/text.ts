@@ -13,7 +13,7 @@ const ADVICE: Record<FailureCause, string> = {
   rejected: 'refused as invalid; fix the cause, or drop',
   interrupted: 'stopped by a shutdown; replay',
   error: 'the code threw; see the reason',
-  compensated: 'other steps ran after its failure; check, then replay --uncertain or drop',
+  compensated: 'other steps ran after its failure; check, then drop, or replay --uncertain --cause compensated',
   superseded: 'a later run has worked on the record; drop, or replay --uncertain to overwrite that',
 };
 
@@ -22,7 +22,7 @@ const SELF_EXPLAINING: readonly FailureCause[] = ['compensated', 'superseded'];
 
 const adviceOn = ({ cause, uncertain }: Pick<DeadLetter, 'cause' | 'uncertain'>): string =>
   uncertain && !SELF_EXPLAINING.includes(cause)
-    ? 'may have been applied; check, then replay --uncertain or drop'
+    ? `may have been applied; check, then drop, or replay --uncertain --cause ${cause}`
     : ADVICE[cause];
 
 export const letters = (count: number): string => `${count.toLocaleString('en-US')} letter${count === 1 ? '' : 's'}`;
