@@ -9,7 +9,7 @@ import type { Inferred } from './inferred/inferred.js';
  * each further one twice as long, so one that hangs costs little. Past the longest wait, the calls are merely slow.
  */
 const SECOND_CALL_MS = 0.6 * SECOND;
-const LONGEST_OPENING_MS = 10 * SECOND;
+const LONGEST_OPENING_MS = 20 * SECOND;
 
 /** By what is known: how many calls may be pending at first, and how many more for each that waited and passed. */
 const SLOTS = {

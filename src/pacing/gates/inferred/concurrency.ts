@@ -92,13 +92,15 @@ export class Concurrency implements Gate {
     }
   }
 
-  /** Takes in a refusal that is no noise, and returns whether this limit explains it. `isFirst` if no other is known. */
+  /** Takes in a refusal that may be a limit's, and returns whether this limit explains it. `isFirst` if no other is known. */
   refused({ at, waitMs }: Answer, isFirst: boolean): boolean {
     const { open, isJudged } = this.#wave;
+    const { answerMs, refusalMs } = this.#link;
+    const mayBeCap = open > 0 && (answerMs === 0 || answerMs > LEAST_WORK * refusalMs);
+    if (isJudged && isFirst && mayBeCap && !this.isCapped) this.#cap = open;
     if (isJudged) return this.#isConfirmed;
     const run = this.#wave.first - this.#runFrom;
     Object.assign(this.#wave, { isJudged: true, end: this.#sends });
-    const { answerMs, refusalMs } = this.#link;
     if (this.isProbing && isSame(open, this.#cap)) {
       [this.#cap, this.#isConfirmed] = [Math.max(this.#cap, open), true];
       this.#patienceMs = PATIENCE_GROWTH * Math.max(this.#patienceMs, PATIENCE_GROWTH * answerMs);
@@ -108,9 +110,8 @@ export class Concurrency implements Gate {
       // A window lets as many through each time, so runs of other lengths speak for a cap again.
       const isRepeated =
         !(this.#wasRefuted && isSame(run, this.#run)) && open > 1 && this.#peak > 0 && isSame(open, this.#peak);
-      const takesWork = answerMs === 0 || answerMs > LEAST_WORK * refusalMs;
       this.forget();
-      if ((isFirst || isRaised || isRepeated) && takesWork && open > 0) this.#cap = open;
+      if ((isFirst || isRaised || isRepeated) && mayBeCap) this.#cap = open;
     }
     [this.#peak, this.#run, this.#runFrom] = [Math.max(this.#peak, open), run, this.#sends];
     this.#patienceMs = Math.min(Math.max(this.#patienceMs, WAITS_PER_TRY * waitMs), LONGEST_PATIENCE_MS);

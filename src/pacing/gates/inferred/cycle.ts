@@ -38,6 +38,9 @@ export interface Patience {
   readonly dueAt: number;
 }
 
+/** Arrivals vary by about this share of a round trip. */
+export const JITTER_SHARE = 0.3;
+
 /** That of a first guess, which is tried at once. */
 export const NO_PATIENCE: Patience = { calls: 0, dueAt: 0 };
 

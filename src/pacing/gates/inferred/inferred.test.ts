@@ -103,18 +103,19 @@ describe('noise', () => {
     const noise = new Noise();
     const verdicts = numbers.map((number) => {
       noise.advance(number, false);
-      return noise.weigh(3, false, false);
+      return noise.weigh({ needed: undefined, isWaitStated: false, isOverload: false });
     });
     return { isLimit: verdicts.at(-1), isPresent: noise.isPresent };
   };
   const everyFifth = times(20, (index) => 5 * index);
 
   test.each([
+    ['two in a row', [100, 101], false, false],
     ['three in a row', [100, 101, 102], true, false],
-    ['three far apart', [100, 200, 300], false, false],
+    ['three far apart', [100, 200, 300], false, true],
     ['every fifth', everyFifth, false, true],
     ['every fifth, and then four in a row', [...everyFifth, 100, 101, 102, 103], false, true],
-    ['every fifth, and then seven in a row', [...everyFifth, ...times(7, (index) => 100 + index)], true, true],
+    ['every fifth, and then ten in a row', [...everyFifth, ...times(10, (index) => 100 + index)], true, true],
     ['every fifth, and three in a row much later', [...everyFifth, 500, 501, 502], true, false],
   ])('of refused calls, %s', (_, numbers, isLimit, isPresent) => {
     expect(judge(numbers)).toEqual({ isLimit, isPresent });

@@ -5,10 +5,11 @@ import type { Link } from '../../link.js';
 import { Tally } from '../../tally.js';
 import type { KnownLimit, WaitCause } from '../../types.js';
 import { isWindow } from '../refill.js';
-import { type Block, type Cycle, withRefusal } from './cycle.js';
+import { type Block, type Cycle, JITTER_SHARE, withRefusal } from './cycle.js';
 import { lockoutOf } from './lockout.js';
 import { Rate, type RateEstimate } from './rate.js';
-import { Window, type WindowEstimate } from './window.js';
+import { nextTryAt } from './search.js';
+import { isFullCount, Window, type WindowEstimate } from './window.js';
 
 /** What refusals have taught, as plain data that a fleet can share. */
 export interface Lesson {
@@ -23,27 +24,17 @@ export interface Lesson {
 
 /** Fewer successes than this before a refusal are no sign of a limit. */
 const LEAST_RUN = 3;
-/** Where nothing suggests a limit, calls try this often whether the provider is back. */
-const OUTAGE_GAP_MS = 250;
 /** Server errors for longer than this are an outage, and not a limit like NGINX's. */
 const LONGEST_SHEDDING_MS = 3 * SECOND;
-/** Whoever backs off for less than this does not want long waits on a guess. */
-const PATIENT_MS = 30 * SECOND;
 /** A shorter window is kept to as a rate, which loses little and leaves room for a second, longer limit. */
 const SHORTEST_WINDOW_MS = 1.5 * SECOND;
 /** Up to this length, a few round trips are a noticeable part of a window. */
 const SHORT_WINDOW_MS = 5 * SECOND;
 /** A trial is given this many times as long as any other call to be refused. */
 const TRIAL_TRIPS = 1.5;
-/** A block that has lasted this many of a bucket's steps, and this much more, is taken for a window's. */
-const MOST_DRY_STEPS = 3;
-const LEAST_SEARCH_MS = 100;
-/** Calls with a deadline try a block after this share of its length so far, within bounds. */
-const HURRIED_GAP = { share: 1 / 8, leastMs: SECOND, mostMs: MINUTE };
-/** A window lets at least this share of its last count through again. */
-const SAME_SHARE = 0.8;
-/** Arrivals vary by about this share of a round trip. */
-export const JITTER_SHARE = 0.3;
+
+/** Hears that a block has ended: what was known before and after it, and how many calls had passed. */
+type OnCycle = (before: Lesson, after: Lesson, run: number) => void;
 
 /** Finds the limits of a provider that shows them only by refusing, and keeps to them: one rate and one window. */
 export class Inferred implements Gate {
@@ -51,7 +42,7 @@ export class Inferred implements Gate {
   isSure = false;
   readonly #link: Link;
   readonly #patienceMs: number;
-  readonly #onCycle: (before: Lesson, run: number) => void;
+  readonly #onCycle: OnCycle;
   /** The calls that were not refused, by the time of sending. */
   readonly #sends = new Tally();
   readonly #rate: Rate;
@@ -70,8 +61,7 @@ export class Inferred implements Gate {
   #trial: Send | undefined;
   #trialsFrom = Infinity;
 
-  /** `onCycle` hears that a block has ended, what was known before it, and how many calls had passed. */
-  constructor(ledger: Ledger, link: Link, patienceMs: number, onCycle: (before: Lesson, run: number) => void) {
+  constructor(ledger: Ledger, link: Link, patienceMs: number, onCycle: OnCycle) {
     this.#onCycle = onCycle;
     this.#link = link;
     this.#patienceMs = patienceMs;
@@ -158,11 +148,6 @@ export class Inferred implements Gate {
     if (this.hasEstimate || this.#block) this.adopt({ cycles: this.#cycles + 1 });
   }
 
-  /** Lets calls go one right after the other until then, whatever the rate. */
-  drawUntil(time: number): void {
-    this.#rate.drawUntil = time;
-  }
-
   /** A trial that has not been refused by now was accepted. */
   advance(now: number): void {
     const trial = this.#trial;
@@ -170,8 +155,8 @@ export class Inferred implements Gate {
   }
 
   readyAt(demand: Demand, now: number): number {
-    if (this.#block) return demand.count > 1 ? Infinity : this.#tryAt(this.#block, demand, now);
-    const at = Math.max(this.#rate.readyAt(demand, now), this.#window.readyAt(demand, now));
+    if (this.#block) return demand.count > 1 ? Infinity : Math.max(now, this.#tryAt(this.#block, demand));
+    const at = Math.max(this.#rate.readyAt(demand, now), this.#window.readyAt(demand, now, this.#lastSentAt));
     return this.isSure ? at : Math.min(at, demand.hurryAt);
   }
 
@@ -241,40 +226,11 @@ export class Inferred implements Gate {
     return Math.ceil(TRIAL_TRIPS * this.#link.acceptedMs);
   }
 
-  /** When a single call tries whether the block is over. */
-  #tryAt(block: Block, { attempt, backlog, hurryAt }: Demand, now: number): number {
+  #tryAt(block: Block, demand: Demand): number {
     if (this.#trial) return this.#trial.sentAt + this.#trialMs;
-    // A stated wait is the pause's business, and unlucky calls are left to their own backoff.
-    if (block.statedUntil !== undefined || !block.isBelieved || (attempt > 1 && backlog <= 1 && !this.hasProgress))
-      return now;
-    if (block.isOverload || (!this.hasProgress && this.#patienceMs < PATIENT_MS)) {
-      return (
-        block.latestAt +
-        Math.min(
-          OUTAGE_GAP_MS,
-          this.#patienceMs,
-          1 / (this.#rate.estimate?.proven ?? 0) + 2 * (block.latestAt - block.firstAt),
-        )
-      );
-    }
-    const stepMs = this.#stepMs(block);
-    const blockedMs = block.latestAt - block.firstAt;
-    if (stepMs > 0 && blockedMs < MOST_DRY_STEPS * stepMs + LEAST_SEARCH_MS)
-      return block.latestAt + Math.max(stepMs, 2 * blockedMs) + this.#link.refusalMs / 2;
-    // A call that would otherwise fail unsent may as well try.
-    const gapMs = Math.min(HURRIED_GAP.mostMs, Math.max(HURRIED_GAP.leastMs, HURRIED_GAP.share * blockedMs));
-    const hurriedAt = Math.max(hurryAt, block.latestAt + gapMs);
-    return Math.max(Math.min(this.#window.tryAt(block), hurriedAt, block.believedUntil), block.latestAt + stepMs);
-  }
-
-  /** The longest that a bucket would take to let one more through, or 0 if nothing suggests a bucket. */
-  #stepMs({ firstAt }: Block): number {
-    const { rate, window, emptyAt } = this.lesson;
-    if (rate?.proven) return 1 / rate.proven;
-    const count = this.run;
-    const expected = rate?.burst ?? (window?.patience.calls === 0 ? window.count : 0);
-    const isBucket = count > 0 && (count < SAME_SHARE * expected || (rate && SAME_SHARE * count > expected));
-    return emptyAt !== undefined && isBucket ? (firstAt - emptyAt) / count : 0;
+    const { lesson, run, hasProgress } = this;
+    const [windowAt, patienceMs, refusalMs] = [this.#window.tryAt(block), this.#patienceMs, this.#link.refusalMs];
+    return nextTryAt(block, demand, { lesson, run, hasProgress, windowAt, patienceMs, refusalMs });
   }
 
   #resume(block: Block, resumedAt: number): void {
@@ -296,7 +252,7 @@ export class Inferred implements Gate {
     const isOutage =
       block.isOverload && (block.statedUntil !== undefined || endedAt - block.firstAt > LONGEST_SHEDDING_MS);
     const isEvidence = !isOutage && block.isBelieved && this.#idleMs <= (endedAt - startedAt) / 2 && periodMs <= DAY;
-    const isFull = window !== undefined && inWindow >= window.count * SAME_SHARE;
+    const isFull = window !== undefined && isFullCount(inWindow, window.count);
     const isLong = inWindow >= LEAST_RUN && periodMs >= SHORTEST_WINDOW_MS;
     const endsWindow =
       isLong && (isWindow(inWindow, periodMs, block.sureUntil - block.firstAt) || (isFull && !this.#rate.isProbing));
@@ -311,7 +267,9 @@ export class Inferred implements Gate {
       const isRefuted = rate === undefined && window?.patience.calls === 0 && !isFull;
       [rate, window] = [this.#rate.revised(cycle, window?.count), isRefuted ? undefined : window];
     }
-    this.adopt({ rate, window, cycles: this.#cycles + 1, emptyAt: block.sureUntil, resumedAt }, !endsRun);
-    if (isEvidence) this.#onCycle(before, inRun);
+    // A short block that showed nothing leaves a long window running.
+    const opensWindow = isEvidence ? !endsRun : endedAt - block.firstAt >= SHORTEST_WINDOW_MS;
+    this.adopt({ rate, window, cycles: this.#cycles + 1, emptyAt: block.sureUntil, resumedAt }, opensWindow);
+    if (isEvidence) this.#onCycle(before, this.lesson, inRun);
   }
 }

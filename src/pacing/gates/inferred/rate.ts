@@ -30,13 +30,13 @@ const TELLING_CALLS = 8;
 const SHALLOW = { calls: 4, ms: 3 * SECOND };
 /** Patience for an estimate that has held, and for one that has moved, in runs like the last. */
 const PATIENCE = { heldRuns: 6, movedRuns: 2, movedCalls: 20, shallowMs: 10 * SECOND, largestBurst: 50 };
+/** From this attempt on a call leaves a step late, or a pace that is a little too high could refuse it every time. */
+const SPARED_FROM = 5;
 /** Timers fire up to this late. A call that is later was not held back by the pace. */
 const TIMER_SLACK_MS = 10;
 
 /** Keeps to a hidden bucket. */
 export class Rate {
-  /** Until then, calls go one at a time as quickly as they pass. */
-  drawUntil = -Infinity;
   #estimate: RateEstimate | undefined;
   readonly #ledger: Ledger;
   #nextAt = -Infinity;
@@ -61,7 +61,7 @@ export class Rate {
 
   adopt(estimate: RateEstimate | undefined, at: number): void {
     this.#cuts = estimate && this.#estimate?.proven && this.#above === 0 ? this.#cuts + 1 : 0;
-    [this.#estimate, this.#passed, this.#above, this.drawUntil] = [estimate, 0, 0, -Infinity];
+    [this.#estimate, this.#passed, this.#above] = [estimate, 0, 0];
     this.#nextAt = at + 1 / (estimate?.rate ?? Infinity);
   }
 
@@ -74,12 +74,12 @@ export class Rate {
   readyAt({ count, attempt }: Demand, now: number): number {
     const estimate = this.#estimate;
     if (estimate === undefined) return now;
-    const at = this.#nextAt + (count - 1) / this.#pace(estimate);
+    const at = this.#nextAt + (attempt < SPARED_FROM ? count - 1 : count) / this.#pace(estimate);
     // What a deep bucket has saved up is drawn off one call at a time, which costs a single refusal.
     // An old estimate is tried in the same way, since that refutes it soonest.
     const { proven, burst, rate, patience, locksOut } = estimate;
     const mayDraw = proven > 0 && (now >= patience.dueAt || !(locksOut || isShallow(burst, rate)));
-    const isDrawn = count === 1 && (now < this.drawUntil || (mayDraw && attempt <= 2 && this.#isDue(estimate, now)));
+    const isDrawn = count === 1 && mayDraw && attempt <= 2 && this.#isDue(estimate, now);
     return isDrawn ? Math.min(at, this.#ledger.drainedAt(0)) : at;
   }
 

@@ -15,8 +15,8 @@ export interface WindowEstimate {
   readonly mayBeLockout: boolean;
 }
 
-/** Two counts that differ by no more than this share are the same limit. */
-const SAME_SHARE = 0.05;
+/** Two counts are the same limit if they differ by this share. From this size on, a refused call may have counted too. */
+const SAME = { share: 0.05, oneFrom: 5 };
 /** Patience once a count is confirmed: at least this many calls, and this many times the last. */
 const LEAST_PATIENCE = 50;
 const PATIENCE_GROWTH = 2.5;
@@ -31,10 +31,10 @@ const LONGEST_RUN_MS = 400;
 /** A try comes at least this long after the last. */
 const LEAST_TRY_GAP_MS = 200;
 /** The longest gap between tries, as a multiple of the block's length: `atFirst`, and `later` once that exceeds `ms`. */
-const TRY_GAP = { atFirst: 6, ms: 61 * SECOND, later: 0.55 };
+const TRY_GAP = { atFirst: 6, ms: 61 * SECOND, later: 0.59 };
 /** From these shares of its count on, a window may be what refused, and is as good as full. */
 const LEAST_SHARE = 1 / 3;
-const FULL_SHARE = 0.9;
+const FULL_SHARE = 0.8;
 /** A probe in this last part of a window would show nothing. */
 const LAST_SHARE = 1 / 8;
 
@@ -53,7 +53,6 @@ export class Window {
   #openedAt = -Infinity;
   #passed = 0;
   #above = 0;
-  #lastSentAt = -Infinity;
 
   constructor(sends: Tally, ledger: Ledger, link: Link) {
     this.#sends = sends;
@@ -76,7 +75,7 @@ export class Window {
 
   isFull(now: number): boolean {
     const estimate = this.#estimate;
-    return estimate !== undefined && this.#sends.after(now - estimate.windowMs) >= estimate.count * FULL_SHARE;
+    return estimate !== undefined && isFullCount(this.#sends.after(now - estimate.windowMs), estimate.count);
   }
 
   adopt(estimate: WindowEstimate | undefined, openedAt: number): void {
@@ -84,13 +83,13 @@ export class Window {
     [this.#estimate, this.#openedAt, this.#above] = [estimate, openedAt, 0];
   }
 
-  readyAt({ count, attempt }: Demand, now: number): number {
+  readyAt({ count, attempt }: Demand, now: number, lastSentAt: number): number {
     const estimate = this.#estimate;
     if (estimate === undefined) return now;
     const heldMs = estimate.windowMs + this.#link.marginMs(estimate.windowMs);
     const freeAt = this.#sends.whenAtMost(estimate.count - count) + heldMs;
     const gapMs = estimate.mayBeLockout ? SLOW_PROBE.firstGapMs * SLOW_PROBE.share ** this.#above : 0;
-    const probeAt = gapMs < 1 ? now : Math.max(now, this.#lastSentAt + gapMs);
+    const probeAt = gapMs < 1 ? now : Math.max(now, lastSentAt + gapMs);
     if (this.#above > 0) {
       return Math.min(freeAt, Math.max(probeAt, this.#ledger.drainedAt(1 + this.#above * PROBE_GROWTH - count)));
     }
@@ -105,7 +104,6 @@ export class Window {
     const used = this.#sends.after(sentAt - estimate.windowMs) + 1;
     if (used > estimate.count && this.#isDue(estimate, sentAt)) this.#above++;
     this.#passed++;
-    this.#lastSentAt = sentAt;
     if (used > REFUTED_AT * (estimate.count + REFUTED_AT)) this.adopt(undefined, this.#openedAt);
   }
 
@@ -158,5 +156,9 @@ export class Window {
 }
 
 export function isSameCount(count: number, known: number): boolean {
-  return Math.abs(count - known) <= known * SAME_SHARE;
+  return Math.abs(count - known) <= Math.max(known * SAME.share, count >= SAME.oneFrom ? 1 : 0);
+}
+
+export function isFullCount(count: number, known: number): boolean {
+  return count >= known * FULL_SHARE;
 }

@@ -17,6 +17,8 @@ export class Witnesses {
   /** Calls that were refused for the first time, less those that have passed since. */
   #count = 0;
   #passedAt = -Infinity;
+  /** When the last call left that passed before the latest block. */
+  #blockedAfter = -Infinity;
   #stubbornAt = -Infinity;
   #waryUntil = -Infinity;
 
@@ -26,10 +28,16 @@ export class Witnesses {
     if (isAtOnce && history === undefined) this.#waryUntil = sentAt + STUBBORN.ms;
   }
 
+  /** A block begins. */
+  blocked(): void {
+    this.#blockedAfter = this.#passedAt;
+  }
+
   /** Takes in a refusal that came after `passes`, and returns the call's history. A block last ended at `resumedAt`. */
   refused({ sentAt, history }: Send, passes: number, resumedAt: number): History {
     const { refusedAt = Infinity, refusals = 0, overtaken = 0 } = history ?? {};
-    const added = this.#passedAt <= refusedAt ? 0 : resumedAt > refusedAt ? 1 : OWN_FROM;
+    const wasBlocked = refusedAt >= this.#blockedAfter && refusedAt < resumedAt;
+    const added = this.#passedAt <= refusedAt ? 0 : wasBlocked ? 1 : OWN_FROM;
     this.#count = Math.max(0, this.#count - passes) + (history ? 0 : 1);
     if (refusals + 1 >= STUBBORN.refusals) this.#stubbornAt = sentAt;
     return { refusedAt: sentAt, refusals: refusals + 1, overtaken: overtaken + added };
