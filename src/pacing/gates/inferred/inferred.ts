@@ -127,6 +127,16 @@ export class Inferred implements Gate {
     return this.hasEstimate || this.run >= LEAST_RUN;
   }
 
+  get isRefuted(): boolean {
+    return this.#rate.isRefutedBy(this.#sends, this.#lastSentAt);
+  }
+
+  /** Hears of any refusal but a call's own. One that the rate did not foresee puts it in doubt, and the next ends that. */
+  test({ sentAt }: Send, isFirm: boolean): void {
+    if (this.#block || sentAt < this.#resumedAt || this.#rate.estimate === undefined) return;
+    this.#rate.doubtedAt = isFirm || this.isProbing || this.fullWindowMs > 0 ? undefined : sentAt;
+  }
+
   /** Goes on from what another process, or this one, has learned. */
   adopt({ rate, window, block, cycles, emptyAt, resumedAt = this.#lastSentAt }: Lesson, opensWindow = true): void {
     this.#block = block;

@@ -72,6 +72,7 @@ export class Judge {
   }
 
   sent(): void {
+    if (this.inferred.isRefuted) this.#fit.refute();
     if (this.inferred.block !== undefined || !this.#fit.isPoor(this.#isFirm)) return;
     this.noise.suppose();
     this.inferred.forget();
@@ -99,6 +100,7 @@ export class Judge {
     this.#isUnexplained = this.#isOwn(history, answer);
     if (this.#isUnexplained) return { isLimit: false, isLearning: inferred.fullWindowMs > 0, history };
 
+    inferred.test(send, this.#isFirm);
     if (inferred.block) this.#dispute?.refused();
     else this.#dispute = wasSentHere && this.#isDisputable(answer) ? new Dispute(send, answer, this.#link.refusalMs) : undefined;
     const isOpen = inferred.block !== undefined && !this.#isHeeded;

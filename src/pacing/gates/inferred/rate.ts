@@ -1,6 +1,7 @@
 import { SECOND } from '../../../core/time/duration.js';
 import type { Demand, Send } from '../../gate.js';
 import type { Ledger } from '../../ledger.js';
+import type { Tally } from '../../tally.js';
 import { type Cycle, NO_PATIENCE, type Patience, patienceFor } from './cycle.js';
 
 /** Evenly spaced, at `rate` a millisecond. Of that, `proven` is sure, and the provider once took `burst` at a go. */
@@ -32,6 +33,8 @@ const SHALLOW = { calls: 4, ms: 3 * SECOND };
 const PATIENCE = { heldRuns: 6, movedRuns: 2, movedCalls: 20, shallowMs: 10 * SECOND, largestBurst: 50 };
 /** From this attempt on a call leaves a step late, or a pace that is a little too high could refuse it every time. */
 const SPARED_FROM = 5;
+/** A bucket that was empty may give this long a refill early, if it refills in steps. */
+const REFILL_STEP_MS = 500;
 /** Timers fire up to this late. A call that is later was not held back by the pace. */
 const TIMER_SLACK_MS = 10;
 
@@ -45,6 +48,8 @@ export class Rate {
   #above = 0;
   /** How many estimates in a row were refused before they were tried. */
   #cuts = 0;
+  /** When a call was refused that the estimate had room for. Until the next refusal, calls try whether it holds at all. */
+  doubtedAt: number | undefined;
 
   constructor(ledger: Ledger) {
     this.#ledger = ledger;
@@ -59,9 +64,17 @@ export class Rate {
     return this.#above > 0 || (rate > proven && this.#cuts < MOST_CUTS);
   }
 
+  /** Whether more calls have passed since the doubt than a bucket that was empty then could have let through. */
+  isRefutedBy(sends: Tally, now: number): boolean {
+    const { doubtedAt, estimate } = this;
+    if (doubtedAt === undefined || estimate === undefined) return false;
+    return sends.after(doubtedAt) > 1 + FAR * estimate.rate * (now - doubtedAt + REFILL_STEP_MS);
+  }
+
   adopt(estimate: RateEstimate | undefined, at: number): void {
     this.#cuts = estimate && this.#estimate?.proven && this.#above === 0 ? this.#cuts + 1 : 0;
     [this.#estimate, this.#passed, this.#above] = [estimate, 0, 0];
+    if (estimate === undefined) this.doubtedAt = undefined;
     this.#nextAt = at + 1 / (estimate?.rate ?? Infinity);
   }
 
@@ -76,9 +89,10 @@ export class Rate {
     if (estimate === undefined) return now;
     const at = this.#nextAt + (attempt < SPARED_FROM ? count - 1 : count) / this.#pace(estimate);
     // What a deep bucket has saved up is drawn off one call at a time, which costs a single refusal.
-    // An old estimate is tried in the same way, since that refutes it soonest.
+    // An old or doubted estimate is tried in the same way, since that refutes it soonest.
     const { proven, burst, rate, patience, locksOut } = estimate;
-    const mayDraw = proven > 0 && (now >= patience.dueAt || !(locksOut || isShallow(burst, rate)));
+    const isWorthDrawing = this.doubtedAt !== undefined || (proven > 0 && !isShallow(burst, rate));
+    const mayDraw = (isWorthDrawing && !locksOut) || (proven > 0 && now >= patience.dueAt);
     const isDrawn = count === 1 && mayDraw && attempt <= 2 && this.#isDue(estimate, now);
     return isDrawn ? Math.min(at, this.#ledger.drainedAt(0)) : at;
   }
@@ -156,7 +170,7 @@ export class Rate {
   }
 
   #isDue({ patience }: RateEstimate, now: number): boolean {
-    return this.#passed >= patience.calls || now >= patience.dueAt;
+    return this.doubtedAt !== undefined || this.#passed >= patience.calls || now >= patience.dueAt;
   }
 }
 
