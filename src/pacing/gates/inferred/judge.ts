@@ -94,7 +94,7 @@ export class Judge {
   refused(send: Send, answer: Answer, number: number, wasSentHere: boolean): Judgement {
     const { inferred, noise } = this;
     const isApart = noise.suspicionAt(number) === 0;
-    const passes = noise.advance(number, inferred.isAboveRate);
+    const passes = noise.advance(number, inferred.isAboveRate || this.concurrency.isProbing);
     if (passes > 0 && isApart) this.#calm = passes;
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
     this.#isUnexplained = this.#isOwn(history, answer);
@@ -145,7 +145,9 @@ export class Judge {
   /** How many refusals in a row show that a known limit was met. */
   #needed({ waitMs }: Answer, overtaken: number, wasSentHere: boolean): number {
     const { inferred, concurrency } = this;
-    const isExplained = inferred.fullWindowMs > 0 || (inferred.isAboveRate && inferred.lesson.rate!.proven > 0);
+    const { rate = Infinity, proven = 0 } = inferred.lesson.rate ?? {};
+    // A bucket that is nearly refilled asks for less than one of its steps.
+    const isExplained = inferred.fullWindowMs > 0 || (inferred.isAboveRate && proven > 0) || waitMs < 1 / rate;
     // A wait of a second may be rounded up from nothing, so a call that passed within it shows nothing.
     const mayBeOwn = overtaken > 0 && !isExplained && waitMs > SECOND;
     const isExpected = waitMs > 0 || !wasSentHere || inferred.isProbing || concurrency.isProbing;
