@@ -20,7 +20,7 @@ import type { Answer } from './outgoing/answer.js';
 import { Destination } from './outgoing/destination.js';
 import { RelayRequest } from './outgoing/request.js';
 import { relayTransport } from './outgoing/transport.js';
-import { forbiddingRetries, headersFor, maskFor, outcomeHeaders, sendCopy, sendError } from './respond.js';
+import { forbiddingRetries, headersFor, maskFor, outcomeHeaders, sendCopy, sendError, waitToTell } from './respond.js';
 
 type RelayCall = Call<RelayRequest>;
 
@@ -142,7 +142,7 @@ export class Api {
   }
 
   #headers({ request }: RelayCall, answer: Answer, failure?: Failure): string[] {
-    return headersFor(answer, request, this.config.segment, failure?.retryAfterMs);
+    return headersFor(answer, request, this.config.segment, failure && waitToTell(failure));
   }
 
   #pass({ request: { caller } }: RelayCall, answer: Answer, headers: string[]): void {

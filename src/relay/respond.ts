@@ -4,6 +4,7 @@ import { ConfigError, RateLimitError, StoreError } from '../core/errors.js';
 import type { Failure } from '../core/record-context.js';
 import { SECOND } from '../core/time/duration.js';
 import { describeError } from '../dead-letters/letter.js';
+import { TRIAL_GAP_MS } from '../pacing/line/trials.js';
 import { without } from '../server/forwarding/headers.js';
 import { send } from '../server/reply.js';
 import { LINKING_HEADERS } from '../wire/links.js';
@@ -14,6 +15,8 @@ import type { Mask } from './outgoing/echoes.js';
 import type { RelayRequest } from './outgoing/request.js';
 
 // What a caller gets, beyond the API's own answer.
+
+type Wait = Pick<Failure, 'retryAfterMs' | 'isWaitGuessed'>;
 
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
@@ -28,12 +31,7 @@ export function maskFor({ destination, status, headers }: Answer, caller: Caller
 }
 
 /** An answer's headers, with its links led back through the relay. `waitMs` replaces a wait that has partly passed. */
-export function headersFor(
-  answer: Answer,
-  { caller, rest }: RelayRequest,
-  segment: string,
-  waitMs?: number | null,
-): string[] {
+export function headersFor(answer: Answer, { caller, rest }: RelayRequest, segment: string, waitMs?: number): string[] {
   let { list } = answer.raw;
   if (LINKING_HEADERS.some((name) => answer.headers.has(name))) {
     const relayUrl = relayUrlFor(caller, segment);
@@ -45,7 +43,13 @@ export function headersFor(
     });
   }
   list = answer.destination.echoes.maskHeaders(list);
-  return waitMs && waitMs < Infinity ? ['Retry-After', wholeSeconds(waitMs), ...without(list, WAITS)] : list;
+  return waitMs ? ['Retry-After', wholeSeconds(waitMs), ...without(list, WAITS)] : list;
+}
+
+/** When a caller may come back, if ever. A quota that has not said when it returns is tried again soon. */
+export function waitToTell({ retryAfterMs, isWaitGuessed }: Wait): number | undefined {
+  if (retryAfterMs === null || retryAfterMs === Infinity) return undefined;
+  return isWaitGuessed ? Math.min(retryAfterMs, TRIAL_GAP_MS) : retryAfterMs;
 }
 
 /** Tells SDKs not to start their own retries where ours have ended. */
@@ -101,7 +105,7 @@ function problemFor(error: unknown, outcome: Outcome | undefined, failure: Failu
         'This call was not sent, because the relay or its API is shutting down.',
         SECOND,
       );
-    return new RelayProblem('wait_too_long', message, retryAfterMs < Infinity ? retryAfterMs : undefined);
+    return new RelayProblem('wait_too_long', message, waitToTell({ ...failure, retryAfterMs }));
   }
   if (outcome === undefined || error instanceof StoreError)
     return new RelayProblem('relay_failed', describeError(error));

@@ -338,3 +338,13 @@ test.each([
   expect(await status(headers, query)).toBe(429);
   expect(await status({ authorization: `Bearer ${key}2` })).toBe(200);
 });
+
+test('credit that is spent with no stated end tells callers to come back when it is next tried', async () => {
+  const { url } = await relayFor((_request, response) => {
+    response.writeHead(429, { 'content-type': 'application/json' });
+    response.end('{"error":{"message":"You exceeded your current quota","code":"insufficient_quota"}}');
+  });
+  expect(await statusOf(url)).toBe(429);
+  const { status, headers } = await fetch(url);
+  expect([status, headers.get('retry-after'), headers.get('ratepact-attempts')]).toEqual([429, '60', '0']);
+});
