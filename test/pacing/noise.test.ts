@@ -75,6 +75,21 @@ describe('refusals that come from no limit', () => {
 });
 
 describe('random refusals', () => {
+  test('that come alone and state a wait teach no limit', async () => {
+    let count = 0;
+    const provider = setUp(100, () => ([30, 170, 310].includes(++count) ? refusal(1) : undefined));
+    expect(await runPool(provider, 16, 400)).toEqual([]);
+    expect(provider.api.explain()[0].limits).toEqual([]);
+    expect(provider.clock.now()).toBeLessThan(8000);
+  });
+
+  test('that began like a slow limit are seen through at the next one that it does not explain', async () => {
+    const random = seeded('7');
+    const provider = setUp(100, () => (random() < 0.15 ? refusal() : undefined));
+    expect(await runPool(provider, 16, 400)).toEqual([]);
+    expect(provider.clock.now()).toBeLessThan(120_000);
+  });
+
   test.each([
     [0.1, 0],
     [0.3, 0],

@@ -1,6 +1,7 @@
 import { onTestFinished } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
 import { fakeApi, manualClock } from '../../src/entries/testing.js';
+import { seeded } from './arena/play.mjs';
 
 export const API = 'https://api.example.com';
 
@@ -17,7 +18,16 @@ export async function simulate(fakeOptions = {}, clientOptions = {}) {
   const upstream = await startFake({ clock, ...fakeOptions });
   const events = [];
   const onEvent = (event) => events.push(event);
-  const api = createClient({ clock, fetch: upstream.fetch, baseUrl: API, logger: false, onEvent, ...clientOptions });
+  const retry = { random: seeded('retry') };
+  const api = createClient({
+    clock,
+    fetch: upstream.fetch,
+    baseUrl: API,
+    logger: false,
+    onEvent,
+    retry,
+    ...clientOptions,
+  });
   const call = (input, init?) => clock.run(api.fetch(input, init));
   const arrivals = () => upstream.requests.map(({ at }) => at);
   return { clock, upstream, api, events, call, arrivals };

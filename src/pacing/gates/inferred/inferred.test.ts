@@ -3,6 +3,8 @@ import { PRESSED, passedAt, refusedAt, sendAt, times } from '../../../../test/su
 import { Ledger } from '../../ledger.js';
 import { Link } from '../../link.js';
 import { Concurrency } from './concurrency.js';
+import { Dispute } from './dispute.js';
+import { Fit } from './fit.js';
 import { Inferred } from './inferred.js';
 import { Noise } from './noise.js';
 import { isOwnRefusal, Witnesses } from './witnesses.js';
@@ -141,4 +143,39 @@ describe('witnesses', () => {
     witnesses.passed(sendAt(500));
     expect(isOwnRefusal(witnesses.refused(sendAt(1000, { history }), 1, resumedAt))).toBe(isOwn);
   });
+
+  test('a call that was first refused in a crowd is not blamed for being overtaken', () => {
+    const witnesses = new Witnesses();
+    const [history] = times(3, (at) => witnesses.refused(sendAt(at), at === 0 ? 10 : 0, -Infinity));
+    witnesses.passed(sendAt(500));
+    expect(witnesses.refused(sendAt(1000, { history }), 1, 400).overtaken).toBe(0);
+  });
+});
+
+describe('a stated wait', () => {
+  const dispute = () => new Dispute({ number: 10, sentAt: 1000 }, { at: 1100 }, 100);
+
+  test('is disproved by one call that left well after the refused one, and passed', () => {
+    expect(dispute().passed({ number: 11, sentAt: 1060 })).toBe(true);
+  });
+
+  test('is disproved only by the third call that may have overtaken it', () => {
+    const close = dispute();
+    expect([11, 12, 13].map((number) => close.passed({ number, sentAt: 1001 }))).toEqual([false, false, true]);
+  });
+
+  test('is not tried by calls from before it, or from after its answer', () => {
+    expect(dispute().passed({ number: 9, sentAt: 990 })).toBe(false);
+    expect(dispute().passed({ number: 11, sentAt: 1100 })).toBe(false);
+  });
+});
+
+test.each([
+  ['keep falling', [40, 20, 10, 5], true],
+  ['settle', [40, 20, 20, 20], false],
+])('estimates that %s', (_, counts, isPoor) => {
+  const fit = new Fit();
+  const lessons = counts.map((count) => ({ window: { count } }));
+  for (let index = 1; index < lessons.length; index++) fit.review(lessons[index - 1], lessons[index], counts[index]);
+  expect([fit.isPoor(false), fit.isPoor(true)]).toEqual([isPoor, false]);
 });

@@ -102,7 +102,9 @@ export class Judge {
 
     inferred.test(send, this.#isFirm);
     if (inferred.block) this.#dispute?.refused();
-    else this.#dispute = wasSentHere && this.#isDisputable(answer) ? new Dispute(send, answer, this.#link.refusalMs) : undefined;
+    else
+      this.#dispute =
+        wasSentHere && this.#isDisputable(answer) ? new Dispute(send, answer, this.#link.refusalMs) : undefined;
     const isOpen = inferred.block !== undefined && !this.#isHeeded;
     if (isOpen || this.#showsLimit(answer, history, wasSentHere))
       return { ...this.#learn(send, answer, !isOpen && !inferred.hasEstimate, wasSentHere), history };

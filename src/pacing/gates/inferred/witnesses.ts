@@ -4,6 +4,8 @@ import type { History } from '../../types.js';
 
 /** A call is refused for what it is when others have overtaken it this often. Once is enough where no limit was met. */
 const OWN_FROM = 2;
+/** A first refusal among this many says nothing about the call, whoever passes before its retry. */
+const CROWD = 3;
 /** A call that is refused this often, and then at once overtaken, shows for this long that the provider has such calls. */
 const STUBBORN = { refusals: 4, ms: HOUR };
 /** However long calls have been passing, at least this share of them may be refused for what they are. */
@@ -19,6 +21,7 @@ export class Witnesses {
   #passedAt = -Infinity;
   /** When the last call left that passed before the latest block. */
   #blockedAfter = -Infinity;
+  #crowdedAt = -Infinity;
   #stubbornAt = -Infinity;
   #waryUntil = -Infinity;
 
@@ -37,8 +40,10 @@ export class Witnesses {
   refused({ sentAt, history }: Send, passes: number, resumedAt: number): History {
     const { refusedAt = Infinity, refusals = 0, overtaken = 0 } = history ?? {};
     const wasBlocked = refusedAt >= this.#blockedAfter && refusedAt < resumedAt;
-    const added = this.#passedAt <= refusedAt ? 0 : wasBlocked ? 1 : OWN_FROM;
+    const wasInCrowd = refusals === 1 && refusedAt <= this.#crowdedAt;
+    const added = this.#passedAt <= refusedAt || wasInCrowd ? 0 : wasBlocked ? 1 : OWN_FROM;
     this.#count = Math.max(0, this.#count - passes) + (history ? 0 : 1);
+    if (!history && this.#count >= CROWD) this.#crowdedAt = Math.max(this.#crowdedAt, sentAt);
     if (refusals + 1 >= STUBBORN.refusals) this.#stubbornAt = sentAt;
     return { refusedAt: sentAt, refusals: refusals + 1, overtaken: overtaken + added };
   }
