@@ -24,6 +24,9 @@ import { logRefusals } from './refusal-log.js';
 import { GatewayRequest } from './request.js';
 import type { Status } from './status.js';
 
+/** The most by which waiting for the last costs prolongs a shutdown. */
+const SETTLING_POLL_MS = 50;
+
 /** A guard behind a listener: a reverse proxy, or a decision endpoint for another proxy. */
 export class Gateway {
   readonly #file: string | undefined;
@@ -147,9 +150,12 @@ export class Gateway {
   /** Finishes the requests in flight, and lets go of everything. */
   async close(): Promise<void> {
     this.#draining = true;
+    const deadline = performance.now() + this.#settings.drainMs;
     await this.#listener?.close(this.#settings.drainMs);
     // The last responses give their concurrency slots back just after their sockets have closed.
     await sleep(0);
+    // To hang up on the upstream now would bill a caller who has stopped an answer for its whole cap.
+    while (this.#proxy?.unsettled.size && performance.now() < deadline) await sleep(SETTLING_POLL_MS);
     this.#stopLogging?.();
     await this.#proxy?.upstream.close();
     await Promise.all([this.#admin?.close(), this.#store.close?.()]);

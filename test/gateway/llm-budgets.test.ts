@@ -1,4 +1,5 @@
 import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { brotliCompressSync, deflateRawSync, gzipSync } from 'node:zlib';
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
@@ -41,7 +42,7 @@ function openAi(body, response) {
 async function budgeted(model = openAi, rule = {}, settings = {}) {
   const calls = [];
   const limit = rule.limit ?? { rate: '100000/h', unit: 'tokens' };
-  const { url, logged } = await gatewayFor(
+  const { url, logged, gateway } = await gatewayFor(
     async (request, response) => {
       if (request.method === 'GET') return void response.end();
       const body = await json(request).catch(() => ({}));
@@ -60,7 +61,7 @@ async function budgeted(model = openAi, rule = {}, settings = {}) {
     return Number((headers['ratelimit-limit'] - headers['ratelimit-remaining']).toFixed(3));
   }
   const reservedBy = async (...request) => 100_000 - (await call(...request)).headers['ratelimit-remaining'];
-  return { url, calls, call, used, reservedBy, logged };
+  return { url, calls, call, used, reservedBy, logged, gateway };
 }
 
 it.each([
@@ -344,7 +345,7 @@ describe('a stream', () => {
     [[{ candidates: [{ finishReason: 'STOP' }], usageMetadata: soFar }], 30],
     [[{ choices: [{ delta: { content: 'a' }, finish_reason: null }], usage }], 510],
     [[{ choices: [{ finish_reason: 'stop' }] }, { choices: [{ delta: {} }], usage }], 30],
-    [[{ type: 'response.created', response: { tools: [{ parameters: { usage } }] } }], 510],
+    [[{ type: 'response.created', response: { tools: [{ parameters: { usage } }] } }], 505],
     [[{ event_type: 'step.stop', ...interaction }], 510],
     [[{ event_type: 'interaction.completed', interaction }], 30],
   ])('that is closed after %j is charged %i, by whether the model had finished', async (events, tokens) => {
@@ -448,6 +449,78 @@ it('a budget holds against calls without a cap', async () => {
   expect(await used()).toBe(4 * 4101);
 });
 
+describe('the bill follows what the provider did', () => {
+  const dollars = { limit: { quota: '50/month', unit: 'usd' } };
+  const own = { input_tokens: 10, output_tokens: 20 };
+  const pass = (type, model, counts = own) => ({ type, model, ...counts });
+  const after = (...iterations) => ({ usage: { ...own, iterations } });
+  const advisor = (model) => ({ tools: [{ type: 'advisor_20260301', name: 'advisor', model, max_tokens: 50 }] });
+  const did = (type) => ({ type: 'web_search_call', action: { type } });
+  const forged = [{ parameters: { text: '}]"}', usage: { input_tokens: 1, output_tokens: 0 } } }];
+  const prices = {
+    d: { input: 1000, output: 10_000, tiers: { priority: 2, flex: 0.5, fast: 3 }, webSearch: 10 },
+    big: { input: 10_000, output: 100_000, imageOutput: 200_000 },
+  };
+
+  it.each([
+    ['an advisor', advisor('big'), after(pass('message'), pass('advisor_message', 'big-2027')), 2.31],
+    ['a fast call’s advisor', { speed: 'fast' }, after(pass('message', 'd'), pass('advisor_message', 'big')), 2.73],
+    ['a fallback', {}, after(pass('message', 'd', { ...own, output_tokens: 0 }), pass('fallback_message', 'big')), 2.1],
+    ['a fallback without a price', {}, after(pass('message', 'd'), null, pass('fallback_message', 'x')), 0.42],
+    ['a lower tier', { service_tier: 'priority' }, { usage, service_tier: 'default' }, 0.21],
+    ['a tier that was not asked for', {}, { service_tier: 'priority', usage }, 0.42],
+    ['a tier that is not listed', { service_tier: 'priority' }, { service_tier: 'new', usage }, 0.42],
+    ['a speed beside the tier', { speed: 'fast' }, { usage: { ...own, service_tier: 'standard' } }, 0.63],
+    ['no tier in the metadata', {}, { usage, metadata: { service_tier: 'flex' } }, 0.21],
+    ['searches', {}, { output: [did('search'), did('open_page'), did('search'), 'x'.repeat(200_000)], usage }, 0.23],
+    ['no counts in a tool', {}, { usage, tools: forged }, 0.21],
+  ])('with %s', async (_, body, answer, cost) => {
+    for (const stream of [false, true]) {
+      const model = (_, response) =>
+        stream
+          ? response.writeHead(200, STREAM).end(event({ type: 'response.completed', response: answer }))
+          : response.end(JSON.stringify(answer, null, 2));
+      const { call, used } = await budgeted(model, dollars, { prices });
+      await call({ model: 'd', max_tokens: 100, stream, ...body });
+      expect(await used()).toBe(cost);
+    }
+  });
+
+  it('with an image that its usage does not call one', async () => {
+    const { call, used } = await budgeted(openAi, dollars, { prices });
+    await call({ model: 'big', max_tokens: 100 }, { path: '/v1/images/generations' });
+    expect(await used()).toBe(4.1);
+  });
+
+  it('and other models are reserved', async () => {
+    const { reservedBy } = await budgeted(openAi, { limit: { rate: '100000/h', unit: 'output-tokens' } });
+    expect(await reservedBy({ max_tokens: 100, ...advisor('x'), fallbacks: [{ model: 'y' }] })).toBe(250);
+  });
+
+  it.each([advisor('x'), { fallbacks: [null, { model: 'x' }] }, { tools: [{ type: 'image_generation' }] }])(
+    'so %j is refused, having no price',
+    async (body) => {
+      const { call } = await budgeted(openAi, dollars);
+      expect((await call({ max_tokens: 100, ...body })).status).toBe(400);
+    },
+  );
+
+  it('when a shutdown comes after the caller has stopped the answer', async () => {
+    const settings = { store: `sqlite:${policyFile('', 'limits.db')}` };
+    const rule = { limit: { quota: '100000/month', unit: 'tokens' } };
+    const model = (_, response) => response.writeHead(200, STREAM).write(word);
+    const { url, calls, gateway } = await budgeted(model, rule, settings);
+    const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: 'k' });
+    for await (const _ of await client.chat.completions.create({ model: 'a', messages, stream: true })) break;
+    const closed = gateway.close();
+    const next = await budgeted(model, rule, settings);
+    await Promise.race([closed, sleep(300)]);
+    calls[0].response.end(event({ choices: [], usage }));
+    await closed;
+    expect(await next.used()).toBe(30);
+  });
+});
+
 describe('audio and images', () => {
   const dollars = { limit: { quota: '50/month', unit: 'usd' } };
   const reporting = (usage) => (body, response) =>
@@ -506,6 +579,7 @@ describe('audio and images', () => {
     ['audioInput', CHAT, { messages: [{ role: 'user', content: [null, { type: 'input_audio' }] }] }],
     ['audioInput', '/v1/audio/transcriptions', {}],
     ['imageInput', '/v1/images/edits', {}],
+    ['imageOutput', '/v1/images/generations', {}],
     ['imageOutput', '/v1beta/interactions', { response_format: { type: 'image' } }],
     ['imageOutput', '/generate', { generationConfig: { responseModalities: ['TEXT', 'IMAGE'] } }],
     ['audioInput', '/generate', { messages: null, contents: [{ parts: [{ fileData: { mimeType: 'audio/mp3' } }] }] }],

@@ -20,7 +20,7 @@ const CHAT = '/v1/chat/completions';
 const JSON_TYPE = { 'content-type': 'application/json' };
 const messages = [{ role: 'user', content: 'Hello' }];
 const policy = {
-  prices: { a: { input: 0, output: 10 } },
+  prices: { a: { input: 0, output: 10, imageOutput: 10 } },
   rules: [{ name: 'budget', by: 'global', cost: 'llm', limit: { quota: '5/month', unit: 'usd' } }],
 };
 const WORD = 'data: {"choices":[{"delta":{"content":"é"}}]}\n\n';

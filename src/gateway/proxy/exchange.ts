@@ -23,6 +23,8 @@ export interface Forwarding {
   readonly origins: AllowedOrigins;
   /** Event streams and WebSockets, which may never end by themselves. */
   readonly endless: Set<ServerResponse>;
+  /** Those whose caller has left, and whose cost the upstream has yet to state. */
+  readonly unsettled: Set<Exchange>;
 }
 
 type Controller = Dispatcher.DispatchController;
@@ -257,6 +259,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #waitWithoutCaller(): void {
     clearTimeout(this.#lastWait);
     this.#forwarding.upstream.abandoned.add(this.#connection!);
+    if (this.#verdict.followUp!.isMetered) this.#forwarding.unsettled.add(this);
     this.#lastWait = setTimeout(() => this.#finish(), this.#forwarding.upstream.timeoutMs);
   }
 
@@ -264,6 +267,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (this.#lastWait) {
       clearTimeout(this.#lastWait);
       this.#forwarding.upstream.abandoned.delete(this.#connection!);
+      this.#forwarding.unsettled.delete(this);
     }
     this.#hangUp();
     if (!this.#hasReachedUpstream) return void withdraw(this.#forwarding.guard, this.#request, this.#verdict);

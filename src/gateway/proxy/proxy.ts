@@ -18,6 +18,7 @@ export class ReverseProxy implements Forwarding {
   readonly upstream: Upstream;
   readonly origins = new AllowedOrigins();
   readonly endless = new Set<ServerResponse>();
+  readonly unsettled = new Set<Exchange>();
   readonly guard: GatewayGuard;
   readonly #send = afterReads((exchange: Exchange) => exchange.send());
 

@@ -1,11 +1,11 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { MILLIONTHS } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
-import { type LlmCall, readLlmCall } from '../../wire/llm/call.js';
-import type { Usage } from '../../wire/llm/counts.js';
+import { isOtherTier, type LlmCall, readLlmCall } from '../../wire/llm/call.js';
+import type { Pass, Usage } from '../../wire/llm/counts.js';
 import type { MediaTokens } from '../../wire/llm/media.js';
 import type { GuardContext } from '../context.js';
-import type { Price } from '../policy/parse-prices.js';
+import type { Price, Prices } from '../policy/parse-prices.js';
 import type { Rule } from '../policy/parse-rule.js';
 import { Unreadable } from '../reader.js';
 
@@ -13,6 +13,9 @@ import { Unreadable } from '../reader.js';
 export type CallReading = LlmCall | Unreadable | null | undefined;
 
 type Tokens = Pick<Usage, 'input' | 'cachedInput' | 'cacheWrite' | 'cacheWrite1h' | 'output' | 'media' | 'searches'>;
+
+/** By unit. */
+type Amounts = Record<string, number>;
 
 const UNCLEAR = new Unreadable(400, 'Send a JSON object that names its model and its bounds once each.');
 const NOTHING: Tokens = { input: 0, cachedInput: 0, output: 0 };
@@ -52,8 +55,20 @@ function membersIn(body: unknown): Record<string, unknown> | undefined {
 }
 
 /** What to hold for a call until its answer is known. */
-export function reservationFor(call: LlmCall | null, rule: Rule, price: Price | undefined): Cost {
-  if (call === null) return costOf(NOTHING, price);
+export function reservationFor(call: LlmCall | null, rule: Rule, prices: Prices): Cost {
+  if (call === null) return NO_TOKENS;
+  return callsWithin(call)
+    .map((each) => reservationOfOne(each, rule, prices(each)))
+    .reduce(sumOf);
+}
+
+/** The call itself, and one turn of each other model that it names. */
+const callsWithin = (call: LlmCall): LlmCall[] => [
+  call,
+  ...call.otherModels.map(({ model, cap }) => ({ ...call, model, cap: cap ?? call.cap, tiers: [] })),
+];
+
+function reservationOfOne(call: LlmCall, rule: Rule, price: Price | undefined): Amounts {
   const { input, output } = reservedTokens(call, rule);
   // Any of the prompt may be written to a cache, at a higher price.
   const cacheWrite1h = call.cachesForAnHour ? input : 0;
@@ -63,7 +78,7 @@ export function reservationFor(call: LlmCall | null, rule: Rule, price: Price | 
 }
 
 /** By unit, what a call without a cap can cost beyond its reservation. */
-export function excessOf(call: LlmCall, rule: Rule, price: Price | undefined): Record<string, number> {
+export function excessOf(call: LlmCall, rule: Rule, price: Price | undefined): Amounts {
   const output = call.answers * Math.max(0, LONGEST_ANSWER - rule.defaultOutputTokens);
   return costOf({ ...NOTHING, output, media: dearestMedia(call, price, 0, output) }, price);
 }
@@ -82,7 +97,14 @@ function dearestMedia(
 }
 
 /** Why a call cannot be counted in dollars, if it cannot. */
-export function whyUnpriced({ model, tiers, media }: LlmCall, price: Price | undefined): string | undefined {
+export function whyUnpriced(call: LlmCall, prices: Prices): string | undefined {
+  if (call.hasImageTool) return 'The tool "image_generation" cannot be used here, since no answer says what it costs.';
+  return callsWithin(call)
+    .map((each) => missingPrice(each, prices(each)))
+    .find(Boolean);
+}
+
+function missingPrice({ model, tiers, media }: LlmCall, price: Price | undefined): string | undefined {
   const medium = media.find((each) => !price?.media.has(each));
   if (price && !medium) return undefined;
   const tier = tiers.length > 0 ? ` in the tier "${tiers.join('" and "')}"` : '';
@@ -104,15 +126,38 @@ export function usageOfUnfinished(call: LlmCall, rule: Rule, reported: Usage): U
 }
 
 /** What a call has cost, by its answer. For what that does not tell, the reservation stands. */
-export function settlementFor(call: LlmCall, rule: Rule, price: Price | undefined, usage: Usage): Cost {
+export function settlementFor(call: LlmCall, rule: Rule, prices: Prices, usage: Usage): Cost {
+  const served = usage.tier === undefined ? call.tiers : [usage.tier, call.speed].filter(isOtherTier);
+  const price = prices({ model: call.model, tiers: served }) ?? prices(call);
+  if (usage.passes?.length && !usage.lacksOutput) {
+    const ofPasses = usage.passes.map((pass) => costOf(pass, priceOfPass(pass, call, served, prices) ?? price));
+    return ofPasses.reduce(sumOf, costOf({ ...NOTHING, searches: usage.searches }, price));
+  }
   const reserved = reservedTokens(call, rule);
   // No call has an empty prompt. A server that says so has not counted, so its 0 for the answer means nothing either.
   const isCounted = usage.input + usage.cachedInput > 0;
   const input = isCounted ? usage.input : reserved.input;
   const output = usage.output > 0 || (isCounted && !usage.lacksOutput) ? usage.output : reserved.output;
-  if (isCounted && !usage.lacksOutput) return costOf(usage, price);
+  if (isCounted && !usage.lacksOutput) {
+    const isUnlabelled = call.onlyDraws && !usage.media?.imageOutput;
+    return costOf(isUnlabelled ? { ...usage, media: { ...usage.media, imageOutput: output } } : usage, price);
+  }
   const media = { ...usage.media, ...dearestMedia(call, price, input, output) };
   return costOf({ ...usage, input, output, media }, price);
+}
+
+/** A usage may add a date to the name by which the call asked for a model. */
+function priceOfPass(pass: Pass, call: LlmCall, tiers: readonly string[], prices: Prices): Price | undefined {
+  const reported = pass.model ?? call.model;
+  const asked = [call, ...call.otherModels].map(({ model }) => model).filter((model) => reported.startsWith(model));
+  const model = [reported, ...asked].find((model) => prices({ model, tiers: [] }));
+  if (model === undefined) return undefined;
+  return prices({ model, tiers: pass.isAdvice ? [] : tiers }) ?? prices({ model, tiers: [] });
+}
+
+function sumOf(one: Amounts, other: Amounts): Amounts {
+  const sum = Object.fromEntries(Object.entries(one).map(([unit, amount]) => [unit, amount + other[unit]!]));
+  return { ...sum, usd: Math.min(sum.usd!, MOST_DOLLARS) };
 }
 
 export const NO_TOKENS: Cost = costOf(NOTHING, FREE);
@@ -121,7 +166,7 @@ function reservedTokens({ input, answers, cap }: LlmCall, { defaultOutputTokens 
   return { input, cachedInput: 0, output: answers * (cap ?? defaultOutputTokens) };
 }
 
-function costOf(tokens: Tokens, price = FREE): Record<string, number> {
+function costOf(tokens: Tokens, price = FREE): Amounts {
   const { input, cachedInput, cacheWrite = 0, cacheWrite1h = 0, output, searches = 0 } = tokens;
   const rates = price.long && input + cachedInput > price.long.above ? price.long : price;
   const written = (cacheWrite - cacheWrite1h) * rates.cacheWrite + cacheWrite1h * rates.cacheWrite1h;

@@ -162,7 +162,7 @@ export class Meter implements AnswerWatcher {
       return isInterim ? usageOfUnfinished(call, rule, reported!) : reported!;
     };
     const costOf = (charge: Charge): Cost | undefined =>
-      charge.call && settlementFor(charge.call, charge.rule, prices(charge.call), usageOf(charge.call, charge));
+      charge.call && settlementFor(charge.call, charge.rule, prices, usageOf(charge.call, charge));
     if (written !== undefined || (isWhole ? !isInterim : reader.isFinal())) {
       this.#reader = undefined;
       this.#settle(costOf);

@@ -103,7 +103,7 @@ export interface PriceOptions extends TokenPriceOptions {
   long?: TokenPriceOptions & { above: number };
   /** What a call's `service_tier` or `speed` multiplies the prices of tokens by, as in `{ priority: 2, flex: 0.5 }`. */
   tiers?: Readonly<Record<string, number>>;
-  /** US dollars per thousand of the web searches that the usage reports. By default 0. */
+  /** US dollars per thousand of the web searches that the answer reports. By default 0. */
   webSearch?: number;
   /** Per million tokens of audio in the prompt. Without this price or the next three, a call that needs it gets 400. */
   audioInput?: number;

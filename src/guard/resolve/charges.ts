@@ -189,10 +189,10 @@ function reserving(
 ): Awaitable<Charge> {
   if (call instanceof Unreadable) return chargeOf(rule, caller, NONE, call);
   if (escapesMeter(incoming, call)) return chargeOf(rule, caller, NONE, UNMETERED);
-  const price = call ? incoming.setup.policy.prices(call) : undefined;
-  const unpriced = call && allowance.hasDollars && whyUnpriced(call, price);
+  const { prices } = incoming.setup.policy;
+  const unpriced = call && allowance.hasDollars && whyUnpriced(call, prices);
   if (unpriced) return chargeOf(rule, caller, NONE, new Unreadable(400, unpriced));
-  const own = charge(reservationFor(call, rule, price), call ?? undefined);
+  const own = charge(reservationFor(call, rule, prices), call ?? undefined);
   const shared = allowance.sharedReservations?.beside(own.claims);
   const reserved = shared ? { ...own, claims: own.claims.concat(shared) } : own;
   if (!call || rule.shadow || !allowance.ledgers) return reserved;

@@ -1,6 +1,6 @@
-import { cachesForAnHour } from './cache.js';
+import { cachesForAnHour, listOf } from './cache.js';
 import { estimateTokens } from './estimate.js';
-import { type Medium, mediaOfCall } from './media.js';
+import { type Medium, mediaOfCall, onlyDraws } from './media.js';
 import { type Members, membersOf, modelInPath, promptIn, spendsTokens, writesAnswers } from './request.js';
 
 export type MemberPath = readonly [name: string, inner?: string];
@@ -21,14 +21,26 @@ export interface LlmCall {
   readonly capPath: MemberPath | undefined;
   /** The kinds of service that it asks for at another price than the usual one, such as `priority`. */
   readonly tiers: readonly string[];
+  /** The one of `tiers` that is its `speed`. */
+  readonly speed: string | undefined;
+  /** The models that it names beside its own, as Anthropic's advisor and fallbacks. */
+  readonly otherModels: readonly OtherModel[];
   /** What it sends or asks for that has a price of its own. */
   readonly media: readonly Medium[];
+  readonly onlyDraws: boolean;
+  /** Whether it offers the model the image tool of Responses, whose images are billed and appear in no usage. */
+  readonly hasImageTool: boolean;
   readonly cachesForAnHour: boolean;
   readonly isStream: boolean;
   /** Whether it is a stream in OpenAI's shape, which reports its usage only if asked, and does not ask. */
   readonly lacksUsage: boolean;
   /** Whether it runs in the background and is not streamed, so that its answer will not tell its usage. */
   readonly isDeferred: boolean;
+}
+
+interface OtherModel {
+  readonly model: string;
+  readonly cap: number | undefined;
 }
 
 /** A path that servers read in different ways says nothing about the model, or about what is free. */
@@ -78,7 +90,11 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     cap,
     capPath: cap === undefined ? capPathOf(written, body) : undefined,
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
+    speed: isOtherTier(body.speed) ? body.speed : undefined,
+    otherModels: otherModelsOf(body),
     media: mediaOfCall(written, body),
+    onlyDraws: onlyDraws(written),
+    hasImageTool: listOf(body.tools).some((tool) => Object(tool).type === 'image_generation'),
     cachesForAnHour: cachesForAnHour(body),
     isStream,
     lacksUsage: isStream && /\/completions\/?$/.test(written) && Object(body.stream_options).include_usage !== true,
@@ -102,8 +118,19 @@ export const memberAt = (body: Members | undefined, [name, inner]: MemberPath, v
 const isTrue = (value: unknown): boolean => value !== undefined && typeof value !== 'object' && TRUE.test(`${value}`);
 
 /** The `speed` of speech is a number, which a form gives as text. */
-const isOtherTier = (tier: unknown): tier is string =>
+export const isOtherTier = (tier: unknown): tier is string =>
   typeof tier === 'string' && /^[a-z]/i.test(tier) && !USUAL_TIERS.has(tier);
+
+function otherModelsOf({ tools, fallbacks }: Members): OtherModel[] {
+  const isAdvisor = (tool: unknown): boolean => {
+    const { type } = Object(tool);
+    return typeof type === 'string' && type.startsWith('advisor');
+  };
+  return [...listOf(tools).filter(isAdvisor), ...listOf(fallbacks)].flatMap((entry) => {
+    const { model, max_tokens: cap } = Object(entry);
+    return typeof model === 'string' ? { model: model.slice(0, LONGEST_MODEL), cap: largest([cap]) } : [];
+  });
+}
 
 /** Anthropic's calls must have a cap. OpenAI's reasoning models refuse `max_tokens`, unless the caller has chosen it. */
 function capPathOf(path: string, body: Members): LlmCall['capPath'] {

@@ -20,12 +20,23 @@ export interface Usage {
   readonly lacksOutput?: true | undefined;
   /** Whether the provider's limit on input counts `cachedInput` too. Anthropic's does not. */
   readonly isCacheLimited: boolean;
+  /** The `service_tier` that served it, which need not be the one that it asked for. */
+  readonly tier?: string | undefined;
+  /** All that is billed, if other models worked on it too. The counts above are then only those of the model that answered. */
+  readonly passes?: readonly Pass[] | undefined;
+}
+
+/** One model's turn within a call. */
+export interface Pass extends Usage {
+  readonly model: string | undefined;
+  /** An advisor works at its usual price, whatever the call's tier. */
+  readonly isAdvice: boolean;
 }
 
 /** A usage object as a provider writes it. */
 export type Counts = Record<string, unknown>;
 
-export const PROMPT_COUNTS = ['prompt_tokens', 'input_tokens', 'promptTokenCount', 'total_input_tokens'] as const;
+const PROMPT_COUNTS = ['prompt_tokens', 'input_tokens', 'promptTokenCount', 'total_input_tokens'] as const;
 
 export const COUNTS = [
   // OpenAI's chat, completions and embeddings
@@ -43,6 +54,7 @@ export const COUNTS = [
   'server_tool_use',
   'output_tokens',
   'iterations',
+  'service_tier',
   // OpenAI's transcriptions and images
   'input_token_details',
   'output_tokens_details',
@@ -65,12 +77,25 @@ export const COUNTS = [
   'output_tokens_by_modality',
 ] as const;
 
-/** Anthropic bills the passes that compact a conversation, and leaves them out of the totals. */
+/** Anthropic bills the passes that compact a conversation and those of other models, and leaves them out of the totals. */
 export function usageOf(counts: Counts): Usage | undefined {
   const total = usageOfPass(counts);
   if (!total || !Array.isArray(counts.iterations)) return total;
   const compactions = counts.iterations.flatMap((pass) => (pass?.type === 'compaction' && usageOfPass(pass)) || []);
-  return compactions.reduce(sumOf, total);
+  return { ...compactions.reduce(sumOf, total), passes: passesOf(counts.iterations) };
+}
+
+/** Undefined if one model did all the work. */
+function passesOf(iterations: readonly (Counts | null)[]): Pass[] | undefined {
+  const fellBack = iterations.some((pass) => pass?.type === 'fallback_message');
+  if (!fellBack && !iterations.some((pass) => pass?.type === 'advisor_message')) return undefined;
+  return iterations.flatMap((pass) => {
+    const usage = pass && usageOfPass(pass);
+    // A model that declines before it has written anything is not billed.
+    if (!usage || (fellBack && pass.type === 'message' && usage.output === 0)) return [];
+    const model = typeof pass.model === 'string' ? pass.model : undefined;
+    return { ...usage, model, isAdvice: pass.type === 'advisor_message' };
+  });
 }
 
 const sumOf = (total: Usage, pass: Usage): Usage => ({
@@ -120,6 +145,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
     output,
     lacksOutput: (output === 0 && !isEmpty) || undefined,
     isCacheLimited: cachedBeside === 0,
+    tier: typeof counts.service_tier === 'string' ? counts.service_tier : undefined,
   };
 }
 

@@ -10,12 +10,16 @@ export type MediaTokens = { readonly [Each in Medium]?: number | undefined };
 
 const AUDIO_TYPE = /^(?:input_)?audio(?:$|\/|_url)/i;
 
+/** All that a model writes at such a path is an image, whether or not its usage says so. */
+export const onlyDraws = (path: string): boolean => /\/images\/(?:generations|edits|variations)/i.test(path);
+
 /** What a call shows that it will use. Only in an edit does an image in the prompt cost more than text. */
 export function mediaOfCall(path: string, body: Members): Medium[] {
   const media: Medium[] = [];
   if (/\/audio\/trans/i.test(path) || holdsAudio(body.messages ?? body.contents ?? body.input))
     media.push('audioInput');
   if (/\/images\/edits/i.test(path)) media.push('imageInput');
+  if (onlyDraws(path)) media.push('imageOutput');
   const config = (body.generationConfig ?? body.generation_config ?? body) as Members;
   const asked = config.responseModalities ?? config.response_modalities ?? body.response_modalities ?? body.modalities;
   for (const kind of listOf(asked ?? body.response_format)) {

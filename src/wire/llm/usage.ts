@@ -1,7 +1,7 @@
 import { createParser } from 'eventsource-parser';
 import { textOf } from '../../core/bodies.js';
-import { asPrompt, COUNTS, type Counts, PROMPT_COUNTS, type Usage, usageOf } from './counts.js';
-import { parseObject } from './request.js';
+import { asPrompt, COUNTS, type Counts, type Usage, usageOf } from './counts.js';
+import { countsIn } from './find-counts.js';
 
 /** Finds the usage in an answer that is fed to it in chunks, decoded. It keeps little, however long the answer is. */
 export interface UsageReader {
@@ -21,7 +21,6 @@ export interface UsageReader {
 const TAIL_BYTES = 64 * 1024;
 /** A stream with a longer event, in characters, is read no further. The last event may repeat a generated image. */
 const LONGEST_EVENT = 32 * 2 ** 20;
-const LONGEST_USAGE = 8192;
 
 /** `answers` is how many the call asked for. The model has finished when all of them have. */
 export function usageReader(isEventStream: boolean, answers = 1): UsageReader {
@@ -30,13 +29,18 @@ export function usageReader(isEventStream: boolean, answers = 1): UsageReader {
 
 function jsonReader(answers: number): UsageReader {
   let tail = '';
+  let searches = 0;
   return {
     write(chunk) {
       // A character that is cut in two is lost, and none of those is part of a count.
-      tail += textOf(chunk.length > TAIL_BYTES ? chunk.subarray(-TAIL_BYTES) : chunk);
+      // Embeddings are long and hold no searches, so only their end is decoded.
+      const text = textOf(answers === 0 ? chunk.subarray(-TAIL_BYTES) : chunk);
+      const overlap = tail.slice(-SEARCH_OVERLAP);
+      searches += searchesIn(overlap + text) - searchesIn(overlap);
+      tail += text;
       if (tail.length > 2 * TAIL_BYTES) tail = tail.slice(-TAIL_BYTES);
     },
-    read: () => usageOf(answers === 0 ? asPrompt(lastCountsIn(tail)) : (lastCountsIn(tail) ?? {})),
+    read: () => usageOf(answers === 0 ? asPrompt(countsIn(tail)) : withSearches(countsIn(tail) ?? {}, searches)),
     isInterim: () => false,
     isFinal: () => false,
     failedAfter: () => undefined,
@@ -45,7 +49,7 @@ function jsonReader(answers: number): UsageReader {
 
 /** Streamed counts are running totals, and an event may leave some out, null or 0. So each count's latest value holds. */
 function eventStreamReader(answers: number): UsageReader {
-  let counts: Counts = {};
+  const counts: Counts = {};
   const decoder = new TextDecoder();
   let [isTooLong, hasFailed, isReportedAtEnd] = [false, false, false];
   let unfinished = Math.max(1, answers);
@@ -60,11 +64,8 @@ function eventStreamReader(answers: number): UsageReader {
       hasFailed = (hasFailed && data === '[DONE]') || FAILURE.test(data);
       unfinished = data.startsWith('[DONE]') ? 0 : unfinished - (data.match(FINISH)?.length ?? 0);
       characters += charactersIn(data);
-      const reported = lastCountsIn(data);
+      const reported = countsIn(data);
       if (reported === undefined) return;
-      // An earlier event may have repeated a tool's schema, where a caller can write what looks like counts.
-      const isOfOtherShape = PROMPT_COUNTS.some((name) => counts[name] && !(name in reported));
-      if ((isOfOtherShape || OF_RESPONSES.test(lastReport)) && usageOf(reported)) counts = {};
       for (const name of COUNTS) counts[name] = reported[name] || (counts[name] ?? reported[name]);
       lastReport = data;
       isReportedAtEnd = unfinished <= 0;
@@ -75,7 +76,7 @@ function eventStreamReader(answers: number): UsageReader {
     write(chunk) {
       if (!isTooLong) parser.feed(decoder.decode(chunk, { stream: true }));
     },
-    read: () => (isTooLong ? undefined : usageOf(counts)),
+    read: () => (isTooLong ? undefined : usageOf(withSearches(counts, searchesIn(lastReport)))),
     isInterim,
     isFinal: () => isReportedAtEnd && !isInterim(),
     failedAfter: () => (hasFailed && !isTooLong ? Math.ceil(characters / CHARACTERS_PER_TOKEN) : undefined),
@@ -86,8 +87,6 @@ const FAILURE = /^\s*\{\s*"(?:error"\s*:\s*[{"]|type"\s*:\s*"(?:error|response\.
 /** The events of Anthropic, of Responses and of Gemini's Interactions that may hold counts and are never the last. */
 const PROGRESS =
   /"(?:event_)?type"\s*:\s*"(?:message_start|response\.(?!completed|incomplete|failed|done)[\w.]+|interaction\.(?:created|queued|in_progress)|step\.\w+)"/;
-/** Responses gives all of its counts in one event. */
-const OF_RESPONSES = /"type"\s*:\s*"response\./;
 /** Gemini, and some of OpenAI's imitators, give their counts so far with each piece of an answer. */
 const PIECE = /"(?:choices|candidates)"\s*:\s*\[\s*\{/;
 /** Stands once for each answer that the model has finished. */
@@ -105,17 +104,12 @@ function charactersIn(data: string): number {
   return count;
 }
 
-/** Within a JSON string the quotes would be escaped, so generated text cannot match. */
-const USAGE_MEMBER = /"usage(?:Metadata)?"\s*:\s*\{/g;
+/** Responses leaves its web searches out of the usage, and lists each in its output. Opening a page is free. */
+const SEARCH = /"action"\s*:\s*\{\s*"type"\s*:\s*"search"/g;
+/** Longer than `SEARCH` is in indented JSON. */
+const SEARCH_OVERLAP = 128;
 
-/** The last usage object in some JSON, which need not be whole. Parsing all of it would double the caller's work. */
-function lastCountsIn(json: string): Counts | undefined {
-  let start: number | undefined;
-  for (USAGE_MEMBER.lastIndex = 0; USAGE_MEMBER.test(json); ) start = USAGE_MEMBER.lastIndex - 1;
-  if (start === undefined) return undefined;
-  for (let at = start, depth = 0; at < start + LONGEST_USAGE; at++) {
-    if (json[at] === '{') depth++;
-    else if (json[at] === '}' && --depth === 0) return parseObject(json.slice(start, at + 1));
-  }
-  return undefined;
-}
+const searchesIn = (json: string): number => json.match(SEARCH)?.length ?? 0;
+
+const withSearches = (counts: Counts, searches: number): Counts =>
+  searches > 0 ? { ...counts, server_tool_use: counts.server_tool_use ?? { web_search_requests: searches } } : counts;
