@@ -65,8 +65,8 @@ function segmentOf(hash: number): number {
   return hash >>> (32 - SEGMENT_BITS);
 }
 
-/** Random, so that callers cannot choose keys that collide. */
-export const randomSeed = (): number => (Math.random() * 2 ** 32) | 0;
+/** Secret, so that callers cannot choose keys that collide. `Math.random` can be predicted from its other results. */
+export const randomSeed = (): number => crypto.getRandomValues(new Int32Array(1))[0]!;
 
 export function hashOf(key: string, seed: number): number {
   let hash = seed;
