@@ -7,6 +7,7 @@ import type { KnownLimit } from '../../types.js';
 import { isWindow } from '../refill.js';
 import { BucketForecast } from './bucket-forecast.js';
 import type { Sample } from './sample.js';
+import { Softness } from './softness.js';
 import { Surprises } from './surprises.js';
 import { WindowForecast } from './window-forecast.js';
 
@@ -22,8 +23,6 @@ const LOOK_PATIENCE = { ms: 10 * SECOND, answers: 3 };
 const LEAST_LOOK_GAP_MS = 200;
 /** A look is worth its cost if it can save this many times as much. */
 const LOOK_WORTH = 2;
-/** A quota with a longer window is not sat out. An hour's is, although its reset is rounded up. */
-const LONG_QUOTA_MS = HOUR + 30 * SECOND;
 /** No forecast holds calls for more than this beyond what the provider has stated. */
 const LONGEST_GUESS_MS = HOUR;
 /** A quota that no answer has shown for this long is forgotten. */
@@ -46,6 +45,7 @@ export class Meter {
   readonly #window: WindowForecast;
   readonly #bucket: BucketForecast;
   readonly #surprises = new Surprises();
+  readonly #softness = new Softness();
   #latest!: Sample;
   #previous: Sample | undefined;
   /** The most that was ever seen to be there. A bucket may be smaller than the stated limit. */
@@ -61,10 +61,6 @@ export class Meter {
   #triedFrom = Infinity;
   #returnedAt = 0;
   #lastSentAt = 0;
-  /** Successes in a row that showed nothing left, since the quota last refused a call or had room. */
-  #zeroes = 0;
-  /** Whether it ever showed something left, or could not have, since a call took it all. */
-  #hadRoom = false;
   /** Since when answers have left it out, and whether it has come back from that before. */
   #hiddenAt: number | undefined;
   #hasReturned = false;
@@ -104,9 +100,8 @@ export class Meter {
     return this.#isBucket ? this.#bucket.rate : 0;
   }
 
-  /** Whether calls pass although it never shows anything left. It then says nothing, even of a refusal. */
   get isVoid(): boolean {
-    return this.#zeroes > 1 && !this.#hadRoom;
+    return this.#softness.isVoid;
   }
 
   get #isBucket(): boolean {
@@ -192,8 +187,7 @@ export class Meter {
     const sample = this.#sampleOf(entry, gauge, answer);
     const { remaining, least, most, isRefused, isNewest, previous } = sample;
     const isFirst = this.#previous === undefined;
-    this.#hadRoom ||= remaining >= 1 || entry.cost >= (gauge.limit ?? Infinity);
-    this.#zeroes = isRefused && !this.isVoid ? -Infinity : remaining < 1 ? this.#zeroes + 1 : 0;
+    this.#softness.observe(sample);
     if (!isFirst) this.#noteSurprise(sample, answer.at);
     this.#classify(sample, answer.at);
     this.#ceiling = Math.max(least, isNewest ? Math.min(this.#ceiling, most) : this.#ceiling);
@@ -272,13 +266,8 @@ export class Meter {
     if (returned > 0 || isRefuted || this.#previous === undefined) this.#returnedAt = entry.landedAt;
   }
 
-  /** Some quotas only warn. One that lasts long or never had room is tried before calls fail, and ignored while they pass. */
   #mayBeSoft({ isAwaiting, hurryAt }: Need): boolean {
-    if (this.#zeroes < 1 || this.gauge.limit === 1) return false;
-    const isLong = this.windowMs > LONG_QUOTA_MS;
-    if (this.#zeroes > 1) return isLong || this.isVoid;
-    const isUrgent = hurryAt < this.resetAt;
-    return !isAwaiting && (isLong || (isUrgent && !this.#hadRoom));
+    return this.gauge.limit !== 1 && this.#softness.allows(this.windowMs, hurryAt < this.resetAt, isAwaiting);
   }
 
   /** How many calls to keep back as looks. */
