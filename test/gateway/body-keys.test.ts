@@ -211,3 +211,13 @@ test('past the bound on buffered bytes the oldest unfinished bodies are refused,
   expect(await Promise.race(stalled.map(({ until }) => until(/\r\n/)))).toMatch(/^HTTP\/1.1 503/);
   expect(await statusOf(`${url}/login`, post('email=ann', FORM_TYPE))).toBe(200);
 });
+
+test('stalled uploads that are searched for a key go on to the API, and are not kept in memory', async () => {
+  let received = 0;
+  const api = (request) => request.on('data', ({ length }) => (received += length)).on('error', () => {});
+  const { url } = await gatewayFor(api, { rules: [{ by: 'query:key', limit: '100/h' }] });
+  const head = 'POST /?key=a HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: 1000000\r\n\r\n';
+  for (let count = 0; count < 50; count++) connect(url, `${head}["${'x'.repeat(900_000)}`);
+  const mayBeKept = 2 ** 25 + 50 * 2 ** 16;
+  await eventually(() => expect(50 * 900_000 - received).toBeLessThan(mayBeKept));
+});

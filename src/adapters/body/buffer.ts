@@ -8,7 +8,7 @@ import type { BodyBounds } from './fields.js';
  */
 const PIECE_BYTES = 1024;
 
-const CROWDED_OUT = new Unreadable(503, 'The body arrived too slowly while the service was busy.');
+export const CROWDED_OUT = new Unreadable(503, 'The body arrived too slowly while the service was busy.');
 
 /** The bodies that share some bounds. */
 interface Pool {

@@ -3,7 +3,7 @@ import { Transform } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { brotliDecompress, unzip } from 'node:zlib';
-import { BodyBuffer } from '../../adapters/body/buffer.js';
+import { BodyBuffer, CROWDED_OUT } from '../../adapters/body/buffer.js';
 import { fieldsOf, fieldsOfJson, isJson, MALFORMED, OTHER_CHARSET, PROMPT_BOUNDS } from '../../adapters/body/fields.js';
 import { isAmbiguous } from '../../adapters/node/reader.js';
 import { textOf } from '../../core/bodies.js';
@@ -26,6 +26,8 @@ const DECOMPRESSORS = new Map([
 ]);
 /** Up to this size, parsing takes about as long as the rest of a request. */
 const SMALL_BODY = 4096;
+/** Covers the end of a body's start, which a search judges only with the next piece. */
+const HELD_OF_START = 4096;
 
 /** Reads a body when the guard asks for it, and keeps its bytes for the upstream. */
 export const bodyReader: Pick<
@@ -60,8 +62,14 @@ async function parseOrSearch(request: GatewayRequest, paths: FieldPaths, isCount
   // Rails and PHP ignore an encoding, and may find a form in the packed bytes.
   if (!(parsed instanceof Unreadable) && (!isPacked || ONLY_JSON.test(type))) return parsed;
   const search = new BodySearch(paths, type, encodingOf(request));
-  const scan = (bytes: Uint8Array): unknown => inTurn(request, bytes, () => search.scan(bytes, request.readableEnded));
-  await (request.bodyRead ? scan(request.bodyRead) : read(request, scan));
+  const scan = (bytes: Uint8Array, flaw?: Unreadable): unknown => {
+    const work = (): unknown => search.scan(bytes, request.readableEnded);
+    // A body that was given up no longer counts as buffered, so it must not wait in line.
+    if (flaw === undefined) return inTurn(request, bytes, work);
+    return isPacked && flaw === CROWDED_OUT ? flaw : work();
+  };
+  const flaw = await (request.bodyRead ? scan(request.bodyRead, request.bodyFlaw) : read(request, scan));
+  if (flaw === CROWDED_OUT) return flaw;
   if (!request.readableEnded) request.searches = [...(request.searches ?? []), { search, isCounted }];
   return search.fields;
 }
@@ -74,8 +82,9 @@ export function searching(
 ): Transform {
   const scan = (bytes: Uint8Array, isLast: boolean): Promise<unknown> =>
     Promise.all(searches.map(({ search }) => search.scan(bytes, isLast)));
-  let held = start;
-  return new Transform({
+  // A copy, so that a caller who stalls does not keep the whole start in memory.
+  let held: Uint8Array = new Uint8Array(start.subarray(-HELD_OF_START));
+  const passing = new Transform({
     async transform(piece: Buffer, _, passOn) {
       await scan(piece, false);
       const previous = held;
@@ -88,6 +97,8 @@ export function searching(
       else refuse();
     },
   });
+  if (start.length > HELD_OF_START) passing.push(start.subarray(0, -HELD_OF_START));
+  return passing;
 }
 
 export const isSmall = ({ headers }: IncomingMessage): boolean => Number(headers['content-length']) <= SMALL_BODY;

@@ -1,3 +1,4 @@
+import { ownCopy } from '../../core/own-copy.js';
 import { Unreadable } from '../../guard/reader.js';
 import type { FieldPaths } from '../../rules/key-source.js';
 import { ShallowJson } from './shallow-json.js';
@@ -87,7 +88,7 @@ export class FieldSearch {
     for (const { plain } of this.#patterns) text = text.replace(plain, (_, value: string) => this.#found(value));
     // Padding must not push the start of a name out of what is kept. No plain field has this much of it.
     text = text.replace(/([\s\0]{8})[\s\0]+/g, '$1');
-    this.#kept = text.slice(-KEPT);
+    this.#kept = ownCopy(text.slice(-KEPT));
     const judged = isLast ? text : text.slice(0, -UNJUDGED);
     this.#isUnclear ||= this.#patterns.some(({ mention, mayBeWide }) =>
       mention.test(bare(mayBeWide ? judged.replaceAll('\0', '') : judged)),
