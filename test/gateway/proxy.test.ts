@@ -86,6 +86,18 @@ describe('headers', () => {
     expect(await seen(1)).toEqual(['203.0.113.9, 127.0.0.1', 'https', 'api.test', '203.0.113.9']);
   });
 
+  test.each(['CF-Connecting-IP', 'cf_connecting_ip'])(
+    '%s as addressHeader is passed on only from a trusted proxy',
+    async (name) => {
+      const seen = async (trustProxy) => {
+        const policy = { trustProxy, addressHeader: 'CF-Connecting-IP', rules: [{ limit: '9/h' }] };
+        const { url } = await gatewayFor(echo, policy);
+        return jsonIn(await sendRaw(url, 'GET /', [`${name}: 203.0.113.9`])).headers[name.toLowerCase()];
+      };
+      expect([await seen(['192.0.2.0/24']), await seen(1)]).toEqual([undefined, '203.0.113.9']);
+    },
+  );
+
   test.each(['Content-Length: 2\r\n', ''])('bytes beyond ASCII in a header pass unchanged (%j)', async (length) => {
     const header = 'Content-Disposition: attachment; filename="\xe2\x82\xac.txt"';
     const { url } = await gatewayFor(({ socket }) =>

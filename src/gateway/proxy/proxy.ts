@@ -52,6 +52,7 @@ export class ReverseProxy implements Forwarding {
       request,
       this.guard.trustsPeer(request.socket.remoteAddress),
       this.upstream.preservesHost,
+      this.guard.policy.addressHeader,
     );
     const call = verdict.followUp?.call;
     const changed = call && meteredBody(bodyUnpacked!, call, verdict.followUp!.cap);

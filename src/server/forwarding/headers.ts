@@ -15,14 +15,29 @@ export const NOT_FOR_UPSTREAM: ReadonlySet<string> = new Set([
  */
 const FORWARDING = /^(forwarded$|x[-_](forwarded[-_]|real[-_]ip$|(original|rewrite)[-_]url$))/;
 
+const isForwarding = (name: string, addressHeader: string | undefined): boolean =>
+  FORWARDING.test(name) || (name.length === addressHeader?.length && dashed(name) === dashed(addressHeader));
+
+const dashed = (name: string): string => name.replaceAll('_', '-');
+
 /** What the upstream gets. Earlier hops' forwarding headers are kept only if the peer is a trusted proxy. */
-export function requestHeaders(request: IncomingMessage, fromTrustedProxy: boolean, preservesHost: boolean): string[] {
+export function requestHeaders(
+  request: IncomingMessage,
+  fromTrustedProxy: boolean,
+  preservesHost: boolean,
+  addressHeader: string | undefined,
+): string[] {
   const { rawHeaders, headers } = request;
   const alsoDropped = namedIn(headers.connection);
   const kept: string[] = [];
   for (let index = 0; index < rawHeaders.length; index += 2) {
     const name = rawHeaders[index]!.toLowerCase();
-    if (NOT_FOR_UPSTREAM.has(name) || alsoDropped?.has(name) || (!fromTrustedProxy && FORWARDING.test(name))) continue;
+    if (
+      NOT_FOR_UPSTREAM.has(name) ||
+      alsoDropped?.has(name) ||
+      (!fromTrustedProxy && isForwarding(name, addressHeader))
+    )
+      continue;
     kept.push(rawHeaders[index]!, rawHeaders[index + 1]!);
   }
   const earlier = (fromTrustedProxy ? headers : {}) as Record<string, string | undefined>;
