@@ -15,3 +15,8 @@ test.each([
 test('takes an email address under any number of accents for the plain one', () => {
   expect(asAccountName(`A${'\u0301\u0316'.repeat(4000)}nn@a.example`)).toBe('ann@a.example');
 });
+
+test.each(['\ufdfa', '\u3316'])('does not spell out thousands of the ligature %s', (ligature) => {
+  expect(asAccountName(`${ligature.repeat(10_000)}@a.example`).length).toBeLessThan(2000);
+  expect(asAccountName(`${ligature}@a.example`)).toBe(asAccountName(`${ligature.normalize('NFKC')}@a.example`));
+});

@@ -13,11 +13,14 @@ const PLAIN_LETTERS: Record<string, string> = { ß: 'ss', æ: 'ae', œ: 'oe', ø
 const PLAIN_LETTER = new RegExp(`[${Object.keys(PLAIN_LETTERS).join('')}]`, 'g');
 /** Normalising sorts a letter's marks in quadratic time. Unicode's stream-safe format allows 30, more than any name has. */
 const SURPLUS_MARKS = /([\p{M}\p{Grapheme_Extend}]{30})[\p{M}\p{Grapheme_Extend}]+/gu;
+/** Each of these ligatures normalises to as many as 18 characters. No name has a hundred, so one is read only that far. */
+const UP_TO_MOST_LIGATURES = /^(?:[^\u3200-\u33ff\ufdf0-\ufdfc]*[\u3200-\u33ff\ufdf0-\ufdfc]){100}/;
 
 /** Spaces and accents can tell two names apart, as in `josé` and `jose`, but in practice no two email addresses. */
 export function asAccountName(value: string): string {
   if (PRINTABLE_ASCII.test(value)) return value.toLowerCase();
-  const name = value.replace(INVISIBLE, '').replace(SURPLUS_MARKS, '$1').normalize('NFKC').trim().toLowerCase();
+  const read = UP_TO_MOST_LIGATURES.exec(value)?.[0] ?? value;
+  const name = read.replace(INVISIBLE, '').replace(SURPLUS_MARKS, '$1').normalize('NFKC').trim().toLowerCase();
   if (!name.includes('@')) return name;
   return name
     .normalize('NFD')

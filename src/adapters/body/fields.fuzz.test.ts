@@ -43,6 +43,7 @@ const parts = (count) => `${'--b\r\ncontent-disposition: form-data; name="a"\r\n
 it.each([
   ['nesting', 'application/json', nested(64), nested(65)],
   ['JSON values', 'application/json', `[${'0,'.repeat(49_999)}0]`, `[${'0,'.repeat(50_000)}0]`],
+  ['empty objects and lists', 'application/json', `[${'{},[ ],'.repeat(24_999)}{}]`, `[${'{},[ ],'.repeat(25_000)}{}]`],
   ['form fields', '', `${'a&'.repeat(999)}a`, 'a&'.repeat(1000)],
   ['the headers of parts', 'multipart/form-data; boundary=b', parts(1000), parts(1500)],
 ])('reads a body at the bound on %s, and refuses one past it', async (_, type, most, tooMany) => {

@@ -110,6 +110,8 @@ function flawInJson(text: string, bounds: BodyBounds, refusesRepeats: boolean): 
   /** The names so far in each open object or list. */
   const open: (Set<string> | undefined)[] = [];
   let [values, stringStart, stringEnd] = [0, 0, 0];
+  /** Where the content of the latest object or list starts, until one closes. */
+  let contentStart: number | undefined;
   for (let index = 0; index < text.length; index++) {
     const character = text[index];
     if (character === '"') {
@@ -121,8 +123,16 @@ function flawInJson(text: string, bounds: BodyBounds, refusesRepeats: boolean): 
       if (character === ':') {
         if (refusesRepeats && isRepeated(text.slice(stringStart, stringEnd), open)) return MALFORMED;
         stringEnd = stringStart;
-      } else if (character !== ',' && open.push(undefined) > DEEPEST) return bounds.tooComplex;
-    } else if (character === '}' || character === ']') open.pop();
+      } else if (character !== ',') {
+        if (open.push(undefined) > DEEPEST) return bounds.tooComplex;
+        contentStart = index + 1;
+      }
+    } else if (character === '}' || character === ']') {
+      open.pop();
+      // Its bracket was counted for a first value, which an empty one lacks.
+      if (contentStart !== undefined && text.slice(contentStart, index).trim() === '') values--;
+      contentStart = undefined;
+    }
   }
   return undefined;
 }
