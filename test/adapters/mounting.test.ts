@@ -56,3 +56,15 @@ describe.each(
     expect(await statuses({ match: '/u/:id', by: 'param:id' }, '/u/1', '/u/2', '/u/1')).toEqual([200, 200, 429]);
   });
 });
+
+it("refuses Hono's raw request in place of the context, but not a request that was skipped", async () => {
+  const guard = forHono('1/min', { skip: () => true });
+  const app = new Hono().use(guard).get('/', async (c) => {
+    await expect(guard.refund(c.req.raw)).rejects.toThrow('the context');
+    await expect(guard.settle(c.req.raw, 1)).rejects.toThrow('the context');
+    expect(() => guard.decisionOf(c.req.raw)).toThrow('the context');
+    await guard.refund(c);
+    return c.text(`${guard.decisionOf(c)}`);
+  });
+  expect(await (await app.request('/')).text()).toBe('undefined');
+});

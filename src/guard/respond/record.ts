@@ -1,3 +1,4 @@
+import { ConfigError } from '../../core/errors.js';
 import type { Decision } from '../../limits/decision.js';
 import type { Claim } from '../../stores/store.js';
 import type { GuardContext } from '../context.js';
@@ -111,6 +112,18 @@ export function recordAmong(latest: RequestRecord | undefined, context: GuardCon
   return record;
 }
 
+/** For the guard's methods. A request that was skipped has no record, but anything else without one is a mistake. */
 export function recordOf(context: GuardContext, request: unknown): RequestRecord | undefined {
-  return recordAmong(latestOn(notesOn(context, request)), context);
+  const record = recordAmong(latestOn(notesOn(context, request)), context);
+  if (record !== undefined || isRequest(context, request)) return record;
+  const message = "Invalid request: pass what the guard's callbacks get. On Hono that is the context, not c.req.raw.";
+  throw new ConfigError(message, { option: 'request' });
+}
+
+function isRequest({ reader }: GuardContext, request: unknown): boolean {
+  try {
+    return typeof reader.method(request) === 'string';
+  } catch {
+    return false;
+  }
 }
