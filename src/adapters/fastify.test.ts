@@ -121,3 +121,15 @@ it.each([
   await expect(guard.usage('127.0.0.1')).rejects.toThrow(/unavailable/);
   expect(events).toHaveLength(expected);
 });
+
+it('sends only the answer of onRefusal, though a hook delays it', async () => {
+  const sent = [];
+  const onRefusal = (_request, _decision, reply) => void reply.send('own');
+  const app = await Fastify().register(rateLimit('1/h', { onRefusal }));
+  app.addHook('onSend', async (_request, reply, payload) => {
+    if (reply.statusCode === 429) sent.push(payload);
+    await new Promise(setImmediate);
+  });
+  await app.get('/', ok).inject('/');
+  expect([(await app.inject('/')).body, sent]).toEqual(['own', ['own']]);
+});

@@ -13,6 +13,7 @@ import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
 import { deferring, LateCheck } from './late/late-check.js';
 import { asError } from './node/middleware.js';
+import { watchAnswering } from './node/own-answer.js';
 import { RouteGuards } from './route-guards.js';
 
 declare module 'fastify' {
@@ -116,8 +117,9 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   }
 
   async function refuseByCallback(refusal: Refusal, request: FastifyRequest, reply: FastifyReply): Promise<void> {
+    const hasAnswered = watchAnswering(reply, ['send', 'view', 'sendFile']);
     const own = await options.onRefusal!(request, refusal.decision, reply);
-    if (reply.sent) return;
+    if (reply.sent || hasAnswered()) return;
     if (own instanceof Response) reply.send(own);
     else sendProblem(reply, refusal);
   }

@@ -1,3 +1,4 @@
+import { createReadStream, readFile, readFileSync } from 'node:fs';
 import http from 'node:http';
 import { pipeline, Readable } from 'node:stream';
 import cors from 'cors';
@@ -18,6 +19,34 @@ describe.each([
   const start = (build) => serve(build(express()).use(ok).use(showError));
   const post = (type, body) => ({ method: 'POST', 'content-type': `application/${type}`, body });
   const byEmail = () => rateLimit({ rules: [{ by: 'body:email', limit: '1/min' }] });
+
+  it.each([
+    ['renders', (response) => response.render(import.meta.filename)],
+    ['sends as a file', (response) => response.sendFile(import.meta.filename, { dotfiles: 'allow' })],
+    ['pipes', (response) => createReadStream(import.meta.filename).pipe(response)],
+  ])('refuses with the page that onRefusal %s', async (_, answer) => {
+    const guard = rateLimit('1/min', { onRefusal: (_request, _decision, response) => answer(response) });
+    const url = await start((app) => app.engine('ts', (path, _, done) => readFile(path, 'utf8', done)).use(guard));
+    await send(url);
+    expect(await send(url)).toMatchObject({ status: 429, body: readFileSync(import.meta.filename, 'utf8') });
+  });
+
+  it('counts the callers of one network together when a key function gives their address', async () => {
+    const guard = rateLimit({ rules: [{ by: (request) => request.get('key') ?? request.ip, limit: '1/min' }] });
+    const url = await start((app) => app.set('trust proxy', 1).use(guard));
+    const from = (address, more = {}) => ({ 'x-forwarded-for': address, ...more });
+    const addresses = ['2001:db8::1', '2001:db8::2', '2001:db8:1::1', '192.0.2.1:5001', '192.0.2.1:5002'];
+    expect(
+      await statusesOf(
+        url,
+        addresses.map((address) => from(address)),
+      ),
+    ).toEqual([200, 429, 200, 200, 429]);
+    await guard.reset('2001:db8::/56');
+    expect(await statusesOf(url, [from('2001:db8::3')])).toEqual([200]);
+    const devices = ['00:80:e1:15:00:0a:0b:01', '00:80:e1:15:00:0a:0b:02'].map((key) => from('2001:db8::1', { key }));
+    expect(await statusesOf(url, devices)).toEqual([200, 200]);
+  });
 
   it.each(['/api/search', '/search'])('applies %s inside a router mounted at /api', async (match) => {
     const router = express.Router().use(rateLimit({ rules: [{ match, limit: '1/min' }] }));

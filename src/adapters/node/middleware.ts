@@ -3,6 +3,7 @@ import type { Guard } from '../../guard/guard.js';
 import type { GuardOptions } from '../../guard/types.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { expose } from './headers.js';
+import { watchAnswering } from './own-answer.js';
 import { followResponse } from './response.js';
 
 /** How a request goes on. `Next` is whatever the framework passes after the response. */
@@ -33,9 +34,14 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
     response: ServerResponse,
     next: Next,
   ): Promise<void> {
+    const hasAnswered = watchAnswering(response, ['end', 'render', 'sendFile']);
+    let isPiped = false;
+    response.once('pipe', () => {
+      isPiped = true;
+    });
     try {
       await onRefusal!(request, refusal.decision, response);
-      if (!response.headersSent) sendProblem(response, refusal);
+      if (!response.headersSent && !hasAnswered() && !isPiped) sendProblem(response, refusal);
     } catch (error) {
       response.statusCode = 500;
       fail(asError(error), response, next);

@@ -1,6 +1,7 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { ConfigError } from '../../core/errors.js';
 import { ownCopy } from '../../core/own-copy.js';
+import { formatAddress, parseAddress } from '../../rules/address.js';
 import { hasStrayWords } from '../../rules/credentials.js';
 import type { FieldPaths, KeyPart } from '../../rules/key-source.js';
 import type { LlmCall } from '../../wire/llm/call.js';
@@ -94,7 +95,9 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
           : readField(body ?? null, reader.target(request), part),
       );
     case 'function':
-      return andThen(incoming.ask(part.read), (value) => watched(incoming, rule, returnedKey(value, rule.name)));
+      return andThen(incoming.ask(part.read), (value) =>
+        watched(incoming, rule, asOwnAddress(incoming, returnedKey(value, rule.name))),
+      );
     default:
       return part.source === 'ip' ? (incoming.source?.key ?? '') : 'all';
   }
@@ -204,6 +207,17 @@ function watched({ context, isPreflight, isAnswered }: Incoming, { name, state }
     context.report('warn', { type: 'missing-key', rule: name }, message);
   }
   return key;
+}
+
+/**
+ * A function may fall back on the framework's `request.ip`, in which a caller can vary its port or the end of its IPv6
+ * address. Other text stays as it is, since the id of a device can look like an address.
+ */
+function asOwnAddress(incoming: Incoming, key: string): string {
+  const address = key.includes(':') ? parseAddress(key) : undefined;
+  if (address === undefined) return key;
+  const network = formatAddress(address, incoming.setup.policy.ipv6Prefix);
+  return network === incoming.source?.key && !key.endsWith(network) ? network : key;
 }
 
 function returnedKey(value: unknown, rule: string): string {
