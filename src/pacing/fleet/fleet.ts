@@ -5,7 +5,7 @@ import { DAY, MINUTE, SECOND } from '../../core/time/duration.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
 import { type Answer, type Demand, type Send, sendOf } from '../gate.js';
 import type { Endpoint, EndpointKeys } from '../gates/advertised/buckets.js';
-import type { Lesson } from '../gates/inferred/inferred.js';
+import type { Lesson } from '../gates/inferred/lesson.js';
 import type { Place, Scope } from '../scope.js';
 import { Journal } from './journal.js';
 import { type Plea, Pleas } from './pleas.js';

@@ -1,4 +1,4 @@
-import type { Lesson } from './inferred.js';
+import type { Lesson } from './lesson.js';
 
 /** An estimate has fallen if it is below this share of the last, and a mere guess if it is below that one. */
 const FALL = { slight: 0.92, deep: 0.3 };

@@ -6,21 +6,11 @@ import { Tally } from '../../tally.js';
 import type { KnownLimit, WaitCause } from '../../types.js';
 import { isWindow } from '../refill.js';
 import { type Block, type Cycle, JITTER_SHARE, withRefusal } from './cycle.js';
+import type { Lesson } from './lesson.js';
 import { lockoutOf } from './lockout.js';
-import { Rate, type RateEstimate } from './rate.js';
+import { Rate } from './rate.js';
 import { nextTryAt } from './search.js';
-import { isFullCount, Window, type WindowEstimate } from './window.js';
-
-/** What refusals have taught, as plain data that a fleet can share. */
-export interface Lesson {
-  readonly rate?: RateEstimate | undefined;
-  readonly window?: WindowEstimate | undefined;
-  readonly block?: Block | undefined;
-  /** How many blocks have ended, when the latest was last sure to hold, and when a call passed again. */
-  readonly cycles: number;
-  readonly emptyAt?: number;
-  readonly resumedAt?: number;
-}
+import { isFullCount, Window } from './window.js';
 
 /** Fewer successes than this before a refusal are no sign of a limit. */
 const LEAST_RUN = 3;

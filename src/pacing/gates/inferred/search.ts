@@ -1,7 +1,7 @@
 import { MINUTE, SECOND } from '../../../core/time/duration.js';
 import type { Demand } from '../../gate.js';
 import type { Block } from './cycle.js';
-import type { Lesson } from './inferred.js';
+import type { Lesson } from './lesson.js';
 import { isFullCount } from './window.js';
 
 /** Where nothing suggests a limit, calls try this often whether the provider is back. */
