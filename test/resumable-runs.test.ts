@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process';
+import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
@@ -304,6 +305,43 @@ describe.each(Object.keys(places))('a run in %s', (kind) => {
 
     await all(runWorkflow(range(100), sync(createClient({ fetch })), start()));
     expect(written.sort((a, b) => a - b)).toEqual(range(100));
+  });
+});
+
+describe('a run that is stopped with no record left unfinished', () => {
+  const stoppedLast = { record: undefined, status: 'failed', stopped: { cause: 'interrupted' } };
+
+  test('says so in a last result', async () => {
+    const { start } = setUp('sqlite');
+    const stop = new AbortController();
+    const sync = (_, step) => step('only', () => stop.abort());
+    const options = () => start({ concurrency: 1, signal: stop.signal });
+    expect(await all(runWorkflow(range(3), sync, options()))).toMatchObject([{ status: 'done' }, stoppedLast]);
+    // This start is stopped before it begins.
+    expect(await all(runWorkflow(range(3), sync, options()))).toMatchObject([stoppedLast]);
+  });
+
+  test.each([
+    ['ends', () => {}],
+    ['throws', (signal) => signal.throwIfAborted()],
+  ])('is resumed if its source %s on the same signal', async (_, onStop) => {
+    const { start } = setUp('sqlite');
+    const stop = new AbortController();
+    async function* firstPage() {
+      yield 0;
+      await once(stop.signal, 'abort');
+      onStop(stop.signal);
+    }
+    const ran = [];
+    const sync = (id, step) => step('only', () => ran.push(id));
+    const results = [];
+    for await (const result of runWorkflow(firstPage(), sync, start({ signal: stop.signal }))) {
+      results.push(result);
+      stop.abort();
+    }
+    await all(runWorkflow(range(2), sync, start()));
+    expect(ran).toEqual([0, 1]);
+    expect(results).toMatchObject([{ status: 'done' }, stoppedLast]);
   });
 });
 

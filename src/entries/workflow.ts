@@ -10,7 +10,7 @@ export { type BatchResults, throttled } from '../workflow/batch/results.js';
 export type { WorkflowEvent, WorkflowOptions } from '../workflow/options.js';
 export type { Progress, Stop } from '../workflow/progress.js';
 export { progressLine } from '../workflow/progress-line.js';
-export type { SourceStop, WorkflowResult } from '../workflow/results.js';
+export type { RunStop, WorkflowResult } from '../workflow/results.js';
 export { googleBatch } from '../workflow/senders/google.js';
 export { salesforceComposite } from '../workflow/senders/salesforce.js';
 export { BatchError, type SenderOptions, type Subrequest, type Subresponse } from '../workflow/senders/subrequest.js';

@@ -21,8 +21,8 @@ export type WorkflowResult<Input, Value> = {
   | { status: 'failed'; value?: undefined; error: unknown; deadLetterId?: string; stopped?: Stop }
 );
 
-/** The last result of a run with `id` whose source has met a spent quota. It belongs to no record. */
-export type SourceStop = WorkflowResult<undefined, never> & { status: 'failed'; stopped: Stop };
+/** The last result of a run with `id` that has stopped early, at its source or between records. */
+export type RunStop = WorkflowResult<undefined, never> & { status: 'failed'; stopped: Stop };
 
 export function toResult<Input, Value>(
   record: Input,

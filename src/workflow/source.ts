@@ -1,6 +1,7 @@
 import { PooledWrites } from '../core/async/pooled-writes.js';
-import { type Failure, type RunActivity, recordContext } from '../core/record-context.js';
+import { type Failure, recordContext } from '../core/record-context.js';
 import { isQuota, isSurelySpent } from './resume/quota.js';
+import type { RunHooks } from './steps/record-run.js';
 import { Scope } from './steps/scope.js';
 
 type Source<Input> = Iterable<Input> | AsyncIterable<Input>;
@@ -17,11 +18,14 @@ export function listenTo<Input>(source: Source<Input>): Source<Input> {
   return { [Symbol.asyncIterator]: () => iterator };
 }
 
-/** The source's records, and then `rest`. If a spent quota makes the source throw or end, they end there with `onSpent`. */
-export async function* untilQuota<Input>(
+/**
+ * The source's records, and then `rest`. If a spent quota makes the source throw or end, they end there with `onSpent`.
+ * They also end at an error once the run is `stopping`, since the source may have been given the run's signal.
+ */
+export async function* untilStop<Input>(
   source: AsyncIterable<Input>,
   rest: Iterable<Input>,
-  activity: RunActivity,
+  { activity, stopping }: RunHooks,
   onSpent: (failure: Failure, error?: unknown) => void,
 ): AsyncGenerator<Input, void> {
   const iterator = source[Symbol.asyncIterator]();
@@ -37,8 +41,9 @@ export async function* untilQuota<Input>(
     yield* { [Symbol.asyncIterator]: () => ({ next, return: iterator.return?.bind(iterator) }) };
   } catch (error) {
     const failure = scope.fail(error, 'The source: ');
-    if (!isSpent(failure)) throw error;
-    return onSpent(failure, error);
+    if (isSpent(failure)) return onSpent(failure, error);
+    if (stopping?.aborted) return;
+    throw error;
   }
   if (scope.failure && isSpent(scope.failure)) return onSpent(scope.failure);
   yield* rest;

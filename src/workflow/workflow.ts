@@ -6,7 +6,7 @@ import { checkDeadLetters, countLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
 import { Tally } from './progress.js';
 import { replayRecord } from './replay-record.js';
-import { parkRecord, type SourceStop, toResult, type WorkflowResult } from './results.js';
+import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { listenTo } from './source.js';
 import { RecordRun, type Workflow } from './steps/record-run.js';
@@ -14,10 +14,10 @@ import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
 export function runWorkflow<Input, Value>(
-  records: AsyncIterable<Input>,
+  records: Iterable<Input> | AsyncIterable<Input>,
   workflow: Workflow<Input, Value>,
   options: WorkflowOptions<Input> & Required<Pick<WorkflowOptions<Input>, 'id'>>,
-): AsyncGenerator<WorkflowResult<Input, Value> | SourceStop, void>;
+): AsyncGenerator<WorkflowResult<Input, Value> | RunStop, void>;
 export function runWorkflow<Input, Value>(
   records: Iterable<Input> | AsyncIterable<Input>,
   workflow: Workflow<Input, Value>,
@@ -27,7 +27,7 @@ export function runWorkflow<Input, Value>(
   records: Iterable<Input> | AsyncIterable<Input>,
   workflow: Workflow<Input, Value>,
   options: WorkflowOptions<Input> = {},
-): AsyncGenerator<WorkflowResult<Input, Value> | SourceStop, void> {
+): AsyncGenerator<WorkflowResult<Input, Value> | RunStop, void> {
   type Result = WorkflowResult<Input, Value>;
   if (typeof records !== 'object' || !records || !(Symbol.iterator in records || Symbol.asyncIterator in records)) {
     throw invalid('records', typeof records, 'pass an array or another iterable, sync or async');
@@ -59,14 +59,14 @@ export function runWorkflow<Input, Value>(
   }
 
   return (async function* () {
-    if (signal?.aborted) return;
+    if (signal?.aborted) return yield* journalled?.unreportedStop() ?? [];
     const unread = journalled ? listenTo(records) : records;
     const stopListening = signal && onAbort(signal, () => stop.abort());
     try {
       await journalled?.open(options.run ?? '');
     } catch (error) {
       stopListening?.();
-      if (stop.signal.aborted) return;
+      if (stop.signal.aborted) return yield* journalled!.unreportedStop();
       throw error;
     }
     let isSeen = false;
@@ -78,7 +78,7 @@ export function runWorkflow<Input, Value>(
         tally.count(result);
         yield result;
       }
-      if (journalled?.sourceStop) yield journalled.sourceStop;
+      if (journalled) yield* journalled.unreportedStop();
       isSeen = true;
     } finally {
       stopListening?.();

@@ -5,8 +5,8 @@ import type { Journal } from '../../dead-letters/runs.js';
 import type { DeadLetterStore } from '../../dead-letters/store.js';
 import type { WorkflowSettings } from '../options.js';
 import type { Stop } from '../progress.js';
-import { type FailedWork, parkRecord, type SourceStop, toResult, type WorkflowResult } from '../results.js';
-import { untilQuota } from '../source.js';
+import { type FailedWork, parkRecord, type RunStop, toResult, type WorkflowResult } from '../results.js';
+import { untilStop } from '../source.js';
 import type { RunFailure } from '../steps/failures.js';
 import { caughtOf, finishedOf } from '../steps/past-steps.js';
 import { RecordRun, type RunHooks, type Workflow } from '../steps/record-run.js';
@@ -43,8 +43,6 @@ const INTERRUPTED: Stop = { cause: 'interrupted', reason: 'The run was stopped.'
 export class JournalledRun<Input, Value> {
   /** Once it is closed, why the run did not reach its end. */
   stopped: Stop | null = null;
-  /** The last result, if the source has met a spent quota. The records that it gave before are finished. */
-  sourceStop: SourceStop | undefined;
   readonly #plan: RunPlan<Input, Value>;
   #journal!: Journal;
   #journalError: Error | undefined;
@@ -58,6 +56,10 @@ export class JournalledRun<Input, Value> {
   #lastRejection: Promise<unknown> = Promise.resolve();
   #isRead = false;
   #stop: Stop | undefined;
+  /** Whether a record's result has `stopped`. */
+  #isStopReported = false;
+  /** Set if the source has met a spent quota. The records that it gave before are finished. */
+  #sourceStop: RunStop | undefined;
 
   constructor(plan: RunPlan<Input, Value>) {
     const stopsRun = (failure: Failure): boolean => this.#stopsRun(failure);
@@ -83,10 +85,8 @@ export class JournalledRun<Input, Value> {
   withLeftovers(records: Iterable<Input> | AsyncIterable<Input>): Iterable<Input> | AsyncIterable<Input> {
     const leftovers = this.#leftovers();
     if (Symbol.asyncIterator in records) {
-      return untilQuota(records, leftovers, this.#plan.hooks.activity, (failure, error) => {
-        const stopped = this.#noteQuota(failure);
-        const ending = { correlationId: this.#journal.runId, error: new Error(stopped.reason, { cause: error }) };
-        this.sourceStop = { record: undefined, status: 'failed', ...ending, stopped };
+      return untilStop(records, leftovers, this.#plan.hooks, (failure, error) => {
+        this.#sourceStop = runStop(this.#noteQuota(failure), error);
       });
     }
     return (function* () {
@@ -102,7 +102,8 @@ export class JournalledRun<Input, Value> {
       if (begun.unstored !== undefined) this.#partialLeftovers.set(record, key);
       yield record;
     }
-    this.#isRead = true;
+    // A source that listens to the run's signal ends early, and looks as if it had given everything.
+    this.#isRead = !this.#plan.stop.signal.aborted;
   }
 
   /** Rejects only if the journal fails. */
@@ -130,7 +131,8 @@ export class JournalledRun<Input, Value> {
     this.#inHand.add(key);
     const found = entries ? undefined : await journal.find(key);
     const result = found ? this.#recall(record, key, found.result) : await this.#runInTurn(record, key, entries);
-    if (!result.stopped) this.#inHand.delete(key);
+    if (result.stopped) this.#isStopReported = true;
+    else this.#inHand.delete(key);
     return !found || this.#met.add(found.number) ? result : undefined;
   }
 
@@ -231,6 +233,12 @@ export class JournalledRun<Input, Value> {
     return this.#stop;
   }
 
+  /** What to yield after the last record, so that no run that has stopped early looks finished. */
+  unreportedStop(): RunStop[] {
+    if (this.#sourceStop) return [this.#sourceStop];
+    return this.#isRead || this.#isStopReported ? [] : [runStop(this.#stop ?? INTERRUPTED)];
+  }
+
   /** Drops the journal if every record is finished and `isSeen` by the consumer. */
   async close(isSeen: boolean): Promise<void> {
     if (isSeen && this.#isRead && this.#inHand.size === 0 && !this.#journalError) {
@@ -248,6 +256,11 @@ function asBegun<Input>(given: Input, { record: begun }: Past): { record: Input;
   if (!begun || encode(begun) === encode(asRead)) return { record: given, asRead };
   if (begun.unstored !== undefined) return { record: given, asRead: begun };
   return { record: toFinishedStep(begun).value as Input, asRead: begun };
+}
+
+function runStop(stopped: Stop, cause?: unknown): RunStop {
+  const error = new Error(stopped.reason, { cause });
+  return { record: undefined, correlationId: crypto.randomUUID(), status: 'failed', error, stopped };
 }
 
 function rejected(error: Error, uncertain: boolean): RunFailure {
