@@ -47,7 +47,7 @@ const SIGNER = /[ ,](?:Credential|oauth_token|username|keyId|id)="?([^",/ ]+)|^(
  * The keys of GitHub, GitLab, Stripe, Anthropic, Google and Azure. These providers take one key in several ways, and
  * their SDKs and curl examples differ. Any other key keeps its spelling, under which its usage is stored.
  */
-const KEY_OF_MANY_SPELLINGS = /^(?:gh[pousr]_|github_pat_|glpat-|[sr]k_(?:live|test)_|sk-ant-|AIza|\w{52}JQQJ)/;
+const KEY_OF_MANY_SPELLINGS = /^(?:gh[pousr]_|github_pat_|glpat-|[sr]k_(?:live|test)_|sk-ant-|AIza|AQ\.|\w{52}JQQJ)/;
 
 /** The credential by which a provider counts this request, or ''. */
 export function identityOf(headers: Iterable<[string, unknown]> | undefined, target: Target): string {

@@ -99,7 +99,7 @@ export class Api {
   #finish(call: RelayCall, ending: Ending<Answer>): Promise<void> | undefined {
     if (ending instanceof GivenUp) return this.#handOver(call, ending) ? undefined : this.#giveUp(call, ending);
     const staleKey = call.request.progress?.staleKey;
-    ending.mask = maskFor(ending, call.request.caller, this.config.segment);
+    ending.mask = maskFor(ending, call.request, this.config.segment);
     const headers = this.#headers(call, ending);
     if (staleKey !== undefined)
       this.#stale!.note(staleKey, call, likenessOf(ending, headers), (...bounds) => ending.read(...bounds));
@@ -124,7 +124,7 @@ export class Api {
    */
   async #giveUp(call: RelayCall, { failure, answer, error, isCallersDoing }: GivenUp<Answer>): Promise<void> {
     const { caller } = call.request;
-    if (answer) answer.mask = maskFor(answer, caller, this.config.segment);
+    if (answer) answer.mask = maskFor(answer, call.request, this.config.segment);
     const headers = answer && this.#headers(call, answer, failure);
     const copy = answer && rebuild(likenessOf(answer, headers!), (await answer.read(COPIED_BYTES, SECOND)).bytes);
     const copied = Object.assign(new GivenUp(failure, copy, error), { isCallersDoing });

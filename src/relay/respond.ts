@@ -7,7 +7,7 @@ import { describeError } from '../dead-letters/letter.js';
 import { TRIAL_GAP_MS } from '../pacing/line/trials.js';
 import { without } from '../server/forwarding/headers.js';
 import { send } from '../server/reply.js';
-import { LINKING_HEADERS } from '../wire/links.js';
+import { BATCH_RESULTS, LINKING_HEADERS, MESSAGE_BATCH } from '../wire/links.js';
 import type { Caller } from './incoming/caller.js';
 import { RelayProblem, wholeSeconds } from './incoming/problems.js';
 import type { Answer } from './outgoing/answer.js';
@@ -23,11 +23,18 @@ const WAITS = new Set(['retry-after', 'retry-after-ms']);
 const relayUrlFor = ({ request }: Caller, segment: string): string =>
   `http://${request.headers.host}${segment && `/${segment}`}`;
 
-/** What takes the configured keys out of an answer's body, if it may quote them. */
-export function maskFor({ destination, status, headers }: Answer, caller: Caller, segment: string): Mask | undefined {
+/** What takes the configured keys out of an answer's body and leads a batch's results back, if either may be needed. */
+export function maskFor(answer: Answer, { caller, rest }: RelayRequest, segment: string): Mask | undefined {
+  const { destination, status, headers } = answer;
   const { echoes } = destination;
-  const mayQuote = caller.request.method !== 'HEAD' && echoes.mayBeIn(status, headers.get('content-type'));
-  return mayQuote ? echoes.maskFor(status, relayUrlFor(caller, segment)) : undefined;
+  const mayQuote = echoes.mayBeIn(status, headers.get('content-type'));
+  const isBatch = status === 200 && MESSAGE_BATCH.test(rest);
+  if (!(mayQuote || isBatch) || caller.request.method === 'HEAD') return undefined;
+  const relayUrl = relayUrlFor(caller, segment);
+  const mask = echoes.maskFor(status, relayUrl);
+  return isBatch
+    ? (text) => mask(text.replace(BATCH_RESULTS, (link) => destination.linkFor(link, rest, relayUrl)))
+    : mask;
 }
 
 /** An answer's headers, with its links led back through the relay. `waitMs` replaces a wait that has partly passed. */
@@ -102,7 +109,7 @@ function problemFor(error: unknown, outcome: Outcome | undefined, failure: Failu
     if (reason === 'closed')
       return new RelayProblem(
         'relay_unavailable',
-        'This call was not sent, because the relay or its API is shutting down.',
+        `This call was not sent${outcome?.attempts ? ' again' : ''}, because the relay or its API is shutting down.`,
         SECOND,
       );
     return new RelayProblem('wait_too_long', message, waitToTell({ ...failure, retryAfterMs }));

@@ -294,3 +294,46 @@ test('whatever members do, every call ends, none overruns a told limit, and noth
     { numRuns: 30 },
   );
 });
+
+describe("a model's stream", () => {
+  const CHAT = { method: 'POST', body: JSON.stringify({ model: 'm', messages: [{ role: 'user', content: 'Hi' }] }) };
+  const stream = (body) => new Response(body, { headers: { 'content-type': 'text/event-stream' } });
+  const good = () => stream('data: [DONE]\n\n');
+
+  test.each([
+    ['an error event', () => stream('event: error\ndata: {"type":"error","error":{"type":"overloaded_error"}}\n\n')],
+    ['a failed response', () => stream('data: {"type":"response.failed"}\n\n')],
+    ['a lost connection', () => stream(new ReadableStream({ pull: (source) => source.error(new TypeError('lost')) }))],
+  ])('that ends with %s leaves its member out until one ends well', async (_, bad) => {
+    let answer = bad;
+    const { a, api, call, clock } = await poolOf({ a: { respond: () => answer() }, b: { respond: good } });
+    const chat = async () => (await call(CHAT, '/chat/completions')).text().catch(() => {});
+    const leftOut = () => api.stats().members[0].leftOut;
+    for (let count = 0; count < 12; count++) await chat();
+    expect([a.requests.length, leftOut()]).toEqual([3, 'outage']);
+    await clock.advance(2000);
+    await chat();
+    expect([a.requests.length, leftOut()]).toEqual([4, 'outage']);
+    answer = good;
+    await clock.advance(5000);
+    await chat();
+    expect(leftOut()).toBe(null);
+  });
+
+  test('that its caller aborts says nothing against its member', async () => {
+    const controller = new AbortController();
+    const start = (source) => controller.signal.addEventListener('abort', () => source.error(controller.signal.reason));
+    const { api, call } = await poolOf({ a: { respond: () => stream(new ReadableStream({ start })) } });
+    const response = await call({ ...CHAT, signal: controller.signal }, '/chat/completions');
+    controller.abort();
+    await expect(response.text()).rejects.toThrow();
+    expect(api.stats().members).toMatchObject([{ failures: 0 }]);
+  });
+});
+
+test('a call that one member turned away, and that no other can take, is not told that it was never sent', async () => {
+  const { api, clock } = await poolOf({ a: { respond: NO_CREDIT }, b: { respond: NO_CREDIT, latency: 400 } });
+  const endings = await clock.run(Promise.allSettled([api.fetch('/items'), api.fetch('/items')]));
+  const errors = endings.flatMap(({ reason }) => (reason ? [[outcomeOf(reason).attempts, reason.message]] : []));
+  expect(errors).toContainEqual([1, "This call was not sent again, because the provider's quota is used up."]);
+});

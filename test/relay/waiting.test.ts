@@ -329,6 +329,7 @@ test.each([
   ["Stripe's", 'sk_test_one', { authorization: `Basic ${btoa('sk_test_one:')}` }, ''],
   ["Anthropic's", 'sk-ant-one', { 'x-api-key': 'sk-ant-one' }, ''],
   ["Google's", 'AIzaOne', {}, '?key=AIzaOne'],
+  ["Google's", 'AQ.one', { 'x-goog-api-key': 'AQ.one' }, ''],
   ["Azure's", AZURE_KEY, { 'api-key': AZURE_KEY }, ''],
 ])('programs that send %s key %s in different ways share its limit', async (_, key, headers, query) => {
   const { url } = await relayFor(await startFake(), { limit: '1/10min' });

@@ -26,7 +26,10 @@ export function memberAnswered<Answer extends Head>(
   failed: FailedAttempt<Answer> | undefined,
 ): FailedAttempt<Answer> | undefined {
   const blame = blameFor(answer.status, reading, failed);
-  if (blame === undefined) noteServed(call);
+  if (blame === undefined) {
+    call.context.pool!.answeredIn(call.clock.now() - call.route!.sentAt);
+    if (!isJudgedAtEnd(call, reading)) noteServed(call);
+  }
   if (answer.status === 202) call.context.pool!.noteJob(call.route!.member!, answer);
   if (failed) return memberFailed(call, failed, blame);
   if (blame === undefined && !reading.missing) return undefined;
@@ -37,6 +40,17 @@ export function memberAnswered<Answer extends Head>(
   if (blame) memberFailed(call, rejection, blame);
   else memberLacks(call, rejection, reading.missing === 'model');
   return rejection.movesOn ? rejection : undefined;
+}
+
+/** A model's stream gets its 200 before the model has run, so only its end tells whether the member works. */
+export const isJudgedAtEnd = ({ route, llm }: Call, { isEventStream }: Reading): boolean =>
+  route !== undefined && llm !== undefined && isEventStream === true;
+
+/** The caller has had the stream's start, so a failure can only spare later calls. */
+export function streamEnded(call: Call, hasFailed: boolean): void {
+  if (!hasFailed) return void noteServed(call);
+  const failed = Object.assign(new FailedAttempt(call.clock.now()), { text: 'its stream failed', mayBeApplied: true });
+  noteFault(call, failed, ['outage', false]);
 }
 
 /** What one account lacks, another may have. Looking for it uses up no retry, or a large pool would hide it. */
@@ -105,8 +119,7 @@ function noteFault(call: Call, failed: FailedAttempt, [fault, isCertain]: Blame)
 }
 
 function noteServed(call: Call): void {
-  const { member, changes, sentAt } = call.route!;
-  call.context.pool!.answeredIn(call.clock.now() - sentAt);
+  const { member, changes } = call.route!;
   if (changes !== member!.changes || !member!.served()) return;
   call.report('info', 'member-up', 'the member is back', {});
   call.context.pool!.changed();

@@ -155,18 +155,16 @@ export function giveUpUnsent<Answer extends Head>(
   }
   const unsent = call.isStopped ? stopped() : call.hasTimedOut ? tooLate() : error;
   if (!(unsent instanceof RateLimitError)) return endedByCaller(failureOf(call, 'error', describeError(error)), error);
-  const verdict = call.isStopped ? STOPPED : unsent.message.replace(/\.$/, '');
+  const message = call.attempts > 0 ? unsent.message.replace(/\bsent\b/, 'sent again') : unsent.message;
+  const verdict = call.isStopped ? STOPPED : message.replace(/\.$/, '');
   if (failed) return giveUp(call, failed, verdict, unsent);
   const cause = unsent instanceof QuotaSpent ? 'quota' : unsent.reason === 'closed' ? 'interrupted' : 'rate-limit';
   const failure = failureOf(call, cause, verdict);
   failure.retryAfterMs = unsent.retryAfterMs || null;
   noteSpentQuota(failure, unsent);
   // The pacer may reject many calls with one error, and each needs its own to carry its outcome.
-  return new GivenUp<Answer>(
-    failure,
-    undefined,
-    unsent === error ? new RateLimitError(unsent.message, unsent) : unsent,
-  );
+  const isFit = unsent !== error && message === unsent.message;
+  return new GivenUp<Answer>(failure, undefined, isFit ? unsent : new RateLimitError(message, unsent));
 }
 
 function noteSpentQuota(failure: Failure, unsent: RateLimitError | undefined): void {

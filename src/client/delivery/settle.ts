@@ -7,6 +7,7 @@ import { isOverload } from '../../wire/read.js';
 import type { Head, Reading } from '../../wire/reading.js';
 import { describeWithoutQuotes } from '../secrets.js';
 import type { Call, Sendable } from './call.js';
+import { isJudgedAtEnd, streamEnded } from './failover.js';
 import type { Transport } from './transport.js';
 
 const NO_USAGE: Usage = { input: 0, cachedInput: 0, output: 0, isCacheLimited: true };
@@ -30,10 +31,12 @@ export function finishTurn<Request extends Sendable, Answer extends Head>(
   const { realCost } = transport;
   const isEstimated = hasEstimatedCost(call) && !realCost;
   if (!isOpen && !isEstimated && !realCost) return answer;
-  const reader =
-    isEstimated && status < 300 ? usageReader(reading.isEventStream === true, call.llm!.request.answers) : undefined;
-  const end = (isWhole: boolean): void => {
-    const isCounted = isWhole ? !reader?.isInterim() : reader?.isFinal();
+  const isJudged = isOpen && isJudgedAtEnd(call, reading);
+  const isRead = isJudged || (isEstimated && status < 300);
+  const reader = isRead ? usageReader(reading.isEventStream === true, call.llm!.request.answers) : undefined;
+  const end = (isWhole: boolean, isBroken = false): void => {
+    if (isJudged) streamEnded(call, (isBroken && !call.callerSignal?.aborted) || reader!.failedAfter() !== undefined);
+    const isCounted = isEstimated && (isWhole ? !reader?.isInterim() : reader?.isFinal());
     const usage = isCounted ? reader?.read() : undefined;
     if (usage) {
       call.llm!.learn(usage, reading);

@@ -15,8 +15,8 @@ export interface Send<Answer> {
 export interface BodyObserver {
   /** Gets the decoded bytes. Where it is missing, nothing needs decoding. */
   write?: ((chunk: Uint8Array) => void) | undefined;
-  /** Called once: when the body has ended or failed, or its reader has cancelled or abandoned it. */
-  end(isWhole: boolean): void;
+  /** Called once: when the body has ended or broken off, or its reader has cancelled or abandoned it. */
+  end(isWhole: boolean, isBroken?: boolean): void;
 }
 
 /** What `prepare` rejects with if credentials cannot be had. Its `cause` may quote a secret. */

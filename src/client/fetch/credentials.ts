@@ -88,9 +88,12 @@ export class Credentials {
   }
 }
 
+/** OpenAI answers 401 if these do not name the key's own organisation and project, so they go with the key. */
+const KEYS_ACCOUNT = /^openai-(?:organization|project)$/i;
+
 /** SDKs insist on sending a key, and not always where the provider wants it. So any credential replaces every other. */
 export function replacedBy(names: readonly string[]): (name: string) => boolean {
-  return names.some(mayBeCredential) ? isIdentity : () => false;
+  return names.some(mayBeCredential) ? (name) => isIdentity(name) || KEYS_ACCOUNT.test(name) : () => false;
 }
 
 async function askFor<Value>(ask: Ask<Value>, url: URL, key: string | undefined): Promise<Value> {

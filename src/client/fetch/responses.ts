@@ -132,7 +132,7 @@ class ObservedBody {
     if (this.#isFetching || this.#aheadBytes >= READ_AHEAD_BYTES) return;
     this.#isFetching = true;
     const next = this.#fetch();
-    next.catch(() => this.#end(false));
+    next.catch(() => this.#end(false, true));
     this.#ahead.push(next);
   }
 
@@ -157,10 +157,10 @@ class ObservedBody {
       this.#cancelTimer = this.#clock.setTimer(() => this.#end(false), ABANDONED_MS, { background: true });
   }
 
-  #end(isWhole: boolean): void {
+  #end(isWhole: boolean, isBroken = false): void {
     const observer = this.#observer;
     this.#observer = undefined;
     this.#cancelTimer?.();
-    observer?.end(isWhole);
+    observer?.end(isWhole, isBroken);
   }
 }

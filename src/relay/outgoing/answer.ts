@@ -30,11 +30,13 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
   readonly headers = new Map<string, string>();
   /** As they are passed on. */
   raw!: ResponseHeaders;
-  /** Set if the body may quote a key. It then passes decoded. */
+  /** Set if the body may quote a key, or has a link to lead back. It then passes decoded. */
   mask: Mask | undefined;
   #connection: Client | undefined;
   #controller!: Controller;
   #ending: 'whole' | 'cut-short' | undefined;
+  /** Whether it was the API that cut it short. */
+  #isBroken = false;
   #held: Buffer[] = [];
   #heldBytes = 0;
   #observers: BodyObserver[] = [];
@@ -94,6 +96,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
   }
 
   onResponseError(_: Controller, error: Error): void {
+    this.#isBroken ||= this.isOpen;
     this.discard(error);
   }
 
@@ -120,7 +123,8 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
 
   /** Shows the whole body to an observer. Call it before `passTo`. Returns a function that ends this early. */
   observe(observer: BodyObserver): () => void {
-    const decoding = observer.write ? decodedFor(observer as Sink, this.headers.get('content-encoding')) : observer;
+    const sink = { write: observer.write, end: (isWhole: boolean) => observer.end(isWhole, this.#isBroken) };
+    const decoding = sink.write ? decodedFor(sink as Sink, this.headers.get('content-encoding')) : sink;
     for (const chunk of this.#held) decoding.write?.(chunk);
     if (this.#ending) decoding.end(this.#ending === 'whole');
     else this.#observers.push(decoding);
