@@ -43,13 +43,7 @@ export const mayBeCredential = (name: string): boolean =>
 /** In a signature, which differs on every call: the id in `Credential=id`, `oauth_token="id"` or `Scheme id:mac`. */
 const SIGNER = /[ ,](?:Credential|oauth_token|username|keyId|id)="?([^",/ ]+)|^(?:SharedKey\w*|AWS|HMAC) ([^: ]+):/i;
 
-/**
- * The keys of GitHub, GitLab, Stripe, Anthropic, Google and Azure. These providers take one key in several ways, and
- * their SDKs and curl examples differ. Any other key keeps its spelling, under which its usage is stored.
- */
-const KEY_OF_MANY_SPELLINGS = /^(?:gh[pousr]_|github_pat_|glpat-|[sr]k_(?:live|test)_|sk-ant-|AIza|AQ\.|\w{52}JQQJ)/;
-
-/** The credential by which a provider counts this request, or ''. */
+/** The credential by which a provider counts this request, or ''. Usage is stored under it, so its spelling must stay. */
 export function identityOf(headers: Iterable<[string, unknown]> | undefined, target: Target): string {
   let found = '';
   for (const [name, value] of headers ?? []) {
@@ -57,9 +51,7 @@ export function identityOf(headers: Iterable<[string, unknown]> | undefined, tar
     if (!found && IDENTITY.test(name)) found = `${value}`;
   }
   if (found || !/key=|token=/i.test(target.href)) return found;
-  const isKey = ([name, value]: [string, string]): boolean =>
-    IDENTITY.test(name) || (name === 'key' && KEY_OF_MANY_SPELLINGS.test(value));
-  return [...target.url.searchParams].find(isKey)?.[1] ?? '';
+  return [...target.url.searchParams].find(([name]) => IDENTITY.test(name))?.[1] ?? '';
 }
 
 /** One token serves many of Xero's organisations or Google's projects, each with limits of its own. */
@@ -72,21 +64,9 @@ export function withTenant(identity: string, headers: Iterable<[string, unknown]
 }
 
 function signerOf(authorization: string): string {
-  const [, scheme, token = ''] = /^(bearer|token|basic) +(.*)/i.exec(authorization) ?? [];
-  const parts = scheme?.toLowerCase() === 'basic' ? userAndPassword(token) : [token];
-  const key = parts.find((part) => KEY_OF_MANY_SPELLINGS.test(part));
-  if (key) return key;
-  if (scheme?.toLowerCase() === 'bearer') return `Bearer ${token}`;
+  if (authorization.startsWith('Bearer ')) return authorization;
   const signer = SIGNER.exec(authorization) ?? /oauth_consumer_key="([^"]+)/.exec(authorization);
   return signer ? (signer[1] ?? signer[2]!) : authorization;
-}
-
-function userAndPassword(base64: string): string[] {
-  try {
-    return atob(base64).split(':');
-  } catch {
-    return [];
-  }
 }
 
 const SHORTEST_PATH_KEY = 20;

@@ -2,9 +2,10 @@ import { isUtf8 } from 'node:buffer';
 import { isRead } from '../../client/delivery/call.js';
 import type { HttpRequest } from '../../client/fetch/request.js';
 import { Target, withoutParameters } from '../../client/fetch/target.js';
-import { identityOf, isIdempotencyKey, withTenant } from '../../client/secrets.js';
+import { isIdempotencyKey, withTenant } from '../../client/secrets.js';
 import type { Caller } from '../incoming/caller.js';
 import { type Destination, forwardedHeaders } from './destination.js';
+import { usualIdentityOf } from './identity.js';
 
 /**
  * A caller's request as the delivery loop sees it. It builds `Headers` and text only for a call that is given up on
@@ -30,7 +31,7 @@ export class RelayRequest implements HttpRequest {
     this.#destination = destination;
     this.target = new Target(baseUrl + withoutParameters(rest, replacesParameter));
     const headers = this.#ownHeaders();
-    this.identity = withTenant(identity || identityOf(headers, this.target), headers);
+    this.identity = withTenant(identity || usualIdentityOf(headers, this.target), headers);
   }
 
   get baseUrl(): string {
