@@ -46,6 +46,24 @@ describe('under a flood of ten times the capacity, the others are served in time
   });
 });
 
+describe('under a flood that is there from the first request, where all requests share a processor', () => {
+  const usual = { workers: 8, serviceMs: 80, spread: 'exponential', isShared: true, forMs: 10_000, waitsMs: 20_000 };
+  describe.each([
+    ['and their work varies widely', {}],
+    ['and their work has a heavy tail', { spread: 'heavy', workers: 16 }],
+    ['and no answer comes for seconds', { spread: 'none', serviceMs: 200, fromMs: 20_000 }],
+    ['and there are more workers than first seats', { workers: 64, serviceMs: 400, fromMs: 30_000 }],
+    ['and each route is too rare to be known', { spread: 'even', routes: 400 }],
+  ])('%s, the others are served in time and the application stays busy', (_, scenario) => {
+    it.each([1, 2, 3])('with seed %i', async (seed) => {
+      const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario, seed });
+      expect(served).toBeGreaterThanOrEqual(0.99);
+      expect(slowdown).toBeLessThanOrEqual(3);
+      expect(busy).toBeGreaterThanOrEqual(0.85);
+    });
+  });
+});
+
 describe('at the start of a flood, the others are served within three times the unloaded latency', () => {
   const usual = { workers: 8, serviceMs: 80, spread: 'even', floodFromMs: 10_000, forMs: 3000 };
   it.each([
@@ -86,6 +104,23 @@ it.each(['/slow', '/quick'])(
   async (slowRoute) => {
     const scenario = { workers: 5, serviceMs: 5, flood: 0, slowPerSecond: 100, slowRoute, fromMs: 0 };
     expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0, served: 1 });
+  },
+);
+
+it.each([
+  ['/slow', 400],
+  ['/quick', 120],
+  ['/quick', 400],
+])('sheds nothing for answers of 5 s at %s, %i a second, among 200 of 5 ms', async (slowRoute, slowPerSecond) => {
+  const scenario = { workers: 5, serviceMs: 5, spread: 'exponential', flood: 0, fromMs: 0 };
+  expect(await simulate(gate(), { ...scenario, slowRoute, slowPerSecond })).toMatchObject({ shed: 0, served: 1 });
+});
+
+it.each(['none', 'exponential', 'heavy'])(
+  'sheds nothing of a first load that fits, where work is %s',
+  async (spread) => {
+    const scenario = { workers: 400, serviceMs: 2000, spread, isShared: true, flood: 0.5, fromMs: 0, forMs: 30_000 };
+    expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0 });
   },
 );
 

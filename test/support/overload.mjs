@@ -32,7 +32,15 @@ function seeded(seed) {
   };
 }
 
-const SPREADS = { none: () => 1, even: (random) => 0.5 + random(), exponential: (random) => -Math.log(random()) };
+const normal = (random) => Math.sqrt(-2 * Math.log(random())) * Math.cos(2 * Math.PI * random());
+
+/** Each has a mean of 1. The heavy one is log-normal: its median is a third, and one in a hundred is above 10. */
+const SPREADS = {
+  none: () => 1,
+  even: (random) => 0.5 + random(),
+  exponential: (random) => -Math.log(random()),
+  heavy: (random) => Math.exp(1.5 * normal(random) - 1.5 ** 2 / 2),
+};
 
 /** `workers` serve one request each in order, or with `isShared` all requests at once, as a processor does. */
 function application(clock, settings, isShared) {
@@ -43,9 +51,9 @@ function application(clock, settings, isShared) {
     const running = isShared ? jobs.length : Math.min(jobs.length, settings.workers);
     state.busyMs += Math.min(jobs.length, settings.workers);
     state.capacityMs += settings.workers;
-    const finished = [];
+    const [finished, speed] = [[], Math.min(1, settings.workers / running)];
     for (let index = running - 1; index >= 0; index--) {
-      jobs[index].leftMs -= Math.min(1, settings.workers / running);
+      jobs[index].leftMs -= speed;
       if (jobs[index].leftMs <= 0) finished.unshift(...jobs.splice(index, 1));
     }
     for (const { done } of finished) done();
@@ -58,7 +66,8 @@ function application(clock, settings, isShared) {
  * Five tenants ask for a fifth of the capacity, and one for `flood` times all of it, from `floodFromMs`,
  * in requests that are `floodWeight` times the work. `change` is
  * applied to `workers` and `serviceMs` 10 s before the measured part. `slowPerSecond` go to a route of 5 s that needs no
- * worker. `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
+ * worker. Quick requests are spread over `routes`. The others' last answers are awaited for up to `waitsMs` more.
+ * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
   const { spread = 'none', flood = 10, floodFromMs = 0, change, slowPerSecond = 0, slowRoute = '/slow' } = scenario;
@@ -66,13 +75,16 @@ export async function simulate(makeGate, scenario) {
     fromMs = floodFromMs + (change ? 25_000 : 10_000),
     forMs = 15_000,
     connections,
+    routes = 1,
     floodWeight = 1,
     seed = 1,
   } = scenario;
   const settings = { workers: scenario.workers, serviceMs: scenario.serviceMs };
   const [clock, random] = [simulatedClock(), seeded(seed)];
   const [enter, app] = [makeGate(clock), application(clock, settings, scenario.isShared)];
-  const [latencies, unloaded, counts] = [[], [], { asked: 0, served: 0, shed: 0 }];
+  const [latencies, unloaded, counts] = [[], [], { asked: 0, served: 0, refused: 0, shed: 0 }];
+
+  const quickRoute = () => (routes > 1 ? `/quick/${Math.floor(routes * random())}` : '/quick');
 
   async function call(tenant, isSlow, next) {
     const since = clock.now();
@@ -80,9 +92,10 @@ export async function simulate(makeGate, scenario) {
     const isMeasured = tenant !== 'flood' && since >= fromMs && since < fromMs + forMs;
     const workMs = Math.max(1, weight * settings.serviceMs * SPREADS[spread](random));
     counts.asked += Number(isMeasured);
-    const leave = await enter(tenant, isSlow ? slowRoute : weight > 1 ? '/heavy' : '/quick');
+    const leave = await enter(tenant, isSlow ? slowRoute : weight > 1 ? '/heavy' : quickRoute());
     if (!leave) {
       counts.shed++;
+      counts.refused += Number(isMeasured);
       return next && clock.setTimer(next, 1);
     }
     const done = () => {
@@ -128,12 +141,16 @@ export async function simulate(makeGate, scenario) {
   clock.setTimer(() => Object.assign(settings, change), fromMs - 10_000);
   await clock.runUntil(fromMs);
   Object.assign(app.state, { busyMs: 0, capacityMs: 0 });
+  await clock.runUntil(fromMs + forMs);
+  const busy = app.state.busyMs / app.state.capacityMs;
   await clock.runUntil(fromMs + forMs + (slowPerSecond ? 6000 : 2000));
+  const lastMs = clock.now() + (scenario.waitsMs ?? 0);
+  while (counts.served + counts.refused < counts.asked && clock.now() < lastMs) await clock.runUntil(clock.now() + 100);
   const p99 = (values) => values.sort((one, other) => one - other)[Math.floor(values.length * 0.99)];
   return {
     served: counts.served / counts.asked,
     slowdown: p99(latencies) / p99(unloaded),
-    busy: app.state.busyMs / app.state.capacityMs,
+    busy,
     shed: counts.shed,
   };
 }

@@ -2,7 +2,7 @@ import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import type { Store } from '../../stores/store.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
-import { CALM_LIMIT } from '../shed/capacity.js';
+import { CALM_LIMIT } from '../shed/search.js';
 
 /** Each of two generations; at least 10,000 keys. Pushing one key out takes a cancelled upload under each of them. */
 const REMEMBERED_BYTES = 4_000_000;

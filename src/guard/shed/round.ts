@@ -1,64 +1,90 @@
-import { SECOND } from '../../core/time/duration.js';
-import { Sample } from './latencies.js';
+import { type Estimate, valueSoFar } from './estimate.js';
+import { estimateLatency, type Route, type Routes, type TimedRequest } from './latencies.js';
 
-/** The slowdown to aim at under overload. A probe halves that load, which leaves a third of the capacity idle. */
-export const TARGET = 1.35;
-/** An answer is late past this slowdown. */
-export const LATE = 2;
-/** Fewer answers than this are no evidence. */
-export const FEWEST_ANSWERS = 10;
-/** A round lasts this long, in time and in its answers' latencies. Up to `mostMs` it waits to be more exact. */
-const ROUND = { leastMs: 50, latencies: 3, error: 0.1, mostMs: 2 * SECOND };
-/** A round of three latencies sees the answers to two thirds of its requests. */
-const ANSWERED_SHARE = 0.6;
+/** A round lasts at least this long. */
+const LEAST_MS = 50;
+/** A look sorts all of a round's requests, so the next waits for this share of the round's age, within these bounds. */
+const LOOK_EVERY = { share: 0.1, leastMs: 10, mostMs: 100 };
+/** An unknown route with fewer requests in a round is judged together with the other rare ones. */
+const FEWEST_OF_A_ROUTE = 10;
 
-/**
- * Where work varies widely and nothing queues, half of all answers overtake most others, and their spread is about 1.
- * Only a round's first answers are judged, since each look goes through all that are in flight.
- */
-export const OUT_OF_ORDER = { judged: 30, share: 0.25, spread: 0.4 };
-
-/** A stretch of time under one limit, with the answers to the requests that both began and ended in it. */
+/** The requests that began under one limit. They are judged together, whether or not they have ended. */
 export class Round {
-  readonly sample = new Sample();
   readonly startedAt: number;
-  /** What was done to the limit before it. */
-  readonly after: 'probe' | 'cut' | undefined;
-  begun = 0;
-  /** All that ended in it, whenever they began. */
-  ended = 0;
-  /** Its answers on new routes that came before those of most earlier requests. */
-  overtakers = 0;
+  readonly requests: TimedRequest[] = [];
   /** The most that were in flight. */
   peak = 0;
   /** Whether a request was held back. */
   isCrowded = false;
+  #looksAt: number;
+  readonly #routes: Routes;
+  readonly #byRoute = new Map<Route, TimedRequest[]>();
+  /** The routes of which nothing was known before, so that this round has to say what is usual for them. */
+  readonly #unknown = new Set<Route>();
 
-  constructor(startedAt: number, after?: Round['after']) {
+  constructor(routes: Routes, startedAt: number, requests: readonly TimedRequest[] = []) {
+    this.#routes = routes;
     this.startedAt = startedAt;
-    this.after = after;
+    this.#looksAt = startedAt + LEAST_MS;
+    if (routes.rare.usualMs === undefined) this.#unknown.add(routes.rare);
+    for (const request of requests) this.add(request);
   }
 
-  /** If not, its answers are only the quickest of its requests. */
-  get isRepresentative(): boolean {
-    return this.sample.count >= ANSWERED_SHARE * this.begun;
+  /** Whether most requests are compared with something that was well measured before this round. */
+  get hasBaseline(): boolean {
+    const judges = this.requests.map(({ route }) => this.#judgeOf(route));
+    return judges.filter((route) => route.isSettled && !this.#unknown.has(route)).length > judges.length / 2;
   }
 
-  /** A queue answers in order. Where answers do not, the work varies, and a route's first answer was only a lucky one. */
-  get isOutOfOrder(): boolean {
-    const { judged, share, spread } = OUT_OF_ORDER;
-    return this.overtakers >= share * Math.min(this.sample.count, judged) && this.sample.spread > spread;
+  /** What most of its requests take without a queue. */
+  get usualMs(): number | undefined {
+    const known = this.requests.flatMap(({ route }) => this.#judgeOf(route).usualMs ?? []);
+    return known.sort((one, other) => one - other)[known.length >> 1];
   }
 
-  /** A plain overload needs no long look. */
-  isComplete(now: number): boolean {
-    const { count, error, spread, leastSlowdown, mostSlowdown, latencyMs } = this.sample;
-    const elapsedMs = now - this.startedAt;
-    if (count < FEWEST_ANSWERS || elapsedMs < ROUND.leastMs) return false;
-    if (this.after === 'probe' ? mostSlowdown * TARGET < 1 : leastSlowdown > LATE) return true;
-    // Where latencies vary, a short round would see only the quick answers.
-    return (
-      elapsedMs >= ROUND.latencies * (1 + spread) * latencyMs && (error <= ROUND.error || elapsedMs >= ROUND.mostMs)
-    );
+  add(request: TimedRequest): void {
+    const { route } = request;
+    this.requests.push(request);
+    if (!this.#byRoute.get(route)?.push(request)) this.#byRoute.set(route, [request]);
+    if (route.usualMs === undefined) this.#unknown.add(route);
+  }
+
+  /** Gives the slowdown, or nothing if it is too soon to look again. */
+  look(now: number): Estimate | undefined {
+    if (now < this.#looksAt) return undefined;
+    const { share, leastMs, mostMs } = LOOK_EVERY;
+    this.#looksAt = now + Math.min(Math.max(leastMs, share * (now - this.startedAt)), mostMs);
+    this.#teach(now, (route) => this.#unknown.has(route) && !route.isSettled && this.#judgeOf(route) === route);
+    return this.slowdown(now);
+  }
+
+  /** How many times their usual latency the typical requests take, or the quickest `share` of them. */
+  slowdown(now: number, share?: number): Estimate {
+    return estimateLatency(this.requests, now, (route) => this.#judgeOf(route).usualMs, share);
+  }
+
+  latencyMs(now: number, share?: number): number {
+    return valueSoFar(estimateLatency(this.requests, now, undefined, share));
+  }
+
+  /** Takes its latencies for usual. */
+  takeForUsual(now: number): void {
+    this.#teach(now, () => true);
+  }
+
+  #teach(now: number, learns: (route: Route) => boolean): void {
+    const { rare } = this.#routes;
+    if (learns(rare))
+      rare.learn(
+        this.requests.filter(({ route }) => this.#judgeOf(route) === rare),
+        now,
+      );
+    for (const [route, requests] of this.#byRoute) if (route !== rare && learns(route)) route.learn(requests, now);
+  }
+
+  /** The route whose usual latency a request is compared with. */
+  #judgeOf(route: Route): Route {
+    const isRare = route.usualMs === undefined && (this.#byRoute.get(route)?.length ?? 0) < FEWEST_OF_A_ROUTE;
+    return isRare ? this.#routes.rare : route;
   }
 }
