@@ -122,11 +122,13 @@ const WINDOW_MS: Record<string, number> = { sec: SECOND, min: MINUTE, hour: HOUR
 export function quotaHeader(header: string): QuotaHeader | undefined {
   const whole = WHOLE_QUOTAS.find(([name]) => name.test(header));
   if (whole) return { name: header, unit: 'requests', fill: whole[1] };
-  // Xero writes `X-MinLimit-Remaining`.
+  // Xero writes `X-MinLimit-Remaining`. BigCommerce names one quota's headers `-Requests-Quota` and `-Time-Reset-Ms`.
   const text = header
     .replaceAll('_', '-')
     .replace(/rate-?limits?/, 'ratelimit')
-    .replace(/(min|day)limit/, '$1-limit');
+    .replace(/(min|day)limit/, '$1-limit')
+    .replace(/(?<=ratelimit-requests-)quota$/, 'limit')
+    .replace(/(?<=ratelimit-)time(?=-(?:reset|window)-ms$)/, 'requests');
   const fill = SUBJECT.test(text) && !OTHER_SUBJECT.test(text) && ROLES.find(([words]) => words.test(text))?.[1];
   if (!fill) return undefined;
   const words = text.split('-').filter((word) => !ROLE_WORDS.test(word));
