@@ -12,6 +12,7 @@ import { Context, DELIVERY_OPTIONS, type DeliveryOptions } from './delivery/cont
 import { createDelivery } from './delivery/deliver.js';
 import type { CallTracer } from './delivery/trace.js';
 import type { ClientStats } from './events.js';
+import { hasComeBack } from './fetch/global-fetch.js';
 import { FetchRequest, type Input } from './fetch/request.js';
 import { StaleAnswers } from './fetch/stale.js';
 import { type FetchOptions, fetchThrough, fetchTransport } from './fetch/transport.js';
@@ -76,9 +77,11 @@ export function createClient(options: ClientOptions = {}): Client {
   const transport = fetchTransport(options, destinations, stale, clock);
   const sdkRetries = new SdkRetries(clock);
   const deliver = createDelivery(transport, (call, ending) => finish(call, ending, stale, sdkRetries));
+  const earlierGlobal = options.fetch ? undefined : globalThis.fetch;
 
   function fetch(defaults: CallOptions, input: Input, init: ClientInit | undefined): Promise<Response> {
     try {
+      if (earlierGlobal && hasComeBack(input)) return earlierGlobal(input, init);
       const rateLimit = init?.rateLimit === undefined ? defaults : callOptions(defaults, init.rateLimit, 'rateLimit');
       const request = new FetchRequest(input, init ? copyOf(init) : undefined, credentials);
       if (request.target.isLocal) return Promise.resolve(fetchThrough(options.fetch)(input, init ? copyOf(init) : {}));

@@ -9,6 +9,7 @@ import { withoutQuery } from '../secrets.js';
 import { type Classify, classified } from './classify.js';
 import { share } from './copies.js';
 import type { Addressed } from './credentials.js';
+import { globalFetch } from './global-fetch.js';
 import { type FetchRequest, UNSEEN_REDIRECT } from './request.js';
 import { observe, setAside } from './responses.js';
 import { type Fetch, send } from './send.js';
@@ -118,8 +119,7 @@ export function addressOf(
 
 export function fetchThrough(option: FetchOptions['fetch']): Fetch {
   const custom = option as Fetch | undefined;
-  // Looked up at each attempt, so that a test's or a tracer's replacement is seen.
-  if (!custom) return (input, init) => fetch(input, init);
+  if (!custom) return globalFetch;
   // It gets copies, so that what it adds reaches neither the next attempt nor a dead letter.
   return (input, init) => {
     const { headers } = init;
