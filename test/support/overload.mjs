@@ -63,7 +63,7 @@ function application(clock, settings, isShared) {
 }
 
 /**
- * Five tenants ask for a fifth of the capacity, and one for `flood` times all of it, from `floodFromMs`,
+ * Five `tenants` ask for a fifth of the capacity, and one for `flood` times all of it, from `floodFromMs`,
  * in requests that are `floodWeight` times the work. `change` is
  * applied to `workers` and `serviceMs` 10 s before the measured part. `slowPerSecond` go to a route of 5 s that needs no
  * worker. Quick requests are spread over `routes`. The others' last answers are awaited for up to `waitsMs` more.
@@ -76,6 +76,7 @@ export async function simulate(makeGate, scenario) {
     forMs = 15_000,
     connections,
     routes = 1,
+    tenants = 5,
     floodWeight = 1,
     seed = 1,
   } = scenario;
@@ -120,7 +121,7 @@ export async function simulate(makeGate, scenario) {
   }
 
   const capacity = () => settings.workers / settings.serviceMs;
-  const someone = () => `tenant ${Math.floor(5 * random())}`;
+  const someone = () => `tenant ${Math.floor(tenants * random())}`;
   const again = () => call('flood', false, again);
   arrive(
     () => capacity() / 5,

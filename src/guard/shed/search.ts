@@ -105,7 +105,7 @@ export class Search {
     }
     // A crowded round has twice the seats of the one before it, so a queue in both would show.
     this.#isProven ||= round.hasBaseline && (!round.isCrowded || slowdown.most < TARGET);
-    round.takeForUsual(now);
+    if (!round.isCrowded || slowdown.least <= NO_QUEUE) round.takeForUsual(now);
     const limit = round.isCrowded ? 2 * this.limit : Math.max(CALM_LIMIT, 2 * round.peak);
     return this.#goOn(this.#isProven ? calm() : state, limit);
   }

@@ -1,0 +1,87 @@
+import { latencyOf, type TimedRequest } from './latencies.js';
+import { LATE } from './search.js';
+
+/** A route or a request is slow if it takes this many times as long as the others. */
+const SLOW = 4;
+/** After this many times as long, a request is slow even if no other has overtaken it. */
+const STUCK = 16;
+/** The slowest of fewer answers says nothing about how long the others may take. */
+const FEWEST_ANSWERS = 10;
+/** Looking for slow requests goes through all that are in flight. */
+const SORT_EVERY_MS = 5;
+
+/** What requests take at present, and what they usually take. */
+export interface Pace {
+  readonly latencyMs: number;
+  readonly usualMs: number;
+}
+
+/** The requests in flight. Slow ones are set aside, since they would take every seat from the quick ones. */
+export class InFlight {
+  aside = 0;
+  /** Each says whether its tenant is heavy. */
+  readonly #counted = new Map<TimedRequest, () => boolean>();
+  #pace: Pace | undefined;
+  #answers = 0;
+  /** The slowest answer to a counted request. It fades with each round. */
+  #slowestMs = 0;
+  /** When the latest request began that was then answered in good time. Nothing before it is waiting in a queue. */
+  #clearedAt = -Infinity;
+  #sortedAt = -Infinity;
+
+  /** Without those set aside. */
+  get size(): number {
+    return this.#counted.size;
+  }
+
+  hasHeavyTenant(): boolean {
+    return [...this.#counted.values()].some((isOfHeavyTenant) => isOfHeavyTenant());
+  }
+
+  add(request: TimedRequest, isOfHeavyTenant: () => boolean): void {
+    this.#counted.set(request, isOfHeavyTenant);
+  }
+
+  remove(request: TimedRequest, isSuccess: boolean, now: number): void {
+    const [latencyMs, wasCounted] = [latencyOf(request, now), this.#counted.delete(request)];
+    if (!wasCounted) this.aside--;
+    if (!isSuccess) return;
+    this.#answers++;
+    this.#pace ??= { latencyMs, usualMs: Infinity };
+    if (wasCounted) this.#slowestMs = Math.max(this.#slowestMs, latencyMs);
+    if (latencyMs <= LATE * this.#pace.latencyMs) this.#clearedAt = Math.max(this.#clearedAt, request.since);
+  }
+
+  /** Takes the pace of a round that has ended. */
+  keepPace(pace: Pace): void {
+    this.#pace = pace;
+    this.#slowestMs /= 2;
+  }
+
+  setSlowAside(now: number, { isCalm, isOverloaded }: { isCalm: boolean; isOverloaded: boolean }): void {
+    if (this.#pace === undefined) return;
+    const { latencyMs, usualMs } = this.#pace;
+    if (now - this.#sortedAt <= Math.max(latencyMs / SLOW, SORT_EVERY_MS)) return;
+    this.#sortedAt = now;
+    for (const [request, isOfHeavyTenant] of this.#counted) {
+      const [ageMs, isOvertaken] = [now - request.since, request.since < this.#clearedAt];
+      // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
+      if (isOvertaken && !isOverloaded && this.#answers >= FEWEST_ANSWERS && ageMs > SLOW * this.#slowestMs) {
+        this.#setAside(request, true);
+        continue;
+      }
+      const isOfSlowRoute = (request.route.usualMs ?? 0) > SLOW * usualMs;
+      // Where slow requests have every seat, nothing can overtake them. While calm, a known route's may be in a queue.
+      const isStuck = ageMs > STUCK * latencyMs && (!isCalm || request.route.usualMs === undefined);
+      const isSlow = isOfSlowRoute || isStuck || (isOvertaken && ageMs > SLOW * latencyMs);
+      // A flood of slow requests may be the very cause of a queue. With few seats, those of the others would pass for one.
+      if (isSlow && !isOfHeavyTenant()) this.#setAside(request, isOvertaken && !isOfSlowRoute && !isCalm);
+    }
+  }
+
+  #setAside(request: TimedRequest, isVoid: boolean): void {
+    this.#counted.delete(request);
+    this.aside++;
+    request.isVoid = isVoid;
+  }
+}
