@@ -449,6 +449,22 @@ it('a budget holds against calls without a cap', async () => {
   expect(await used()).toBe(4 * 4101);
 });
 
+it('DeepSeek’s cache hits have the price of cached input', async () => {
+  const counts = { ...usage, prompt_cache_hit_tokens: 8, prompt_cache_miss_tokens: 2 };
+  const model = (_, response) => response.writeHead(200, STREAM).end(event({ choices: [], usage: counts }));
+  const { call, used } = await budgeted(model, { limit: { quota: '50/month', unit: 'usd' } });
+  await call({ max_tokens: 100, stream: true });
+  expect(await used()).toBe(0.203);
+});
+
+it('a call that is amended keeps every digit of its numbers', async () => {
+  const rules = [{ cost: 'llm', limit: { rate: '100000/h', unit: 'tokens' } }];
+  const { url } = await gatewayFor((request, response) => request.pipe(response), { store: 'memory', rules });
+  const asking = (options) => `{"model":"a","seed":9007199254740993,"stream":true,"stream_options":${options}}`;
+  const { body } = await send(url, CHAT, { method: 'POST', 'content-type': 'application/json', body: asking('{}') });
+  expect(body).toBe(asking('{"include_usage":true}'));
+});
+
 describe('the bill follows what the provider did', () => {
   const dollars = { limit: { quota: '50/month', unit: 'usd' } };
   const own = { input_tokens: 10, output_tokens: 20 };
@@ -467,6 +483,11 @@ describe('the bill follows what the provider did', () => {
     ['a fast call’s advisor', { speed: 'fast' }, after(pass('message', 'd'), pass('advisor_message', 'big')), 2.73],
     ['a fallback', {}, after(pass('message', 'd', { ...own, output_tokens: 0 }), pass('fallback_message', 'big')), 2.1],
     ['a fallback without a price', {}, after(pass('message', 'd'), null, pass('fallback_message', 'x')), 0.42],
+    ['the first of a list of models', { models: ['d', 'big'] }, { model: 'd-2027-01-02', usage }, 0.21],
+    ['a later one', { models: ['big'] }, { model: 'big', output: ['x'.repeat(200_000)], usage }, 2.1],
+    ['only a list', { model: undefined, models: ['d', 'big'] }, { model: 'big', usage }, 2.1],
+    ['a fallback that only its name shows', { fallbacks: [{ model: 'big' }] }, { model: 'big', usage }, 2.1],
+    ['a model in doubt', { models: ['big'] }, { metadata: { model: 'd' }, model: 'alias', usage }, 2.1],
     ['a lower tier', { service_tier: 'priority' }, { usage, service_tier: 'default' }, 0.21],
     ['a tier that was not asked for', {}, { service_tier: 'priority', usage }, 0.42],
     ['a tier that is not listed', { service_tier: 'priority' }, { service_tier: 'new', usage }, 0.42],
@@ -497,13 +518,15 @@ describe('the bill follows what the provider did', () => {
     expect(await reservedBy({ max_tokens: 100, ...advisor('x'), fallbacks: [{ model: 'y' }] })).toBe(250);
   });
 
-  it.each([advisor('x'), { fallbacks: [null, { model: 'x' }] }, { tools: [{ type: 'image_generation' }] }])(
-    'so %j is refused, having no price',
-    async (body) => {
-      const { call } = await budgeted(openAi, dollars);
-      expect((await call({ max_tokens: 100, ...body })).status).toBe(400);
-    },
-  );
+  it.each([
+    advisor('x'),
+    { models: ['a', 'x'] },
+    { fallbacks: [null, { model: 'x' }] },
+    { tools: [{ type: 'image_generation' }] },
+  ])('so %j is refused, having no price', async (body) => {
+    const { call } = await budgeted(openAi, dollars);
+    expect((await call({ max_tokens: 100, ...body })).status).toBe(400);
+  });
 
   it('when a shutdown comes after the caller has stopped the answer', async () => {
     const settings = { store: `sqlite:${policyFile('', 'limits.db')}` };

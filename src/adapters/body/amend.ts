@@ -1,12 +1,13 @@
 import { textOf } from '../../core/bodies.js';
 import type { Amendment } from '../../guard/reader.js';
+import { withMembers } from '../../wire/llm/edit-json.js';
 import { type Members, parseObject } from '../../wire/llm/request.js';
 import { isRaw } from './raw.js';
 
 /** Undefined if the text is no JSON, as in a form. */
 export function amendedJson(text: string, amendment: Amendment): string | undefined {
   const body = parseObject(text);
-  return body && JSON.stringify({ ...body, ...amendment(body) });
+  return body && withMembers(text, body, amendment(body));
 }
 
 /** Amends what a parser has left in `request.body`, and keeps its type: an object, text or bytes. */

@@ -2,6 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { textOf } from '../../core/bodies.js';
 import { without } from '../../server/forwarding/headers.js';
 import { ASKS_FOR_USAGE, type LlmCall, type MemberPath, memberAt } from '../../wire/llm/call.js';
+import { withMembers } from '../../wire/llm/edit-json.js';
 import { parseObject } from '../../wire/llm/request.js';
 
 const OPENING_BRACE = 0x7b;
@@ -30,8 +31,9 @@ function withMember(bytes: Uint8Array, path: MemberPath, value: unknown): Buffer
   const json = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   // A name may also be written with escapes, and must not come twice.
   if (json.includes(`"${path[0]}"`) || /\\u00[5-7]/.test(json.toString('latin1'))) {
-    const body = parseObject(textOf(json));
-    return Buffer.from(JSON.stringify({ ...body, ...memberAt(body, path, value) }));
+    const text = textOf(json);
+    const body = parseObject(text)!;
+    return Buffer.from(withMembers(text, body, memberAt(body, path, value)));
   }
   const added = JSON.stringify(memberAt(undefined, path, value)).slice(1);
   return Buffer.concat([json.subarray(0, json.lastIndexOf('}')), Buffer.from(`,${added}`)]);

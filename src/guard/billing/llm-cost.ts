@@ -31,6 +31,7 @@ const FREE: Price = {
 };
 /** The most tokens that the large providers' models write in one answer. */
 const LONGEST_ANSWER = 128_000;
+const DATE = /-\d{4}-?\d\d-?\d\d$/;
 const SEARCHES_PRICED = 1000;
 /** Keeps an absurd reservation a whole number. */
 const MOST_DOLLARS = 1e9;
@@ -128,11 +129,29 @@ export function usageOfUnfinished(call: LlmCall, rule: Rule, reported: Usage): U
 /** What a call has cost, by its answer. For what that does not tell, the reservation stands. */
 export function settlementFor(call: LlmCall, rule: Rule, prices: Prices, usage: Usage): Cost {
   const served = usage.tier === undefined ? call.tiers : [usage.tier, call.speed].filter(isOtherTier);
-  const price = prices({ model: call.model, tiers: served }) ?? prices(call);
+  const priceOf = (model: string): Price | undefined =>
+    prices({ model, tiers: served }) ?? prices({ model, tiers: call.tiers }) ?? prices({ model, tiers: [] });
   if (usage.passes?.length && !usage.lacksOutput) {
+    const price = priceOf(call.model);
     const ofPasses = usage.passes.map((pass) => costOf(pass, priceOfPass(pass, call, served, prices) ?? price));
     return ofPasses.reduce(sumOf, costOf({ ...NOTHING, searches: usage.searches }, price));
   }
+  return possibleAuthors(call, usage.models)
+    .map((model) => costOfAnswer(call, rule, usage, priceOf(model)))
+    .reduce((dearest, cost) => (cost.usd! > dearest.usd! ? cost : dearest));
+}
+
+/** Those of a call's own model and its fallbacks that the answer names, or all if that is in doubt. */
+function possibleAuthors({ model, otherModels }: LlmCall, named: readonly string[] = []): string[] {
+  const asked = [model, ...otherModels.filter(({ isFallback }) => isFallback).map(({ model }) => model)];
+  // An answer may add a date to a name, and leave out a variant such as `:nitro`.
+  const authors = named.map((name) =>
+    asked.filter((each) => [name, name.replace(DATE, '')].some((plain) => `${each}:`.startsWith(`${plain}:`))),
+  );
+  return authors.length > 0 && authors.every(({ length }) => length > 0) ? authors.flat() : asked;
+}
+
+function costOfAnswer(call: LlmCall, rule: Rule, usage: Usage, price: Price | undefined): Amounts {
   const reserved = reservedTokens(call, rule);
   // No call has an empty prompt. A server that says so has not counted, so its 0 for the answer means nothing either.
   const isCounted = usage.input + usage.cachedInput > 0;

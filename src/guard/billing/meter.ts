@@ -6,6 +6,7 @@ import type { Claim, Receipt } from '../../stores/store.js';
 import { decodedFor, isEncoded, type Sink } from '../../wire/codings.js';
 import { type LlmCall, meteredMembers } from '../../wire/llm/call.js';
 import type { Usage } from '../../wire/llm/counts.js';
+import { withNamedModels } from '../../wire/llm/named-models.js';
 import { type UsageReader, usageReader } from '../../wire/llm/usage.js';
 import type { RuleDecision } from '../decide/decisions.js';
 import { COST_HEADER } from '../policy/parse-rule.js';
@@ -21,8 +22,10 @@ import { reportUnpriced } from './unpriced-media.js';
 
 /** After these the model may have worked on, unseen. */
 const TIMEOUTS = [408, 504, 524];
-/** Few enough digits to stay whole in millionths. */
-const AMOUNT = /^\s*\d{1,9}(?:\.\d+)?\s*$/;
+/** Most languages print a small number with an exponent, as in `2.5e-05`. */
+const AMOUNT = /^\s*(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
+/** Below this, an amount stays whole in millionths. */
+const TOO_MUCH = 1e9;
 
 export const isMetered = ({ rule: { cost }, claims, call }: Charge): boolean =>
   typeof cost === 'string' && claims.length > 0 && (cost !== 'llm' || call !== undefined);
@@ -90,7 +93,8 @@ export class Meter implements AnswerWatcher {
     const costOfCall = isRefused ? NO_TOKENS : undefined;
     this.#settle((charge) => (charge.call ? costOfCall : costInHeader(charge, head)));
     if (!this.call || head.status >= 300) return;
-    this.#reader = usageReader(isEventStream(head), this.call.answers);
+    const reader = usageReader(isEventStream(head), this.call.answers);
+    this.#reader = this.call.otherModels.some(({ isFallback }) => isFallback) ? withNamedModels(reader) : reader;
     const encoding = head.header('content-encoding');
     if (isEncoded(encoding)) this.#decoding = decodedFor(this.#decodedBody(this.#reader), encoding);
   }
@@ -206,7 +210,7 @@ export class Meter implements AnswerWatcher {
 /** The header's number goes to the rule's own units, and to `requests` only if it has no other. */
 function costInHeader({ rule, allowance }: Charge, head: AnswerHead): Cost | undefined {
   const text = head.header(`${rule.cost}`.slice(COST_HEADER.length));
-  if (!AMOUNT.test(text ?? '')) return undefined;
+  if (!AMOUNT.test(text ?? '') || Number(text) >= TOO_MUCH) return undefined;
   const own = [...rule.units, ...allowance.set.units].filter((unit) => unit !== 'requests');
   const amountIn = (unit: string): number => (unit === DOLLARS ? Number(text) : Math.ceil(Number(text)));
   return Object.fromEntries((own.length > 0 ? own : ['requests']).map((unit) => [unit, amountIn(unit)]));

@@ -23,7 +23,7 @@ export interface LlmCall {
   readonly tiers: readonly string[];
   /** The one of `tiers` that is its `speed`. */
   readonly speed: string | undefined;
-  /** The models that it names beside its own, as Anthropic's advisor and fallbacks. */
+  /** The models that it names beside its own, as Anthropic's advisor and fallbacks, and OpenRouter's `models`. */
   readonly otherModels: readonly OtherModel[];
   /** What it sends or asks for that has a price of its own. */
   readonly media: readonly Medium[];
@@ -41,13 +41,15 @@ export interface LlmCall {
 interface OtherModel {
   readonly model: string;
   readonly cap: number | undefined;
+  /** Whether it may answer in place of the call's own. */
+  readonly isFallback: boolean;
 }
 
 /** A path that servers read in different ways says nothing about the model, or about what is free. */
 const UNCLEAR_PATH = /[;#\\]|\/\.|%2[ef]|%5c/i;
 /** Servers in Go also take these names in another case. */
 const DECIDING_MEMBERS = new Set([
-  ...['model', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens'],
+  ...['model', 'models', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens'],
   ...['stream', 'stream_options', 'background', 'service_tier'],
 ]);
 /** Servers in Python also take these for `true`. */
@@ -73,7 +75,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
   for (const name in body) {
     if (!DECIDING_MEMBERS.has(name) && DECIDING_MEMBERS.has(name.toUpperCase().toLowerCase())) return undefined;
   }
-  const named = modelInPath(path) ?? body.model ?? '';
+  const named = modelInPath(path) ?? body.model ?? listOf(body.models)[0] ?? '';
   if (typeof named !== 'string' || named.length > LONGEST_MODEL) return undefined;
   const createsCache = CREATES_CACHE.test(path);
   const model = createsCache ? named.slice(named.lastIndexOf('/') + 1) : named;
@@ -91,7 +93,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     capPath: cap === undefined ? capPathOf(written, body) : undefined,
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
     speed: isOtherTier(body.speed) ? body.speed : undefined,
-    otherModels: otherModelsOf(body),
+    otherModels: otherModelsOf(body, model),
     media: mediaOfCall(written, body),
     onlyDraws: onlyDraws(written),
     hasImageTool: listOf(body.tools).some((tool) => Object(tool).type === 'image_generation'),
@@ -121,15 +123,18 @@ const isTrue = (value: unknown): boolean => value !== undefined && typeof value 
 export const isOtherTier = (tier: unknown): tier is string =>
   typeof tier === 'string' && /^[a-z]/i.test(tier) && !USUAL_TIERS.has(tier);
 
-function otherModelsOf({ tools, fallbacks }: Members): OtherModel[] {
+function otherModelsOf({ tools, fallbacks, models }: Members, own: string): OtherModel[] {
   const isAdvisor = (tool: unknown): boolean => {
     const { type } = Object(tool);
     return typeof type === 'string' && type.startsWith('advisor');
   };
-  return [...listOf(tools).filter(isAdvisor), ...listOf(fallbacks)].flatMap((entry) => {
-    const { model, max_tokens: cap } = Object(entry);
-    return typeof model === 'string' ? { model: model.slice(0, LONGEST_MODEL), cap: largest([cap]) } : [];
-  });
+  const read = (entry: unknown, isFallback: boolean): OtherModel[] => {
+    const { model, max_tokens: cap } = typeof entry === 'string' ? { model: entry } : Object(entry);
+    return typeof model === 'string' ? [{ model: model.slice(0, LONGEST_MODEL), cap: largest([cap]), isFallback }] : [];
+  };
+  const advisors = listOf(tools).filter(isAdvisor);
+  const others = [...listOf(fallbacks), ...listOf(models)].filter((entry) => entry !== own);
+  return [...advisors.flatMap((entry) => read(entry, false)), ...others.flatMap((entry) => read(entry, true))];
 }
 
 /** Anthropic's calls must have a cap. OpenAI's reasoning models refuse `max_tokens`, unless the caller has chosen it. */

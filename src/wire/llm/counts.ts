@@ -22,6 +22,8 @@ export interface Usage {
   readonly isCacheLimited: boolean;
   /** The `service_tier` that served it, which need not be the one that it asked for. */
   readonly tier?: string | undefined;
+  /** The models that the answer names, if they were looked for. */
+  readonly models?: readonly string[] | undefined;
   /** All that is billed, if other models worked on it too. The counts above are then only those of the model that answered. */
   readonly passes?: readonly Pass[] | undefined;
 }
@@ -45,6 +47,8 @@ export const COUNTS = [
   'completion_tokens',
   'completion_tokens_details',
   'total_tokens',
+  // DeepSeek
+  'prompt_cache_hit_tokens',
   // OpenAI's Responses, and Anthropic
   'input_tokens',
   'input_tokens_details',
@@ -114,7 +118,12 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
   if (prompt === undefined) return undefined;
   // Cached tokens are inside OpenAI's and Gemini's count of the prompt, and beside Anthropic's.
   const details = Object(counts.prompt_tokens_details ?? counts.input_tokens_details);
-  const cached = count(details.cached_tokens, counts.cachedContentTokenCount, counts.total_cached_tokens);
+  const cached = count(
+    counts.prompt_cache_hit_tokens,
+    details.cached_tokens,
+    counts.cachedContentTokenCount,
+    counts.total_cached_tokens,
+  );
   const cachedInside = Math.min(prompt, cached);
   const fromTools = count(counts.toolUsePromptTokenCount, counts.total_tool_use_tokens);
   // A proxy that gives Anthropic's counts in OpenAI's shape has added them to the prompt's already.
