@@ -26,7 +26,7 @@ const REASONS: Record<Cause, string> = {
   'too-large': 'Costs more than the limit',
   invalid: 'Unreadable key or body',
   shed: 'Shed under load',
-  unavailable: 'The store is down',
+  unavailable: 'The store is down, or a plan cannot be looked up',
   'shadow-refused': 'Would be refused',
 };
 

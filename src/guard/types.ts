@@ -22,7 +22,7 @@ export type Outcome =
   | 'invalid'
   /** Too many requests are in flight: 503. */
   | 'shed'
-  /** The store is down, and `onFailure` is `deny`: 503. */
+  /** The store is down, and `onFailure` is `deny`, or a plan that would decide cannot be looked up: 503. */
   | 'unavailable'
   /** The caller left while it waited. */
   | 'abandoned'

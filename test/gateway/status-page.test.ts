@@ -162,7 +162,7 @@ test('it tells of an outage, of reloads and of a stopped gateway, and leaves sel
   await page
     .getByText('The store is down. Requests are refused. Under rule open: Requests pass without limit.')
     .waitFor();
-  expect(await region('Causes').innerText()).toMatch(/^The store is down\s+1$/m);
+  expect(await region('Causes').innerText()).toMatch(/^The store is down, or a plan cannot be looked up\s+1$/m);
   expect(await region('api').innerText()).toMatch(/1 refused/);
   expect(await page.evaluate(() => `${getSelection()}`)).toBe('ratepact');
   await page.getByRole('searchbox').fill('k');

@@ -14,6 +14,8 @@ import { postgresStore } from '../../src/entries/postgres.js';
 import { redisStore } from '../../src/entries/redis.js';
 import { sqliteStore } from '../../src/entries/sqlite.js';
 import { rateLimit } from '../../src/entries/web.js';
+import { lookupsOf } from '../../src/guard/lookup/find.js';
+import { listUsage, usageOfKeys } from '../../src/guard/lookup/listing.js';
 import { parseLimits } from '../../src/limits/parse.js';
 import { manualClock } from '../../src/testing/manual-clock.js';
 import { times } from '../support/guarded.js';
@@ -210,6 +212,38 @@ it('a cost in a header goes to the rule’s own unit, and a malformed one leaves
   for (const cost of [40, 0, 1.5, -3, 'lots', 1e30]) await spend(cost);
   expect(await used()).toEqual([6, 45]);
 });
+
+it('a cost in a header may have an exponent', async () => {
+  const limit = { quota: '50/month', unit: 'usd' };
+  const { spend, used } = fleet(STORES.memory, { limit, cost: 'response-header:x-cost' });
+  for (const cost of ['2.5e-05', '1.0E-4', '1e+1', '.5']) await spend(cost);
+  expect(await used()).toEqual([10.500125]);
+});
+
+it.each(Object.entries(STORES).slice(1))(
+  'any process on %s bills a quota that only a plan gave',
+  async (_, openStore) => {
+    const clock = manualClock(new Date('2028-01-20'));
+    const store = openStore(clock);
+    const policy = { rules: [{ name: 'api', by: 'header:key', limit: '100/min' }] };
+    const plan = ({ headers }) => ({ limit: { quota: '9/month', resetDay: Number(headers.get('key')) } });
+    const serving = rateLimit(policy, { store, clock, plan, address: () => '192.0.2.1' });
+    const handle = serving.wrap(() => new Response());
+    for (const key of [5, 15, 15]) await handle(new Request('http://api.test', { headers: { key } }));
+    await serving.usage('5', { period: 'previous' });
+    clock.set(new Date('2028-02-20'));
+    const fresh = () => rateLimit(policy, { store, clock });
+    const rows = await usageOfKeys(lookupsOf(fresh())(), 'previous', ['5', '15']);
+    expect(rows.map(({ key, used, from }) => [key, used, from.slice(0, 10)])).toEqual([
+      ['5', 1, '2028-01-05'],
+      ['15', 2, '2028-01-15'],
+    ]);
+    const listed = [];
+    for await (const part of await listUsage(lookupsOf(fresh())(), 'previous')) listed.push(...part);
+    expect(listed.map(({ used }) => used)).toEqual([1, 2]);
+    expect(await fresh().usage('15', { period: 'previous' })).toMatchObject([{ used: 2, limit: 0 }]);
+  },
+);
 
 it('under cost: llm, a handler that throws and a request with an empty body cost nothing', async () => {
   const rules = [{ by: 'global', cost: 'llm', limit: { quota: '5/day', unit: 'usd' } }];

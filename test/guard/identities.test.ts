@@ -209,14 +209,14 @@ describe('a plan', () => {
     expect([await limitOf(api, { 'x-plan': 'pro' }), await limitOf(api, {})]).toEqual([1000, 500]);
   });
 
-  async function billing(answers) {
+  async function billing(answers, rule = {}) {
     const state = { asked: [], status: 200 };
     const url = await serve(async (request, response) => {
       const question = await json(request);
       state.asked.push({ ...question, token: request.headers.token });
       response.writeHead(question.key in answers ? state.status : 404).end(JSON.stringify(answers[question.key]));
     });
-    const policy = { plan: { url, headers: { token: 't' } }, rules: [{ ...rules[0], by: 'header:key' }] };
+    const policy = { plan: { url, headers: { token: 't' } }, rules: [{ ...rules[0], by: 'header:key', ...rule }] };
     return { state, api: await guarded(policy) };
   }
 
@@ -258,6 +258,29 @@ describe('a plan', () => {
       expect([await limitOf(api, { key: 'ann' }), typesOf(api)]).toEqual([500, ['plan-down']]);
     },
   );
+
+  it('is looked up during a flood of invented keys, before the rule’s own limit would refuse a customer', async () => {
+    const answers = { ann: { plan: 'pro' } };
+    const { api } = await billing(answers, { limit: '2/month' });
+    await api.send('/', { key: 'bob' });
+    answers.bob = { plan: 'pro' };
+    await api.clock.advance('1min');
+    await Promise.all(times(100, (index) => api.send('/', { key: `invented ${index}` })));
+    expect(await api.statuses(times(4, { key: 'ann' }), times(4, { key: 'bob' }))).toEqual(times(8, 200));
+    expect(api.events).toEqual([]);
+    expect(await api.statuses(times(3, { key: 'cy' }))).toEqual([200, 200, 429]);
+  });
+
+  it('that cannot be looked up does not tell a customer that the free quota is spent', async () => {
+    const { state, api } = await billing({ ann: { plan: 'pro' } }, { limit: '2/month' });
+    state.status = 500;
+    expect(await api.statuses(times(2, { key: 'ann' }))).toEqual([200, 200]);
+    expect(await api.send('/', { key: 'ann' })).toMatchObject({ status: 503, headers: { 'retry-after': '1' } });
+    expect(typesOf(api)).toEqual(['plan-down', 'unavailable']);
+    state.status = 200;
+    await api.clock.advance('1s');
+    expect(await limitOf(api, { key: 'ann' })).toBe(1000);
+  });
 
   it('is not looked up for a flood of invented keys, while customers still are', async () => {
     const { state, api } = await billing({ ann: { plan: 'pro' }, bob: { plan: 'pro' } });

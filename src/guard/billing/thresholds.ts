@@ -84,7 +84,7 @@ export class Thresholds {
   /** `held` is the part of the quota's state that is only reserved. */
   #judge(charge: Charge, ledger: Ledger, period: Period, state: Decision, held: number): void {
     const { allowed, limit, used: taken } = state;
-    if (taken * 100 < WARNING * limit) return;
+    if (taken * 100 < WARNING * limit || charge.isPlanUnknown) return;
     const { scale = 1 } = ledger.quota;
     const used = (Math.round(taken * scale) - held) / scale;
     if (used * 100 < WARNING * limit) return;

@@ -2,10 +2,12 @@ import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { sleep } from '../../core/time/clock.js';
 import { undo } from '../../limiter/settle.js';
 import type { Receipt, Store } from '../../stores/store.js';
-import { CUT_SHORT } from '../reader.js';
+import { CUT_SHORT, type Unreadable } from '../reader.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
+import { PLAN_UNKNOWN } from '../resolve/plans.js';
 import { mapInOrder, NONE } from '../steps.js';
+import type { Outcome } from '../types.js';
 import { findNewKeys, isUnproven } from './bad-keys.js';
 import { strike } from './blocks.js';
 import {
@@ -27,7 +29,7 @@ import { awaitAnswer, mayBeLifted, stopAwaiting, watchRefunds } from './unanswer
 export function decide(incoming: Incoming, charges: readonly Charge[], isQuiet = false): Awaitable<GroupDecision> {
   let hasUnproven = false;
   for (const charge of charges) {
-    if (charge.unreadable) return refusedAs(charge.unreadable === CUT_SHORT ? 'abandoned' : 'invalid', charge, charges);
+    if (charge.unreadable) return refusedAs(outcomeOf(charge.unreadable), charge, charges);
     if (charge.blockedMs) return refusedForBlock(charge, charges);
     hasUnproven ||= isUnproven(charge);
   }
@@ -154,6 +156,11 @@ function withStrikes(
   );
 }
 
-function refusedAs(outcome: 'invalid' | 'abandoned', charge: Charge, charges: readonly Charge[]): GroupDecision {
+function outcomeOf(unreadable: Unreadable): Outcome {
+  if (unreadable === CUT_SHORT) return 'abandoned';
+  return unreadable === PLAN_UNKNOWN ? 'unavailable' : 'invalid';
+}
+
+function refusedAs(outcome: Outcome, charge: Charge, charges: readonly Charge[]): GroupDecision {
   return refusedBy(ruleDecision(charge, outcome, NONE), charges, turnedAway(charge.rule.name, 0));
 }

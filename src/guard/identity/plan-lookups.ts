@@ -17,6 +17,8 @@ interface Question {
   readonly key: string;
   /** The address that it came from, unless the key is known to be real. */
   readonly sender: string | undefined;
+  /** Whether the rule's own limit would refuse the key. An invented key seldom gets that far, so these are rationed apart. */
+  readonly isUrgent?: boolean;
 }
 
 interface Known {
@@ -37,6 +39,10 @@ const FROM_ONE = { rate: '10/s', burst: 250 };
 const FROM_ALL = { rate: '500/s', burst: 5000 };
 const MISS = 10;
 
+type Rations = Record<'fromOne' | 'fromAll', Ration>;
+
+const newRations = (): Rations => ({ fromOne: new Ration(FROM_ONE), fromAll: new Ration(FROM_ALL) });
+
 /** Asks a `plan` URL about each caller once in its `cache` time. Without an answer, the last one holds. */
 export class PlanLookups {
   readonly source: PlanUrl;
@@ -48,8 +54,8 @@ export class PlanLookups {
   /** The look-ups that are in flight or wait for their turn. */
   readonly #pending = new Map<string, Promise<Plan>>();
   readonly #waiting: (() => void)[] = [];
-  readonly #fromOne = new Ration(FROM_ONE);
-  readonly #fromAll = new Ration(FROM_ALL);
+  readonly #usual = newRations();
+  readonly #urgent = newRations();
   #inFlight = 0;
   #retryAt = 0;
 
@@ -59,30 +65,41 @@ export class PlanLookups {
     this.#service = new Service('plan', source.url, context);
   }
 
+  /** Null if the key has no plan, and undefined if that is not known. */
   planOf(question: Question): Awaitable<Plan> {
     const name = `${question.rule.name}\n${hashOf(question.key)}`;
     const known = this.#withPlan.get(name) ?? this.#withoutPlan.get(name);
     const now = this.#context.steadyClock.now();
     if (known !== undefined && now < known.freshUntil) return known.plan;
-    const sender = known?.plan ? undefined : question.sender;
-    if (!this.#pending.has(name) && this.#mayAsk(sender) && this.#waiting.length < MOST_WAITING) {
-      const asked = this.#askInTurn(name, { ...question, sender }, known);
+    const asking = known?.plan ? { ...question, sender: undefined } : question;
+    if (!this.#pending.has(name) && this.#mayAsk(asking) && this.#waiting.length < MOST_WAITING) {
+      const asked = this.#askInTurn(name, asking, known);
       this.#pending.set(
         name,
         asked.finally(() => this.#pending.delete(name)),
       );
     }
     // Workers drop a fetch that no request waits for.
-    return (this.#isDown && !IS_WORKER ? undefined : this.#pending.get(name)) ?? known?.plan;
+    return (this.#isDown && !IS_WORKER ? undefined : this.#pending.get(name)) ?? this.#unasked(known);
+  }
+
+  /** Unless the service is down, an old answer of no plan counts for nothing: the caller may have bought one since. */
+  #unasked(known: Known | undefined): Plan {
+    return this.#isDown ? known?.plan : (known?.plan ?? undefined);
+  }
+
+  #rationsFor({ isUrgent }: Question): Rations {
+    return isUrgent ? this.#urgent : this.#usual;
   }
 
   get #isDown(): boolean {
     return this.#service.failures >= FAILURES_WHEN_DOWN;
   }
 
-  #mayAsk(sender: string | undefined): boolean {
+  #mayAsk(question: Question): boolean {
     if (this.#isDown && this.#context.steadyClock.now() < this.#retryAt) return false;
-    return sender === undefined || (this.#fromOne.hasRoom(sender) && this.#fromAll.hasRoom(''));
+    const { fromOne, fromAll } = this.#rationsFor(question);
+    return question.sender === undefined || (fromOne.hasRoom(question.sender) && fromAll.hasRoom(''));
   }
 
   async #askInTurn(name: string, question: Question, known: Known | undefined): Promise<Plan> {
@@ -90,7 +107,7 @@ export class PlanLookups {
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
     try {
       // Those before it may have shown the service to be down, or the sender's keys to be invented.
-      return this.#mayAsk(question.sender) ? await this.#ask(name, question, known) : known?.plan;
+      return this.#mayAsk(question) ? await this.#ask(name, question, known) : this.#unasked(known);
     } finally {
       const next = this.#waiting.shift();
       if (next) next();
@@ -98,7 +115,8 @@ export class PlanLookups {
     }
   }
 
-  async #ask(name: string, { rule, key, sender }: Question, known: Known | undefined): Promise<Plan> {
+  async #ask(name: string, question: Question, known: Known | undefined): Promise<Plan> {
+    const { rule, key, sender } = question;
     const { steadyClock } = this.#context;
     const headers = { ...this.source.headers, 'content-type': 'application/json' };
     const body = JSON.stringify({ rule: rule.name, key });
@@ -110,8 +128,9 @@ export class PlanLookups {
     (plan ? this.#withPlan : this.#withoutPlan).set(name, { plan, freshUntil });
     if (sender !== undefined) {
       const cost = (typeof plan === 'string' ? rule.plans.has(plan) : plan) ? 1 : MISS;
-      this.#fromOne.spend(sender, cost);
-      this.#fromAll.spend('', cost);
+      const { fromOne, fromAll } = this.#rationsFor(question);
+      fromOne.spend(sender, cost);
+      fromAll.spend('', cost);
     }
     return plan;
   }

@@ -7,6 +7,7 @@ import type { ActiveRule } from '../state/active-rule.js';
 import type { Counters } from '../state/counters.js';
 import { partsInWords, readCallerKey, rulesIn } from './caller-key.js';
 import { findCallers, type Lookup } from './find.js';
+import { everyLedger } from './ledgers.js';
 import type { Period } from './usage.js';
 
 /** What one caller has used of one calendar quota, from one time until another, both in ISO 8601. */
@@ -26,12 +27,13 @@ interface Book {
   readonly counters: Counters;
   readonly counter: Counter;
   readonly now: number;
+  readonly isGranted: boolean;
   row(key: string, used: number): UsageRow;
 }
 
-/** Every caller with usage, a part at a time and in no order. Bad input throws at once. */
-export function listUsage(lookups: readonly Lookup[], period: Period): AsyncIterable<UsageRow[]> {
-  const books = booksOf(lookups, period);
+/** Every caller with usage, a part at a time and in no order. Bad input rejects before the first part. */
+export async function listUsage(lookups: readonly Lookup[], period: Period): Promise<AsyncIterable<UsageRow[]>> {
+  const books = await booksOf(lookups, period);
   if (lookups[0]!.context.store.list === undefined) throw new ConfigError('This store cannot list its keys.');
   return rowsIn(books);
 }
@@ -51,8 +53,8 @@ export async function usageOfKeys(
 ): Promise<UsageRow[]> {
   if (keys.some((key) => key.toLowerCase().startsWith(HASH_PREFIX)))
     throw new ConfigError('Invalid keys: give the keys themselves. The whole list shows hashes.', { option: 'keys' });
-  const books = booksOf(lookups, period);
-  const rowOf = async (key: string, { lookup, counters, counter, row }: Book): Promise<UsageRow[]> => {
+  const books = await booksOf(lookups, period);
+  const rowOf = async (key: string, { lookup, counters, counter, isGranted, row }: Book): Promise<UsageRow[]> => {
     const parts = partsFor(lookup, key);
     // As in the whole list, an address stands for its requests without a key.
     const { source } = readCallerKey(parts, lookup.policy);
@@ -61,7 +63,7 @@ export async function usageOfKeys(
     if (found === undefined || found.rule.by[0]!.source === 'global') return [];
     const { decisions } = fromStore(await lookup.context.store.peek([claimOn(counter, found.caller.key, 0)]));
     const { used } = decisions[0]!;
-    return source && counters.holdsKeys && used === 0 ? [] : [row(key, used)];
+    return used === 0 && (isGranted || (source && counters.holdsKeys)) ? [] : [row(key, used)];
   };
   return (await Promise.all(keys.flatMap((key) => books.map((book) => rowOf(key, book))))).flat();
 }
@@ -77,29 +79,25 @@ function partsFor(lookup: Lookup, key: string): string[] {
   });
 }
 
-function booksOf(lookups: readonly Lookup[], period: Period): Book[] {
-  const books = lookups.flatMap((lookup) =>
+async function booksOf(lookups: readonly Lookup[], period: Period): Promise<Book[]> {
+  const byRule = lookups.flatMap((lookup) =>
     lookup.rules
       .filter(({ name, shadow }) => (lookup.named === undefined ? !shadow : lookup.named === name))
-      .flatMap((rule) => booksUnder({ ...lookup, named: rule.name }, rule, period === 'previous')),
+      .map((rule) => booksUnder({ ...lookup, named: rule.name }, rule, period === 'previous')),
   );
+  const books = (await Promise.all(byRule)).flat();
   if (books.length > 0) return books;
   const { named } = lookups[0]!;
   const remedy = 'only a calendar quota, such as 10000/month, can be listed';
   throw named === undefined ? new ConfigError(`No rule has a quota: ${remedy}.`) : invalid('rule', named, remedy);
 }
 
-function booksUnder(lookup: Lookup, rule: ActiveRule, isPrevious: boolean): Book[] {
-  const { context, policy, controls } = lookup;
-  const now = context.clock.now();
-  // Plans count in one state. But a plan, an exception or a raise may bring a quota that this process has not seen used.
-  const raised = controls.grants(controls.table.inForce(now), rule).map(({ exception }) => exception!);
-  const exceptions = [...new Set([...policy.clients.withQuotas, ...raised])].filter(({ hasQuota }) => hasQuota);
-  const lists = [rule.limits, ...rule.plans.values(), ...exceptions.map((each) => each.applyTo(rule, rule.limits))];
+async function booksUnder(lookup: Lookup, rule: ActiveRule, isPrevious: boolean): Promise<Book[]> {
   const kinds = rule.keyIndex < 0 ? [rule.state.addresses] : [rule.state.keys, rule.state.addresses];
-  return kinds.flatMap((counters) => {
-    for (const limits of lists) counters.allowance(limits);
-    return counters.ledgers.map((ledger): Book => {
+  const ledgers = await Promise.all(kinds.map((counters) => everyLedger(lookup, rule, counters)));
+  const now = lookup.context.clock.now();
+  return kinds.flatMap((counters, kind) => {
+    return ledgers[kind]!.map(({ ledger, isGranted }): Book => {
       const { quota } = ledger;
       const { unit, scale = 1 } = quota;
       const at = isPrevious ? periodStart(quota, now) - 1 : now;
@@ -112,7 +110,14 @@ function booksUnder(lookup: Lookup, rule: ActiveRule, isPrevious: boolean): Book
         from: from!,
         until: until!,
       });
-      return { lookup, counters, counter: isPrevious ? ledger.pageAt(now, true) : ledger.current(), now, row };
+      return {
+        lookup,
+        counters,
+        counter: isPrevious ? ledger.pageAt(now, true) : ledger.current(),
+        now,
+        isGranted,
+        row,
+      };
     });
   });
 }

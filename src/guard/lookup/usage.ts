@@ -1,5 +1,6 @@
 import type { Decision } from '../../limits/decision.js';
 import { fromStore } from '../../stores/store.js';
+import type { Ledger } from '../billing/ledger.js';
 import { penaltyFor } from '../decide/bad-keys.js';
 import { limitsOfBlock } from '../decide/blocks.js';
 import type { RuleDecision } from '../decide/decisions.js';
@@ -10,6 +11,7 @@ import { inOwnUnit } from '../state/allowance.js';
 import type { CallerKey, Plan } from '../types.js';
 import { fitsNoRule } from './caller-key.js';
 import { type Found, findCallers, type Lookup } from './find.js';
+import { everyLedger } from './ledgers.js';
 
 export type Period = 'current' | 'previous';
 
@@ -18,14 +20,24 @@ export async function usageOf(lookup: Lookup, key: CallerKey, plan: Plan, period
     .filter(({ rule, terms }) => !terms.exempt && (lookup.named !== undefined || !rule.shadow))
     .map(async (found) => {
       const charge = await chargeFor(lookup, found, plan);
-      if (period === 'current') return (await peek(lookup, charge)).decisions;
-      const now = lookup.context.clock.now();
-      const { ledgers = [] } = charge.allowance;
-      return Promise.all(
-        ledgers.map(async (each) => inOwnUnit(await each.previous(charge.caller.key, now), each.quota)),
-      );
+      return period === 'current' ? (await peek(lookup, charge)).decisions : previousUsage(lookup, charge);
     });
   return (await Promise.all(states)).flat();
+}
+
+/** The caller's quotas of today, and then any others that it used on an earlier plan. */
+async function previousUsage(lookup: Lookup, { rule, caller, allowance }: Charge): Promise<Decision[]> {
+  const now = lookup.context.clock.now();
+  const { ledgers = [] } = allowance;
+  const read = async (each: Ledger): Promise<Decision> => inOwnUnit(await each.previous(caller.key, now), each.quota);
+  const own = await Promise.all(ledgers.map(read));
+  const others = (await everyLedger(lookup, rule, caller.counters))
+    .filter(({ ledger }) => !ledgers.some(({ quota }) => quota.stateId === ledger.quota.stateId))
+    .map(async ({ ledger }) => {
+      const { unit, calendar } = ledger.quota;
+      return { ...(await read(ledger)), name: `${unit}/${calendar!.period}`, allowed: false, limit: 0, remaining: 0 };
+    });
+  return [...own, ...(await Promise.all(others)).filter(({ used }) => used > 0)];
 }
 
 /** A charge of one on the caller's limits. `plan` holds unless `clients` names one. */

@@ -14,7 +14,7 @@ import type { Caller } from '../state/counters.js';
 import { flattened, mapInOrder, NONE, orElse } from '../steps.js';
 import type { Incoming } from './incoming.js';
 import { callOf, type Key, readKeys } from './keys.js';
-import { entitlementOf, planFor } from './plans.js';
+import { asksUrl, entitlementOf, PLAN_UNKNOWN, planAtUrl, planFor } from './plans.js';
 
 /** What one rule asks of one request: whose count, which limits, and how much. */
 export interface Charge {
@@ -31,6 +31,8 @@ export interface Charge {
   readonly unreadable: Unreadable | undefined;
   /** Whether it only adds to what an earlier pass through the guard has charged. */
   readonly isRemainder?: true;
+  /** Whether the rule's own limit only stands in for a plan that could not be looked up. */
+  readonly isPlanUnknown?: true;
   /** Set if an operator has blocked the caller, for this much longer. It then has no claims. */
   readonly blockedMs?: number;
   /** Set if the claims only reserve what this call may cost. */
@@ -146,9 +148,24 @@ function chargeFor(incoming: Incoming, rule: ActiveRule, key: Key, isAlternative
     return { ...chargeOf(rule, caller, rule.limits), isUnlisted, isAlternative };
   const identity = { rule, caller, terms, isUnlisted, isAlternative };
   const plan = terms.plan ?? planFor(incoming, rule, isComplete ? key : undefined);
+  if (isComplete && asksUrl(incoming, rule)) {
+    return andThen(plan, (found) =>
+      found === undefined ? onUnknownPlan(incoming, identity, key) : priced(incoming, identity, found),
+    );
+  }
   return plan instanceof Promise
     ? plan.then((late) => priced(incoming, identity, late))
     : priced(incoming, identity, plan);
+}
+
+/** The rule's own limit can admit a caller whose plan is not known. It cannot refuse one, who may have paid for more. */
+async function onUnknownPlan(incoming: Incoming, identity: Identity, key: Key): Promise<Charge> {
+  const { rule, caller } = identity;
+  const assumed = await priced(incoming, identity, undefined);
+  const { decisions } = await incoming.context.store.peek(assumed.claims);
+  if (decisions.every(({ allowed, unavailable }) => allowed || unavailable)) return { ...assumed, isPlanUnknown: true };
+  const plan = await planAtUrl(incoming, rule, key, true);
+  return plan === undefined ? chargeOf(rule, caller, NONE, PLAN_UNKNOWN) : priced(incoming, identity, plan);
 }
 
 function termsOf(incoming: Incoming, rule: ActiveRule, grants: readonly Grant[]): Terms {
@@ -170,6 +187,7 @@ function priced(incoming: Incoming, identity: Identity, asked: unknown): Awaitab
     return { rule, caller, plan, allowance, claims, isUnlisted, isAlternative, unreadable: undefined, call };
   };
   const isCustom = typeof asked === 'object' && asked !== null;
+  if (isCustom) for (const { quota } of allowance.ledgers ?? NONE) rule.state.grantedQuotas.note(quota);
   const charged =
     rule.cost === 'llm'
       ? andThen(callOf(incoming, rule), (call) => reserving(incoming, rule, caller, allowance, call, charge))

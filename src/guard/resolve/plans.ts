@@ -16,6 +16,8 @@ interface Entitlement {
   readonly limits: readonly Limit[];
 }
 
+export const PLAN_UNKNOWN: Unreadable = new Unreadable(503, 'Your plan cannot be looked up at the moment.');
+
 /** Limits that `plan` callbacks have returned, by their JSON. */
 const customLimits = new RecentMap<readonly Limit[]>(200_000, bytesOfEntry);
 
@@ -28,19 +30,23 @@ export function planFor(incoming: Incoming, rule: ActiveRule, key: Key | undefin
 }
 
 function planInSource(incoming: Incoming, rule: ActiveRule, key: Key | undefined): Awaitable<unknown> {
-  const { policy, lookups } = incoming.setup;
-  const { plan } = policy;
+  const { plan } = incoming.setup.policy;
   if (plan === undefined) return undefined;
-  if (plan.source === 'url') {
-    if (key === undefined || rule.keyIndex < 0) return undefined;
-    const sender = rule.by[rule.keyIndex]!.source === 'jwt' ? undefined : (incoming.source?.key ?? '');
-    return lookups!.planOf({ rule, key: key[rule.keyIndex]!, sender });
-  }
+  if (plan.source === 'url') return key && asksUrl(incoming, rule) ? planAtUrl(incoming, rule, key, false) : undefined;
   if (rule.plans.size === 0) return undefined;
   if (plan.source === 'header') return incoming.header(plan.name);
   return andThen(incoming.claims, (claims) =>
     claims instanceof Unreadable ? undefined : planIn(claims, plan.name, rule.plans),
   );
+}
+
+export const asksUrl = ({ setup }: Incoming, { keyIndex }: ActiveRule): boolean =>
+  setup.lookups !== undefined && keyIndex >= 0;
+
+/** Null if the key has no plan, and undefined if that is not known. */
+export function planAtUrl(incoming: Incoming, rule: ActiveRule, key: Key, isUrgent: boolean): Awaitable<unknown> {
+  const sender = rule.by[rule.keyIndex]!.source === 'jwt' ? undefined : (incoming.source?.key ?? '');
+  return incoming.setup.lookups!.planOf({ rule, key: key[rule.keyIndex]!, sender, isUrgent });
 }
 
 /** A plan's limits with the caller's exceptions. `plan` is what `clients` or a callback said. */

@@ -2,6 +2,7 @@ import { digest } from '../../core/digest.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import { fingerprint } from '../../limits/parse.js';
 import type { CounterOwner, OutagePolicy, Store } from '../../stores/store.js';
+import { GrantedQuotas } from '../billing/granted-quotas.js';
 import type { GuardContext } from '../context.js';
 import type { Rule } from '../policy/parse-rule.js';
 import { Counters } from './counters.js';
@@ -26,6 +27,7 @@ export class RuleState implements CounterOwner {
   #keys: Counters | undefined;
   #addresses: Counters | undefined;
   #badKeys: Counters | undefined;
+  #grantedQuotas: GrantedQuotas | undefined;
   #goodKeys: RecentMap<true> | undefined;
 
   constructor(context: GuardContext, scope: string, name: string) {
@@ -51,6 +53,11 @@ export class RuleState implements CounterOwner {
   get badKeys(): Counters {
     this.#badKeys ??= new Counters(this.#context, this.scope, this.#name, 'bad-keys', this);
     return this.#badKeys;
+  }
+
+  get grantedQuotas(): GrantedQuotas {
+    this.#grantedQuotas ??= new GrantedQuotas(this.#context, this.scope);
+    return this.#grantedQuotas;
   }
 
   /** Whether the application has lately accepted the key. */
