@@ -55,7 +55,7 @@ async function reload(server: Promise<Supervised>, file: string, isRetry: boolea
     console.log(`Reloaded ${file}`);
   } catch (error) {
     if (!isRetry || systemCodeOf(error) === undefined)
-      console.error(`ratepact: Not reloaded, the previous policy stays. ${printable((error as Error).message)}`);
+      console.error(`ratepact: Not reloaded, the previous settings stay. ${printable((error as Error).message)}`);
     return error;
   }
 }

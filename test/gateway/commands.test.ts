@@ -63,7 +63,7 @@ test('a changed file or SIGHUP reloads the policy and keeps usage, and a broken 
   expect(await admitted()).toBe(0);
 
   writeFileSync(file, 'rules:\n- limit: lots');
-  await gateway.until(/previous policy stays.*line 2/);
+  await gateway.until(/previous settings stay.*line 2/);
   expect(await admitted()).toBe(0);
 
   writeFileSync(`${file}.new`, 'timeout: 5s\nrules: [{ limit: 5/h }]');

@@ -50,6 +50,14 @@ test('a saved file is reloaded, and a signal finishes what is in flight and park
   expect([(await inFlight).text, await exit]).toEqual(['done', 0]);
 });
 
+test('a broken file is reported, and the relay goes on with the settings that it had', async () => {
+  const file = policyFile({ apis: { api: await serve(echo) } });
+  const { url, until } = await startCommand([file]);
+  writeFileSync(file, 'apis: { api: nowhere }');
+  await until(/Not reloaded, the previous settings stay.*apis\.api: Invalid baseUrl/);
+  expect((await ask(`${url}/api`)).status).toBe(200);
+});
+
 test('a reload keeps usage, and moves waiting calls to the new settings', async () => {
   const { url, config, rewrite, stats } = await relayFor(echo, { limit: '1/h', headers: { 'x-version': 'old' } });
   const changed = (options) => rewrite({ apis: { api: { ...config.apis.api, ...options } } });
