@@ -20,8 +20,11 @@ type Wait = Pick<Failure, 'retryAfterMs' | 'isWaitGuessed'>;
 
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
-const relayUrlFor = ({ request }: Caller, segment: string): string =>
-  `http://${request.headers.host}${segment && `/${segment}`}`;
+/** Where the caller reaches this API. Its headers are believed, since they only change its own answer. */
+function relayUrlFor({ request: { headers } }: Caller, segment: string): string {
+  const scheme = /^https\b/i.test(`${headers['x-forwarded-proto']}`) ? 'https' : 'http';
+  return `${scheme}://${headers.host}${segment && `/${segment}`}`;
+}
 
 /** What takes the configured keys out of an answer's body and leads a batch's results back, if either may be needed. */
 export function maskFor(answer: Answer, { caller, rest }: RelayRequest, segment: string): Mask | undefined {

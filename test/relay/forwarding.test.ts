@@ -162,6 +162,17 @@ test('links under the API lead back through the relay, and show no configured ke
   });
 });
 
+test.each([
+  ['https', 'https'],
+  ['HTTPS, http', 'https'],
+  ['http', 'http'],
+  ['other', 'http'],
+])('behind a proxy that says X-Forwarded-Proto: %s, links lead back over %s', async (said, scheme) => {
+  const { url } = await relayFor((_, response) => response.writeHead(201, { location: '/items/7' }).end());
+  const { headers } = await ask(url, { headers: { host: 'localhost', 'x-forwarded-proto': said } });
+  expect(headers.location).toBe(`${scheme}://localhost/api/items/7`);
+});
+
 test('a redirect to another origin is left to the caller', async () => {
   const other = await startFake();
   const redirect = (_, response) => response.writeHead(307, { location: `${other.url}/file` }).end();
