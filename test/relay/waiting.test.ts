@@ -265,6 +265,19 @@ test('two relays and a client of the same name share one limit through a store',
   expect(upstream.requests).toHaveLength(5);
 });
 
+test('a client whose token comes from a function shares a limit with the callers that name its key', async () => {
+  const upstream = await startFake();
+  const path = scratch('limits.db');
+  const options = { baseUrl: upstream.url, limit: '1/h', headers: { authorization: 'Bearer k' } };
+  const { url } = await relayFor(upstream, options, { store: `sqlite:${path}` });
+  const store = sqliteStore(path);
+  onTestFinished(() => store.close());
+  const client = createClient({ ...options, name: 'api', store, headers: () => options.headers });
+  await client.fetch('/', { rateLimit: { key: 'acme' } });
+  expect((await ask(url, { headers: { 'ratepact-key': 'acme', 'ratepact-deadline': '9s' } })).status).toBe(429);
+  expect(upstream.requests).toHaveLength(1);
+});
+
 test('two relays on Redis fill the limits of one pool without overrunning them', async () => {
   const redis = await startRedis();
   onTestFinished(() => redis.stop());
