@@ -139,3 +139,18 @@ describe('refusals that state no wait', () => {
     expect(provider.clock.now()).toBeLessThan(1.6 * 1000 * seconds);
   });
 });
+
+describe('a provider that refuses everything, and always says to come back in a minute', () => {
+  test.each([50, 500])('fails a backlog of %i after about twice maxWait', async (count) => {
+    const provider = setUp(100, () => refusal(60));
+    expect(await runPool(provider, count, count)).toHaveLength(count);
+    expect(provider.clock.now()).toBeLessThan(2.2 * 3_600_000);
+  });
+
+  test('is tried again by later calls', async () => {
+    const hour = 3_600_000;
+    const { clock, callAt } = setUp(100, (_url, _init, now) => (now < 3 * hour ? refusal(60) : undefined));
+    const results = await clock.run(Promise.all(times(400, (id) => callAt(id * 30_000, `/users/${id}`))));
+    expect(results.filter(({ at, ok }) => at > 3 * hour + 60_000 && !ok)).toEqual([]);
+  });
+});

@@ -23,7 +23,7 @@ import { holdByPlea, obstacleOf, plead } from './obstacles.js';
 import { Shortcut } from './shortcut.js';
 import { type Desk, type Grant, type Leaving, Ticket } from './ticket.js';
 import { cautiousMs, isTooLate } from './time-left.js';
-import { awaitsTrial, isHasty, isTrial, TRIAL_GAP_MS, WAIT_TOLERANCE } from './trials.js';
+import { awaitsTrial, isHasty, isHopeless, isTrial, TRIAL_GAP_MS, WAIT_TOLERANCE } from './trials.js';
 import { GivenTurn, type Owner, type Shared } from './turn.js';
 
 /** A call that has waited this long is reported. */
@@ -226,10 +226,7 @@ export class Scheduler implements Desk, Shared {
     const mostMs = Math.max(0, Math.min(call.maxWaitMs * WAIT_TOLERANCE, call.deadline - this.#wallClock.now()));
     if (leastMs > mostMs && leastMs < Infinity)
       throw hold.isQuota ? new QuotaSpent(leastMs, hold.isGuess) : waitTooLong(leastMs);
-    // A provider that has refused everything for so long, without a word on when it will stop, is given up on too.
-    const { block } = place.group.inferred;
-    const isSearching = block !== undefined && block.statedUntil === undefined && now - block.latestAt < TRIAL_GAP_MS;
-    if (isSearching && block.isBelieved && block.latestAt - block.firstAt > 2 * call.maxWaitMs) throw waitTooLong(0);
+    if (isHopeless(place.group.inferred.block, call.maxWaitMs, now)) throw waitTooLong(leastMs);
     ticket.waitingSince ??= now;
     const dueMs = ticket.waitingSince + LONG_WAIT_MS - now;
     if (lane && ticket.next !== undefined) {

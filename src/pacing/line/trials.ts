@@ -1,4 +1,5 @@
 import { HOUR, MINUTE, SECOND } from '../../core/time/duration.js';
+import type { Block } from '../gates/inferred/cycle.js';
 import type { Hold, Scope } from '../scope.js';
 import type { Ticket } from './ticket.js';
 
@@ -12,6 +13,8 @@ export const TRIAL_GAP_MS: number = MINUTE;
 const LONG_RESET_MS = 5 * MINUTE;
 /** Other calls wait this long for a trial's answer before they are given up on. */
 const TRIAL_ANSWER_MS = 10 * SECOND;
+/** A provider's word on when to come back is taken this many times in a row, which is more than one call's retries. */
+const BROKEN_PROMISES = 8;
 
 export const isHasty = ({ call }: Ticket): boolean => call.maxWaitMs <= HASTY_MS;
 
@@ -32,4 +35,12 @@ export function isTrial(ticket: Ticket, scope: Scope, hold: Hold, leftMs: number
 /** No call is given up on while a trial may yet show that it need not wait. */
 export function awaitsTrial(ticket: Ticket, scope: Scope, now: number): boolean {
   return now - scope.trialSentAt < TRIAL_ANSWER_MS && !isHasty(ticket);
+}
+
+/** Whether the provider has refused everything for so long that the calls behind its trials are given up on. */
+export function isHopeless(block: Block | undefined, maxWaitMs: number, now: number): boolean {
+  if (!block?.isBelieved) return false;
+  const { firstAt, latestAt, statedUntil = latestAt } = block;
+  const patienceMs = Math.max(2 * maxWaitMs, BROKEN_PROMISES * (statedUntil - latestAt));
+  return now - statedUntil < TRIAL_GAP_MS && latestAt - firstAt > patienceMs;
 }
