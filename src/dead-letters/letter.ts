@@ -13,8 +13,8 @@ export interface ParkedRequest {
 export interface Missing {
   /** Why the value is missing or incomplete, if it could not be stored faithfully. */
   unstored?: string;
-  /** With `unstored`, if the value lacks only these parts. */
-  gaps?: { path: string[]; reason: string }[];
+  /** With `unstored`, if the value lacks only these parts. `text` is what a part's `toJSON` gave. */
+  gaps?: { path: string[]; reason: string; text?: string }[];
   /** With `gaps`, the methods and getters of a record that was an instance of a class. */
   members?: string[];
 }

@@ -205,6 +205,26 @@ test('keeps the plain parts of a value that has others', async () => {
   expect(() => value.self.id).toThrow('finished earlier');
 });
 
+test('a part that is text in JSON is written as the same text in a replay', async () => {
+  const { options } = setUp();
+  class Decimal {
+    toJSON() {
+      return '1.50';
+    }
+  }
+  const workflow = (load, wrap, send) => async (record, step) => {
+    const price = await step('price', load);
+    const quote = await step('quote', () => wrap(price));
+    return step('send', () => send([record, quote]));
+  };
+  const load = () => ({ amount: new Decimal() });
+  await all(runWorkflow([{ total: new Decimal() }], workflow(load, raise, raise), options));
+  const wrap = (price) => ({ price });
+  await all(replayWorkflow(workflow(raise, wrap, raise), options));
+  const [{ value }] = await all(replayWorkflow(workflow(raise, raise, JSON.stringify), { ...options, now: true }));
+  expect(value).toBe('[{"total":"1.50"},{"price":{"amount":"1.50"}}]');
+});
+
 test('parks a record whose step value cannot be stored, and refuses any use of that value', async () => {
   const { options } = setUp();
   let sends = 0;

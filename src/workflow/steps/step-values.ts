@@ -14,6 +14,9 @@ type Gap = NonNullable<FinishedStep['gaps']>[number];
 /** How deep a value is searched for parts that can be stored. Each level reads what is below it once more. */
 const DEEPEST_GAP = 12;
 
+/** What stands for parts that were not stored. A later step or the result may hold one, and is then stored in part too. */
+const standIns = new WeakSet<object>();
+
 const faultOf = (error: unknown): string => (error instanceof StoreError ? error.message : 'value cannot be read');
 
 export function snapshot(name: string, value: unknown, degraded: boolean): StepSnapshot {
@@ -62,8 +65,8 @@ function storablePart(whole: unknown, root: string): Pick<StepSnapshot, 'json' |
       toJson(value, [root, ...path]);
       return value;
     } catch (error) {
-      if (!isPlain(value) || entered.has(value) || path.length === DEEPEST_GAP) {
-        gaps.push({ path, reason: faultOf(error) });
+      if (standIns.has(value as object) || !isPlain(value) || entered.has(value) || path.length === DEEPEST_GAP) {
+        gaps.push({ path, reason: faultOf(error), ...jsonTextOf(value) });
         return undefined;
       }
       entered.add(value);
@@ -82,6 +85,16 @@ function storablePart(whole: unknown, root: string): Pick<StepSnapshot, 'json' |
   }
 }
 
+/** Decimals, times and ids are mostly just sent on or logged, for which their text in JSON is enough. */
+function jsonTextOf(value: unknown): Pick<Gap, 'text'> {
+  try {
+    const text = Object(value).toJSON?.();
+    return typeof text === 'string' ? { text } : {};
+  } catch {
+    return {};
+  }
+}
+
 export function toFinishedStep({ json, sets, ...step }: StepSnapshot): FinishedStep {
   return { ...step, value: fromJson(json), ...(sets && { sets: toFinishedStep(sets) }) };
 }
@@ -89,7 +102,7 @@ export function toFinishedStep({ json, sets, ...step }: StepSnapshot): FinishedS
 /** A copy of a value that was stored. */
 export const copyOf = (value: unknown): unknown => fromJson(toJson(value, []));
 
-/** On replay, what could not be stored may be ignored, but any use of it is an error. */
+/** On replay, what could not be stored may be ignored, or written as its text in JSON. Any other use is an error. */
 export const restoredValue = (step: FinishedStep): unknown =>
   restored(step.value, step, (reason) => `Step "${step.name}" finished earlier, but its ${reason}.`);
 
@@ -102,9 +115,9 @@ function restored(value: unknown, { unstored, gaps, members }: Missing, explain:
   };
   if (unstored !== undefined && !gaps) return unusable(refusal(unstored));
   const copy = copyOf(value) as Fields;
-  for (const { path, reason } of gaps ?? []) {
+  for (const { path, reason, text } of gaps ?? []) {
     const parent = path.slice(0, -1).reduce((fields, key) => fields[key] as Fields, copy);
-    parent[path.at(-1)!] = unusable(refusal(reason));
+    parent[path.at(-1)!] = unusable(refusal(reason), text);
   }
   if (!members) return copy;
   const { prototype } = class PartialRecord {};
@@ -113,8 +126,13 @@ function restored(value: unknown, { unstored, gaps, members }: Missing, explain:
   return Object.setPrototypeOf(copy, prototype);
 }
 
-function unusable(refuse: () => never): object {
-  // `await` asks every value for `then`.
-  const get = (_: object, property: string | symbol): undefined => (property === 'then' ? undefined : refuse());
-  return new Proxy({}, { get, has: refuse, ownKeys: refuse });
+function unusable(refuse: () => never, text?: string): object {
+  const get = (_: object, property: string | symbol): unknown => {
+    if (property === 'toJSON' && text !== undefined) return () => text;
+    // `await` asks every value for `then`.
+    return property === 'then' ? undefined : refuse();
+  };
+  const standIn = new Proxy({}, { get, has: refuse, ownKeys: refuse });
+  standIns.add(standIn);
+  return standIn;
 }
