@@ -136,3 +136,14 @@ test('a second run after a resumed one writes what has changed since the stop', 
   await night(2, reader(3));
   expect(saved).toEqual([2, 2, 2]);
 });
+
+test.for([
+  ['Stripe', { error: { type: 'card_error', code: 'card_declined' } }],
+  ['Square', { errors: [{ category: 'PAYMENT_METHOD_ERROR', code: 'GENERIC_DECLINE' }] }],
+])('cards that %s declines are rejected, and do not stop the run', async ([, body]) => {
+  const { options, deadLetters } = setUp({ id: String, concurrency: 1 });
+  const charge = reader(0, () => Response.json(body, { status: 402 }));
+  const results = await all(runWorkflow(range(30), (id, step) => step('charge', () => charge(id)), options));
+  expect(results.filter(({ stopped }) => stopped)).toEqual([]);
+  expect(await deadLetters.summary()).toMatchObject([{ cause: 'rejected', count: 30 }]);
+});

@@ -62,7 +62,7 @@ export interface RecordContext {
    */
   gaveUp(failure: Failure, lostWrite: boolean): void;
   /** A call got its final answer. If the step then throws, an error status tells why. */
-  answered(status: number, api: string): void;
+  answered(status: number, api: string, isDeclined?: boolean): void;
   /** A call was answered by a stale copy or a fallback. */
   degraded(): void;
 }

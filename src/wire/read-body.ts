@@ -103,6 +103,15 @@ export function readBody(text: string, isSuccess: boolean): BodySigns {
   return { ...signs, ...readQueryCost(valuesAt(body, 'extensions.cost')[0], signs.limited) };
 }
 
+/** Whether the body of a 402 tells of a customer's declined payment, as Stripe and Square word that. */
+export function showsDecline(text: string): boolean {
+  const body = parseBody(text);
+  return (
+    valuesAt(body, 'error.type').includes('card_error') ||
+    valuesAt(body, 'errors.category').includes('PAYMENT_METHOD_ERROR')
+  );
+}
+
 export function parseBody(text: string): Record<string, unknown> | null | undefined {
   // Of AWS's XML errors only the code matters.
   if (text.startsWith('<')) return { Error: { Code: /<Code>(\w+)<\/Code>/.exec(text)?.[1] } };

@@ -2,7 +2,7 @@ import type { Awaitable } from '../core/async/awaitable.js';
 import { peekAt, textOf } from '../core/bodies.js';
 import { invalid } from '../core/errors.js';
 import { DAY, HOUR, MINUTE } from '../core/time/duration.js';
-import { AWS_THROTTLING, type BodySigns, readBody } from './read-body.js';
+import { AWS_THROTTLING, type BodySigns, readBody, showsDecline } from './read-body.js';
 import { dateOf, hasCount, type LimitHeaders, limitHeadersOf, readQuotas, statedWaitMs } from './read-headers.js';
 import type { Gauge, Head, Quota, RateLimitInfo, Reading } from './reading.js';
 
@@ -101,7 +101,11 @@ function read<Answer extends Head>(
   if (!isWorthALook) return interpret(status, headers, nowMs, NO_SIGNS);
   return peeker
     .peek(answer, LARGEST_BODY, waitMs)
-    .then((bytes) => interpret(status, headers, nowMs, readBody(textOf(bytes), status === 200)));
+    .then((bytes) =>
+      status === 402
+        ? { ...interpret(status, headers, nowMs, NO_SIGNS), isDeclined: showsDecline(textOf(bytes)) }
+        : interpret(status, headers, nowMs, readBody(textOf(bytes), status === 200)),
+    );
 }
 
 /**
@@ -109,7 +113,7 @@ function read<Answer extends Head>(
  * not at all. AWS also throttles in XML.
  */
 function mayHoldRefusal(status: number, type: string): boolean {
-  if (/^[^;]*(json|javascript)/i.test(type)) return status === 200 || REFUSING.has(status);
+  if (/^[^;]*(json|javascript)/i.test(type)) return status === 200 || status === 402 || REFUSING.has(status);
   if (/^(text|application)\/xml/i.test(type)) return status === 503 || REFUSING.has(status);
   if (isEventStream(type)) return REFUSING.has(status);
   return status === 429 && /^(text\/plain|$)/i.test(type);

@@ -65,6 +65,8 @@ export interface Reading extends RateLimitInfo {
   isPartial?: boolean;
   /** The body says that the credential is not valid, although the status is not 401. */
   isBadKey?: boolean;
+  /** A 402 is about a customer's payment, and not about the caller's own credit. */
+  isDeclined?: boolean;
   /** The account lacks the call's model, or an object that it names, such as a file. Only a pool looks for this. */
   missing?: 'model' | 'object' | undefined;
   /** Whether the provider stated `retryAfterMs`, in a header or the body. False if it follows from a reset. */

@@ -337,3 +337,10 @@ test('a call that one member turned away, and that no other can take, is not tol
   const errors = endings.flatMap(({ reason }) => (reason ? [[outcomeOf(reason).attempts, reason.message]] : []));
   expect(errors).toContainEqual([1, "This call was not sent again, because the provider's quota is used up."]);
 });
+
+test('a declined card is not tried at another member, and leaves none out', async () => {
+  const respond = () => Response.json({ error: { type: 'card_error' } }, { status: 402 });
+  const { call, sent, events } = await poolOf({ a: { respond }, b: { respond } });
+  expect((await call(POST)).status).toBe(402);
+  expect([sent().sort(), events.filter(({ type }) => type === 'member-down')]).toEqual([[0, 1], []]);
+});

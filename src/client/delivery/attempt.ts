@@ -92,6 +92,7 @@ function answered<Request extends Sendable, Answer extends Head>(
   reading: Reading,
 ): Answer | FailedAttempt<Answer> {
   const { status } = answer;
+  if (reading.isDeclined) call.isDeclined = true;
   let failed = failedAnswer(call, answer, reading);
   const redirect = transport.redirectOf?.(call.request, answer);
   if (endAtMember(call, redirect)) failed = memberAnswered(call, answer, reading, failed);

@@ -76,7 +76,7 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
   mayBeApplied = false;
   /** Set if it calls a language model. */
   llm: Estimate | undefined;
-  /** Set once it has been refused. This and the next four are declared only, so that other calls have no such field. */
+  /** Set once it has been refused. This and the next five are declared only, so that other calls have no such field. */
   declare history: History | undefined;
   /** Set if it goes to a pool. */
   declare readonly route: Route | undefined;
@@ -84,6 +84,8 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
   /** Set if its letter would be replayed in order. Calls are not given up on in the order in which they were made. */
   declare readonly madeAt: number | undefined;
   declare trace: CallTrace | undefined;
+  /** Set if its answer is a declined payment. */
+  declare isDeclined: true | undefined;
   readonly #deadline: number | undefined;
   /** The parent's signal, and the same joined with the caller's. */
   readonly #stopping: { readonly alone: AbortSignal; readonly joined: AbortSignal } | undefined;

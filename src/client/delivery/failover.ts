@@ -71,7 +71,7 @@ export function memberAbandoned(call: Call, failed: FailedAttempt): void {
 
 function blameFor(status: number, reading: Reading, failed: FailedAttempt | undefined): Blame | undefined {
   if (status === 401 || reading.isBadKey) return ['auth', true];
-  if (status === 402 || reading.spentQuota) return ['quota', true];
+  if ((status === 402 && !reading.isDeclined) || reading.spentQuota) return ['quota', true];
   if (reading.limited || reading.missing) return undefined;
   // A suspended key gets this, and so does a call that asks for what no key may have.
   if (status === 403) return ['auth', false];

@@ -30,7 +30,7 @@ export function finish(
         return readUpTo(copy.body, ...bounds);
       });
     }
-    record?.answered(ending.status, call.origin);
+    record?.answered(ending.status, call.origin, call.isDeclined);
     return withOutcome(response, call.outcome('network'));
   }
 

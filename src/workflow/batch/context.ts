@@ -48,9 +48,9 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
       unanswered.length = 0;
       for (const record of records) record.gaveUp(failure, lostWrite);
     },
-    answered(status, api) {
+    answered(status, api, isDeclined) {
       if (status < 400) answered.push(...unanswered.splice(0));
-      for (const record of records) record.answered(status, api);
+      for (const record of records) record.answered(status, api, isDeclined);
     },
     refused(record) {
       for (const notes of answered) {

@@ -4,7 +4,7 @@ import { causeOf, LAST_DATE_MS, statedWaitOf } from '../../dead-letters/letter.j
 import type { Stop } from '../progress.js';
 
 /**
- * A 402 may be one customer's declined card, and a final refusal the quota of one table. A run that stopped for such a
+ * A 402 may concern one customer without saying so, and a final refusal one table. A run that stopped for such a
  * record would never get past it, so only this many in a row show that the quota is the run's.
  */
 const UNSURE_IN_A_ROW = 10;

@@ -24,7 +24,7 @@ export class Scope implements RecordContext {
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;
   readonly #writes: PooledWrites;
-  #errorAnswer: { status: number; api: string } | undefined;
+  #errorAnswer: Pick<Failure, 'status' | 'api' | 'cause'> | undefined;
   #failure: Failure | undefined;
   #isUnfinished = false;
 
@@ -47,8 +47,8 @@ export class Scope implements RecordContext {
     this.#isUnfinished ||= lostWrite || this.wasStopped;
   }
 
-  answered(status: number, api: string): void {
-    this.#errorAnswer = status >= 400 ? { status, api } : undefined;
+  answered(status: number, api: string, isDeclined?: boolean): void {
+    this.#errorAnswer = status >= 400 ? { status, api, ...(isDeclined && { cause: 'rejected' }) } : undefined;
   }
 
   degraded(): void {
@@ -73,7 +73,7 @@ export class Scope implements RecordContext {
     this.wasStopped ||= this.stopping?.aborted ?? false;
     const own = readError(error);
     own.status ??= this.#errorAnswer?.status;
-    if (own.status && own.status === this.#errorAnswer?.status) own.api = this.#errorAnswer.api;
+    if (own.status && own.status === this.#errorAnswer?.status) Object.assign(own, this.#errorAnswer);
     const failure = this.#failure ?? own;
     // An SDK would report a write that was held back as a fault of the connection.
     const { reason } = failure.cause === 'interrupted' && failure.uncertain ? failure : own;
