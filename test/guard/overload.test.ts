@@ -121,6 +121,23 @@ it.each([
   });
 });
 
+it.each([270_279_112, 3_399_359_233])(
+  'sheds nothing of one tenant when a third of its requests to a route take 5 s, with seed %i',
+  async (seed) => {
+    const scenario = {
+      workers: 5,
+      serviceMs: 5,
+      spread: 'heavy',
+      flood: 0,
+      fromMs: 0,
+      forMs: 30_000,
+      tenants: 1,
+      seed,
+    };
+    expect(await simulate(gate(), { ...scenario, slowRoute: '/quick', slowPerSecond: 100 })).toMatchObject({ shed: 0 });
+  },
+);
+
 it.each(['none', 'exponential', 'heavy'])(
   'sheds nothing of a first load that fits, where work is %s',
   async (spread) => {

@@ -46,7 +46,7 @@ export class Capacity {
       this.#search.calmDown(this.#inFlight.size);
       this.#endRound(since);
     }
-    this.#inFlight.setSlowAside(since, this.#search);
+    this.#inFlight.setSlowAside(since, this.#search.isCalm);
     this.#round.add(request);
     this.#inFlight.add(request, isOfHeavyTenant);
     this.#round.peak = Math.max(this.#round.peak, this.#inFlight.size);
@@ -63,7 +63,7 @@ export class Capacity {
     this.#crowdedAt = now;
     this.#round.isCrowded = true;
     this.#round.peak = Math.max(this.#round.peak, this.#inFlight.size);
-    this.#inFlight.setSlowAside(now, this.#search);
+    this.#inFlight.setSlowAside(now, this.#search.isCalm);
     this.#judge(now);
   }
 
@@ -83,7 +83,8 @@ export class Capacity {
     if (slowdown === undefined) return;
     const wasCalm = this.#search.isCalm;
     const hasHeavyTenant = (): boolean => this.#inFlight.hasHeavyTenant();
-    const isOver = this.#search.judge({ round, slowdown, now, hasHeavyTenant });
+    const isMixed = this.#inFlight.aside > this.#inFlight.size;
+    const isOver = this.#search.judge({ round, slowdown, now, hasHeavyTenant, isMixed });
     if (wasCalm && !this.#search.isCalm) this.#crowdedAt = now;
     if (isOver || round.requests.length > MOST_ENDED + this.#inFlight.size + this.#inFlight.aside) this.#endRound(now);
   }

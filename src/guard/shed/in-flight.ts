@@ -58,7 +58,7 @@ export class InFlight {
     this.#slowestMs /= 2;
   }
 
-  setSlowAside(now: number, { isCalm, isOverloaded }: { isCalm: boolean; isOverloaded: boolean }): void {
+  setSlowAside(now: number, isCalm: boolean): void {
     if (this.#pace === undefined) return;
     const { latencyMs, usualMs } = this.#pace;
     if (now - this.#sortedAt <= Math.max(latencyMs / SLOW, SORT_EVERY_MS)) return;
@@ -66,7 +66,7 @@ export class InFlight {
     for (const [request, isOfHeavyTenant] of this.#counted) {
       const [ageMs, isOvertaken] = [now - request.since, request.since < this.#clearedAt];
       // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
-      if (isOvertaken && !isOverloaded && this.#answers >= FEWEST_ANSWERS && ageMs > SLOW * this.#slowestMs) {
+      if (isOvertaken && this.#answers >= FEWEST_ANSWERS && ageMs > SLOW * this.#slowestMs) {
         this.#setAside(request, true);
         continue;
       }

@@ -21,6 +21,8 @@ const TARGET = 1.3;
 const NO_QUEUE = 1.1;
 /** A queue delays even the quickest third by this much, for this long. A pause or a few slow requests are less. */
 const QUEUE = { quickShare: 1 / 3, delayMs: 20, requests: 4, forMs: 300 };
+/** Among many slow requests, it has to delay even this share of the quickest. */
+const MIXED_QUICK_SHARE = 0.05;
 /** So many rounds in a row make a trend, and so many with a queue prove overload. */
 const TREND = 3;
 /** A round with many answers waits up to this long, or for this many, to become exact. */
@@ -58,6 +60,8 @@ export interface Look {
   readonly now: number;
   /** Whether one tenant has much of the load. */
   hasHeavyTenant(): boolean;
+  /** Whether most requests in flight have been set aside as slow. The round then has many that are about to be. */
+  readonly isMixed: boolean;
 }
 
 const calm = (): Calm => ({ name: 'calm', doublesAfterMs: BLIND_DOUBLING.leastMs });
@@ -170,13 +174,13 @@ export class Search {
   }
 }
 
-function showsQueue({ round, slowdown: { least }, now }: Look): boolean {
+function showsQueue({ round, slowdown: { least }, now, isMixed }: Look): boolean {
   if (least <= (round.isCrowded ? TARGET : LATE)) return false;
   const queuedShare = 1 - 1 / least;
   return (
     queuedShare * round.peak >= QUEUE.requests &&
     queuedShare * round.latencyMs(now) > QUEUE.delayMs &&
-    round.slowdown(now, QUEUE.quickShare).value > 1
+    round.slowdown(now, isMixed ? MIXED_QUICK_SHARE : QUEUE.quickShare).value > 1
   );
 }
 
