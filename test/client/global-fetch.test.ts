@@ -4,7 +4,7 @@ import { QUICK, startFake } from '../support/client.js';
 
 afterEach(() => void vi.unstubAllGlobals());
 
-/** Fails at once where a client would call itself without end. */
+/** Stops a client that would call itself without end. */
 function install(replacement) {
   let calls = 0;
   vi.stubGlobal('fetch', (input, init) =>
