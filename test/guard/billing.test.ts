@@ -46,7 +46,8 @@ function fleet(openStore, rule, start = '2028-01-20') {
   const cost = ({ headers }) => Number(headers.get('cost'));
   const policy = { rules: [{ name: 'api', by: 'global', cost, ...rule }] };
   const onEvent = (event) => event.type === 'quota-threshold' && events.push(event);
-  const guards = times(2, () => rateLimit(policy, { store, clock, onEvent }));
+  let plan: string | undefined;
+  const guards = times(2, () => rateLimit(policy, { store, clock, onEvent, plan: () => plan }));
   let turn = 0;
   async function spend(cost, actual, endsAt) {
     const guard = guards[turn++ % 2];
@@ -63,7 +64,8 @@ function fleet(openStore, rule, start = '2028-01-20') {
     const counter = store.counter('guard::api:ip', parseLimits(limit, 'limit')[0], clock);
     await store.charge([{ counter, key: 'all', cost: amount, headroom: 0 }]);
   }
-  return { guard: guards[0], events, spend, used, chargeBefore, goTo: (date) => clock.set(new Date(date)) };
+  const upgrade = () => (plan = 'pro');
+  return { guard: guards[0], events, spend, used, chargeBefore, upgrade, goTo: (date) => clock.set(new Date(date)) };
 }
 
 describe.each(Object.entries(STORES).slice(1))('a reservation of another process in %s', (_, openStore) => {
@@ -172,6 +174,16 @@ describe.each(Object.entries(STORES))('a quota in %s', (_, openStore) => {
     await spend(1, 8);
     await expect.poll(() => events.map(({ percent }) => percent).sort()).toEqual([100, 80, 80]);
     expect(events.at(-1)).toMatchObject({ rule: 'api', name: '10/month', percent: 80, used: 8, limit: 10 });
+  });
+
+  it('announces a larger quota anew, also once', async () => {
+    const { spend, events, upgrade } = fleet(openStore, { limit: '10/month', plans: { pro: '50/month' } });
+    await spend(10);
+    await expect.poll(() => events).toHaveLength(2);
+    upgrade();
+    for (const cost of [30, 1, 9, 1, 1]) await spend(cost);
+    const announced = () => events.map(({ percent, limit }) => `${percent}% of ${limit}`).sort();
+    await expect.poll(announced).toEqual(['100% of 10', '100% of 50', '80% of 10', '80% of 50']);
   });
 
   it('counts dollars to the millionth', async () => {

@@ -104,10 +104,10 @@ export class Ledger {
     });
   }
 
-  /** A claim that only one process is granted for each key and period. It lasts as long as that period's `page`. */
+  /** A claim that only one process is granted for each key, period and size of quota. It lasts as long as that period's `page`. */
   notice(key: string, percent: number, page: Counter): Claim {
     const once = onceIn(page.limit, `notice:${percent}`);
     if (!this.#notices.has(once.stateId)) this.#notices.set(once.stateId, this.#open(once));
-    return claimOn(this.#notices.get(once.stateId)!, key, 1);
+    return claimOn(this.#notices.get(once.stateId)!, `${this.quota.capacity}:${key}`, 1);
   }
 }

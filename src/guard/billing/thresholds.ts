@@ -17,7 +17,10 @@ const [WARNING, SPENT] = [80, 100];
 /** Each of two generations; about 20,000 keys. One that is forgotten only asks the store again. */
 const REMEMBERED_BYTES = 4_000_000;
 
-/** Says once for each key and period, among all processes on the store, that a quota is nearly spent, and that it is. */
+/**
+ * Says once for each key and period, among all processes on the store, that a quota is nearly spent, and that it is.
+ * A quota of another size, as after an upgrade, is announced anew.
+ */
 export class Thresholds {
   readonly #context: GuardContext;
   /** Without a listener a process takes no notice from the store, where another one would miss it. */
@@ -101,10 +104,10 @@ export class Thresholds {
   ): void {
     const { store, clock, report } = this.#context;
     const { rule, caller, plan } = charge;
-    const { name, unit } = ledger.quota;
+    const { name, unit, capacity } = ledger.quota;
     const { percent, period } = reached;
     const page = ledger.pageAt(clock.now(), period === 'previous');
-    const id = `${percent} ${page.limit.stateId} ${caller.counters.scope} ${caller.key}`;
+    const id = `${percent} ${capacity} ${page.limit.stateId} ${caller.counters.scope} ${caller.key}`;
     if (clock.now() < (this.#given.get(id) ?? 0)) return;
     this.#given.set(id, page.limit.periodEnd!(clock.now()));
     const taken = andThen(store.take([ledger.notice(caller.key, percent, page)]), ({ allowed, outage }) => {
