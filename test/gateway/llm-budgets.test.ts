@@ -79,6 +79,32 @@ it.each([
   await expect.poll(used).toBe(60);
 });
 
+it('a model may think for longer than the timeout, and is charged its usage', async () => {
+  const model = (body, response) => setTimeout(() => openAi(body, response), 1000);
+  const { call, used } = await budgeted(model, {}, { timeout: '500ms' });
+  expect([(await call()).status, await used()]).toEqual([200, 30]);
+});
+
+it.each([
+  [502, 'api_error', (_, response) => response.destroy(), '60s'],
+  [504, 'timeout_error', () => {}, '200ms'],
+])('the SDKs show the reason for the gateway’s own %i', async (status, type, model, timeout) => {
+  const { url } = await budgeted(model, {}, { timeout });
+  const [options, body] = [
+    { apiKey: 'k', maxRetries: 0 },
+    { model: 'a', messages, max_tokens: 5 },
+  ];
+  const errors = await Promise.all([
+    new OpenAI({ baseURL: `${url}/v1`, ...options }).chat.completions.create(body).catch((error) => error),
+    new Anthropic({ baseURL: url, ...options }).messages.create(body).catch((error) => error),
+  ]);
+  const message = expect.stringContaining('The upstream server');
+  expect(errors).toMatchObject([
+    { status, error: { message } },
+    { status, error: { error: { type, message } } },
+  ]);
+});
+
 it('a new cache of Gemini’s is charged the tokens that it holds, at its model’s price', async () => {
   const answer = JSON.stringify({ name: 'cachedContents/1', usageMetadata: { totalTokenCount: 500 } });
   const limit = { quota: '5/month', unit: 'usd' };

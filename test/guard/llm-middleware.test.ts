@@ -266,6 +266,8 @@ it.each([
   ['/v1/%62atches/', {}, 400],
   ['/v1/batches/b_1/cancel', {}, 200],
   ['/v1/fine_tuning/jobs', {}, 400],
+  ['/v1/videos', {}, 400],
+  ['/v1beta/models/a:predictLongRunning', {}, 400],
   ['/v1/realtime/client_secrets', {}, 400],
   ['/v1alpha/auth_tokens', {}, 400],
   ['/v1/threads/t_1/runs', {}, 400],

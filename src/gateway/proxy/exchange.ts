@@ -5,10 +5,11 @@ import { bareAnswer, type Verdict } from '../../guard/verdict.js';
 import { passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
 import { ResponseHeaders } from '../../server/forwarding/headers.js';
 import { CLOSED_BY_PEER, type Upstream } from '../../server/forwarding/upstream.js';
-import { type Problem, sendProblem } from '../../server/reply.js';
+import { type Problem, send, sendProblem } from '../../server/reply.js';
 import { noteMoved } from '../../server/tuning.js';
 import type { Sink } from '../../wire/codings.js';
 import { hasBody } from '../../wire/has-body.js';
+import { dialectOf, writeLlmError } from '../../wire/llm/dialects.js';
 import { withoutUsage } from '../../wire/llm/stream-usage.js';
 import { type GatewayGuard, limitHeaders, withdraw } from '../admit.js';
 import { type GatewayRequest, SAFE_METHODS } from '../request.js';
@@ -30,6 +31,8 @@ export interface Forwarding {
 type Controller = Dispatcher.DispatchController;
 
 const NOTHING = Buffer.alloc(0);
+/** A model that does not stream is silent until it has finished. By default this gives the 10 minutes that the SDKs wait. */
+const TIMEOUTS_FOR_A_MODEL = 10;
 
 /** Carries one admitted request to the upstream and its answer back. The `on…` methods are undici's callbacks. */
 export class Exchange implements Dispatcher.DispatchHandler {
@@ -66,6 +69,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#verdict = verdict;
     this.#headers = headers;
     response.on('close', () => this.#closed()).on('timeout', () => this.#timedOut());
+    if (verdict.followUp?.call) request.socket.setTimeout(TIMEOUTS_FOR_A_MODEL * forwarding.upstream.timeoutMs);
   }
 
   send(fresh = false): void {
@@ -116,6 +120,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     const answer = this.#read(status, controller);
     this.#controller = controller;
     if (this.#lastWait) return void (call ? this.#waitWithoutCaller() : this.#finish());
+    if (call) this.#request.socket.setTimeout(this.#forwarding.upstream.timeoutMs);
     if (answer.isEventStream && call?.lacksUsage) {
       this.#withoutUsage = withoutUsage(this.#toCaller(controller), answer.get('content-encoding'));
       answer.forgetLength();
@@ -226,8 +231,12 @@ export class Exchange implements Dispatcher.DispatchHandler {
   }
 
   #fail(problem: Problem): void {
-    const cors = this.#forwarding.origins.headersFor(this.#request.headers.origin);
-    sendProblem(this.#response, problem, [...limitHeaders(this.#verdict), ...cors]);
+    const { url, headers: sent } = this.#request;
+    const headers = [...limitHeaders(this.#verdict), ...this.#forwarding.origins.headersFor(sent.origin)];
+    if (!this.#verdict.followUp?.call) return void sendProblem(this.#response, problem, headers);
+    const { status, detail: message } = problem;
+    const body = writeLlmError(dialectOf(url!, 'anthropic-version' in sent), { status, message });
+    send(this.#response, status, [...headers, 'Content-Type', 'application/json', 'Cache-Control', 'no-store'], body);
   }
 
   #hangUp(): void {

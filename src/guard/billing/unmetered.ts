@@ -9,13 +9,14 @@ const JOBS = [
   ...['/batches', '/batchPredictionJobs', ':batchGenerateContent', ':asyncBatchEmbedContent'],
   ...['/fine_tuning/jobs', '/tuningJobs', '/auth_tokens'],
   ...['/realtime/calls', '/realtime/sessions', '/realtime/transcription_sessions', '/client_secrets'],
+  ...['/v1/videos', '/videos/edits', '/videos/extensions', '/videos/:id/remix', ':predictLongRunning'],
 ];
 /** A run of OpenAI's Assistants goes on in the background too, unless it is streamed. */
 const RUNS = ['/threads/runs', '/threads/:id/runs'];
 
 export const UNMETERED: Unreadable = new Unreadable(
   400,
-  'Batches, realtime sessions, fine-tuning and background calls without "stream": true cannot be used here. ' +
+  'Batches, realtime sessions, fine-tuning, videos and background calls without "stream": true cannot be used here. ' +
     'The answer to such a request does not say what it costs.',
 );
 

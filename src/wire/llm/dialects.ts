@@ -17,18 +17,25 @@ interface LlmRefusal {
   readonly status: number;
   readonly message: string;
   /** In seconds. Undefined where waiting does not help. */
-  readonly retryAfter: number | undefined;
+  readonly retryAfter?: number | undefined;
   /** What the limit that refused counts, and whether it is a calendar quota. */
-  readonly unit: string;
-  readonly isQuota: boolean;
+  readonly unit?: string;
+  readonly isQuota?: boolean;
 }
 
 const ANTHROPIC_TYPES: Record<number, string> = {
   413: 'request_too_large',
   429: 'rate_limit_error',
+  502: 'api_error',
   503: 'overloaded_error',
+  504: 'timeout_error',
 };
-const GEMINI_STATUSES: Record<number, string> = { 429: 'RESOURCE_EXHAUSTED', 503: 'UNAVAILABLE' };
+const GEMINI_STATUSES: Record<number, string> = {
+  429: 'RESOURCE_EXHAUSTED',
+  502: 'UNAVAILABLE',
+  503: 'UNAVAILABLE',
+  504: 'DEADLINE_EXCEEDED',
+};
 
 export function writeLlmError(dialect: Dialect, { status, message, retryAfter, unit, isQuota }: LlmRefusal): string {
   if (dialect === 'anthropic') {
