@@ -16,6 +16,7 @@ export function addRelay(program: Command): void {
     .option('--store <url>', 'share the limits through redis://…, postgres://… or sqlite:PATH (default: memory)')
     .option('--admin <address>', 'where to serve /metrics, /healthz and the status page (default: off)')
     .option('--timeout <duration>', 'how long an API may stay silent (default: 10min)')
+    .option('--drain <duration>', 'how long a shutdown waits for the calls in flight (default: 25s)')
     .action(relay);
 }
 

@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { Call } from '../client/delivery/call.js';
 import { Context } from '../client/delivery/context.js';
 import { createDelivery, type Ending } from '../client/delivery/deliver.js';
-import { GivenUp, STOPPED } from '../client/delivery/failure.js';
+import { GivenUp } from '../client/delivery/failure.js';
 import { type Likeness, rebuild } from '../client/fetch/responses.js';
 import { StaleAnswers } from '../client/fetch/stale.js';
 import { finish } from '../client/giving-up/finish.js';
@@ -20,7 +20,16 @@ import type { Answer } from './outgoing/answer.js';
 import { Destination } from './outgoing/destination.js';
 import { RelayRequest } from './outgoing/request.js';
 import { relayTransport } from './outgoing/transport.js';
-import { forbiddingRetries, headersFor, maskFor, outcomeHeaders, sendCopy, sendError, waitToTell } from './respond.js';
+import {
+  forbiddingRetries,
+  headersFor,
+  maskFor,
+  outcomeHeaders,
+  SHUTTING_DOWN,
+  sendCopy,
+  sendError,
+  waitToTell,
+} from './respond.js';
 
 type RelayCall = Call<RelayRequest>;
 
@@ -53,6 +62,7 @@ export class Api {
     const { stale } = config.client;
     this.config = config;
     this.context = new Context({ ...config.client, store, deadLetters }, members);
+    this.context.whyStopped = SHUTTING_DOWN;
     const { clock } = this.context;
     this.#destinations = destinationsOf(config).map((credentials) => new Destination(credentials, timeoutMs));
     this.#endless = endless;
@@ -109,7 +119,7 @@ export class Api {
 
   /** Starts a call anew, with the time that it has left, if only a reload has ended it. Returns whether it did. */
   #handOver({ request, deadline, clock }: RelayCall, { failure, answer, isCallersDoing }: GivenUp<Answer>): boolean {
-    if (!this.#successor || isCallersDoing || !failure.reason.endsWith(STOPPED)) return false;
+    if (!this.#successor || isCallersDoing || !failure.reason.endsWith(SHUTTING_DOWN)) return false;
     const { member } = failure;
     if (member !== undefined && !this.#successor.context.pool?.named(member)) return false;
     answer?.discard();
@@ -124,6 +134,9 @@ export class Api {
    */
   async #giveUp(call: RelayCall, { failure, answer, error, isCallersDoing }: GivenUp<Answer>): Promise<void> {
     const { caller } = call.request;
+    // An SDK that has timed out hears no `x-should-retry`.
+    if (caller.signal.aborted && call.clock.now() >= call.deadline)
+      this.#sdkRetries.note(call, undefined, error, call.outcome('network'), false);
     if (answer) answer.mask = maskFor(answer, call.request, this.config.segment);
     const headers = answer && this.#headers(call, answer, failure);
     const copy = answer && rebuild(likenessOf(answer, headers!), (await answer.read(COPIED_BYTES, SECOND)).bytes);

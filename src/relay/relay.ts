@@ -7,7 +7,6 @@ import type { DeadLetterStore } from '../dead-letters/store.js';
 import { Reloads, textsOf } from '../server/config/reloads.js';
 import type { ServerSettings } from '../server/config/settings.js';
 import { connectStore, type ServerStore } from '../server/config/store.js';
-import { USUAL_DRAIN_MS } from '../server/drain.js';
 import { type Listener, leadsTo, listen } from '../server/listener.js';
 import { ServedRequest } from '../server/served-request.js';
 import { QuotaKeepingStore } from '../stores/memory/quota-keeping-store.js';
@@ -155,6 +154,7 @@ export class Relay {
     return this.#reloads.run(this.#settings, () =>
       withRelaySetup(this.#source, this.#flags, async (setup) => {
         await this.#use(setup);
+        this.#settings.drainMs = setup.settings.drainMs;
         return textsOf(setup.settings);
       }),
     );
@@ -165,8 +165,11 @@ export class Relay {
     this.#draining = true;
     const closeApis = (timeoutMs: number): Promise<unknown> =>
       Promise.all([...this.#router.apis.values(), ...this.#retiring].map((api) => api.close(timeoutMs)));
-    const giveUp = setTimeout(closeApis, WAITING_GRACE_MS, USUAL_DRAIN_MS - WAITING_GRACE_MS - LAST_WORD_MS);
-    await this.#listener?.close();
+    const { drainMs } = this.#settings;
+    const answerMs = Math.max(drainMs - LAST_WORD_MS, drainMs / 2);
+    const graceMs = Math.min(WAITING_GRACE_MS, answerMs);
+    const giveUp = setTimeout(closeApis, graceMs, answerMs - graceMs);
+    await this.#listener?.close(drainMs);
     clearTimeout(giveUp);
     await closeApis(0);
     const stores = [this.#store, ...this.#deadLetters.values()];

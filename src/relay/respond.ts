@@ -18,6 +18,8 @@ import type { RelayRequest } from './outgoing/request.js';
 
 type Wait = Pick<Failure, 'retryAfterMs' | 'isWaitGuessed'>;
 
+export const SHUTTING_DOWN = 'the relay or its API is shutting down';
+
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
 /** Where the caller reaches this API. Its headers are believed, since they only change its own answer. */
@@ -112,7 +114,7 @@ function problemFor(error: unknown, outcome: Outcome | undefined, failure: Failu
     if (reason === 'closed')
       return new RelayProblem(
         'relay_unavailable',
-        `This call was not sent${outcome?.attempts ? ' again' : ''}, because the relay or its API is shutting down.`,
+        `This call was not sent${outcome?.attempts ? ' again' : ''}, because ${SHUTTING_DOWN}.`,
         SECOND,
       );
     return new RelayProblem('wait_too_long', message, waitToTell({ ...failure, retryAfterMs }));

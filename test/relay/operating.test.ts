@@ -159,6 +159,8 @@ test.each([
   ],
   ['apis: { a: https://a.test }\nlisten: 0.0.0.0:8081', /line 2: .*needs a token/],
   ['apis: { a: https://a.test }\ntoken: secret', /line 2: .*at least 16/],
+  ['apis: { a: https://a.test }\nadmin: 8081', /line 2: admin and listen both use port 8081/],
+  ['apis: { a: https://a.test }\nlisten: 0.0.0.0:9\nadmin: localhost:9', /line 3: .*both use port 9/],
   ['apis: { a: https://a.test }\nversion: 2', /line 2: .*reads version 1/],
 ])('fault %# in a file is named, with its line', async (text, message) => {
   const error = await checkRelayFile(policyFile(text)).catch((error) => error);
@@ -178,6 +180,7 @@ test('the JSON Schema knows every key, and accepts a full file', async () => {
   const full = {
     listen: 1,
     admin: 2,
+    drain: '10min',
     apis: { a: 'https://a.test', b: { pool, rules, retry: { retries: 1, cap: '2s' }, stale: '1h' } },
   };
   expect([validate(full), validate({ apis: { a: { limit: '5/s' } } })]).toEqual([true, false]);
@@ -190,4 +193,17 @@ test('a shutdown answers the callers whose connections it has not yet accepted',
   await new Promise((connecting) => process.nextTick(connecting));
   const [answered] = await Promise.all([answers, relay.close()]);
   expect(answered.map(({ status }) => status)).toEqual(Array(30).fill(200));
+});
+
+test('a shutdown lasts as long as the drain time of the latest reload, and says why calls end', async () => {
+  const stream = (_, response) => response.writeHead(200, { 'content-type': 'text/event-stream' }).write('data: 1\n\n');
+  const { url, relay, config, rewrite, stats, logged } = await relayFor(stream, { limit: '1/h' }, { drain: '1h' });
+  const streaming = await fetch(url, { method: 'POST' });
+  const waiting = ask(url);
+  await eventually(() => expect(stats().queued).toBe(1));
+  expect(await rewrite({ ...config, drain: '1s' })).toEqual([]);
+  await relay.close();
+  await expect(streaming.text()).rejects.toThrow();
+  expect((await waiting).status).toBe(503);
+  expect(logged).toHaveBeenCalledWith(expect.stringMatching(/0 attempts: the relay or its API is shutting down/));
 });

@@ -8,6 +8,7 @@ import { connect, eventually, policyFile, statusOf } from '../gateway/setup.js';
 import { runCli } from '../support/cli.mjs';
 import { always, startFake } from '../support/client.js';
 import { startRedis } from '../support/redis.mjs';
+import { serve } from '../support/serve.js';
 import { ask, CHAT, QUICK, relayFor, relayOf } from './setup.js';
 
 const scratch = (name) => `${dirname(policyFile(''))}/${name}`;
@@ -322,14 +323,41 @@ test('past its bounds a relay answers 503 at once, and takes calls again when th
   expect((await ask(url, { headers: { 'ratepact-key': 'other' } })).status).toBe(200);
 });
 
-test.each([
-  ['may retry an attempt that hung until its timeout', {}, undefined],
-  ['may not retry past the deadline of the whole call', { 'ratepact-deadline': '1s' }, 'false'],
-])('an SDK %s', async (_, deadline, shouldRetry) => {
+test('an SDK may not retry past the deadline of the whole call', async () => {
   const { url } = await relayFor(() => {});
-  const headers = { 'x-stainless-read-timeout': '1', ...deadline };
+  const headers = { 'x-stainless-read-timeout': '1', 'ratepact-deadline': '1s' };
   const answer = await ask(`${url}/chat/completions`, { headers, body: JSON.stringify(CHAT) });
-  expect([answer.status, answer.headers['x-should-retry']]).toEqual([504, shouldRetry]);
+  expect([answer.status, answer.headers['x-should-retry']]).toEqual([504, 'false']);
+});
+
+test('an SDK may retry an only attempt that the API left without an answer', async () => {
+  const { url } = await relayFor(() => {}, { retry: { timeout: '50ms' } });
+  const answer = await ask(url, { body: '{}' });
+  expect([answer.status, answer.headers['x-should-retry']]).toEqual([504, undefined]);
+});
+
+test("the margin before an SDK's timeout does not end an attempt under way", async () => {
+  const { url } = await relayFor((_, response) => setTimeout(() => response.end('late'), 1000));
+  expect(await ask(url, { headers: { 'x-stainless-timeout': '1' }, body: '{}' })).toMatchObject({ text: 'late' });
+});
+
+const sdkAt = (url, maxRetries) => new OpenAI({ baseURL: url, apiKey: 'unused', maxRetries });
+
+test('an SDK that times out after our retries gets one attempt for each of its own', async () => {
+  let attempts = 0;
+  const { url } = await relayFor((_, response) => ++attempts === 2 || response.writeHead(500).end());
+  await expect(sdkAt(url, 1).chat.completions.create(CHAT, { timeout: 1000 })).rejects.toMatchObject({ status: 500 });
+  expect(attempts).toBe(3);
+});
+
+test("SDKs' timeouts show a member that has hung from the start", async () => {
+  const pool = [{ baseUrl: await serve(() => {}) }, { baseUrl: (await startFake()).url, standby: true }];
+  const { url, stats } = await relayOf({ apis: { api: { pool } } });
+  const call = () => sdkAt(url, 0).chat.completions.create(CHAT, { timeout: 1000 });
+  await eventually(async () => {
+    await many(3, () => call().catch(() => {}));
+    expect(stats().members[0].leftOut).toBe('outage');
+  });
 });
 
 const AZURE_KEY = `${'a'.repeat(52)}JQQJ99`;

@@ -41,6 +41,8 @@ export interface Sendable {
   readonly isRedirected?: boolean;
   /** Whether it is refused at once where the calls ahead would make it miss its deadline. */
   readonly countsCallsAhead?: boolean;
+  /** Whether its deadline ends only its waits, because its caller hangs up on an attempt by itself. */
+  readonly callerKeepsTime?: boolean;
   /** Whether an earlier answer could stand in, so that the call should neither wait long nor be retried. */
   readonly hasStaleAnswer?: (() => boolean) | undefined;
 }
@@ -150,6 +152,10 @@ export class Call<Request extends Sendable = Sendable> implements Attempt {
 
   get deadline(): number {
     return this.#deadline ?? Infinity;
+  }
+
+  get cutOffAt(): number {
+    return this.request.callerKeepsTime ? Infinity : this.deadline;
   }
 
   get callerSignal(): AbortSignal | undefined {

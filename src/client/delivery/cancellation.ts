@@ -14,8 +14,8 @@ interface Job {
 /** What can end a call early, beside `close`. */
 interface Bounds {
   readonly clock: Clock;
-  /** By the clock, or `Infinity`. */
-  readonly deadline: number;
+  /** When a step under way is ended: by the clock, or `Infinity`. */
+  readonly cutOffAt: number;
   readonly callerSignal: AbortSignal | undefined;
   /** Ends only the call's waits. */
   readonly stopping: AbortSignal | undefined;
@@ -62,19 +62,19 @@ export class Cancellation implements Job {
 
   /** Settles as `step` does, unless the call is aborted or runs out of time first, or `timeoutMs` passes. */
   race<Result>(step: Promise<Result>, timeoutMs = Infinity): Promise<Result> {
-    const { clock, callerSignal: signal, deadline } = this.#call;
+    const { clock, callerSignal: signal, cutOffAt } = this.#call;
     const raced = new Promise<Result>((resolve, reject) => {
       this.#interrupt = reject;
       step.then(resolve, reject);
     });
     const interrupt = this.#interrupt!;
     if (this.#timedOut) interrupt(this.#timedOut);
-    if (signal === undefined && deadline === Infinity && timeoutMs === Infinity) return raced;
+    if (signal === undefined && cutOffAt === Infinity && timeoutMs === Infinity) return raced;
 
     const abort = (): void => interrupt(signal!.reason);
     if (signal?.aborted) abort();
     const stopListening = signal && onAbort(signal, abort);
-    const leftMs = deadline - clock.now();
+    const leftMs = cutOffAt - clock.now();
     const expire = (): void => {
       if (timeoutMs < leftMs) interrupt(timeoutError('This attempt took longer than retry.timeout.'));
       else this.timeOut('The deadline of this call passed.');

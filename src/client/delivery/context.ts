@@ -67,6 +67,8 @@ export class Context {
   readonly running: Running = new Running();
   /** The origins and keys whose spent quota has been warned of. */
   readonly spentQuotas: Memory<true>;
+  /** Ends the reason of each call that a stop cuts short. */
+  whyStopped = 'its client or workflow was stopped';
   hasWarnedOfClosing = false;
   tracer: CallTracer | undefined;
   readonly counters: ClientCounters = {

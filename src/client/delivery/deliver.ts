@@ -4,7 +4,7 @@ import type { Head } from '../../wire/reading.js';
 import { attempt } from './attempt.js';
 import type { Call, Sendable } from './call.js';
 import { memberLacksCredentials } from './failover.js';
-import { FailedAttempt, type GivenUp, giveUp, giveUpUnsent, restored, STOPPED } from './failure.js';
+import { FailedAttempt, type GivenUp, giveUp, giveUpUnsent, restored } from './failure.js';
 import { hedge, needsHedge } from './hedge.js';
 import { keepToEarlierAccount, notedAttempt } from './noted-write.js';
 import { NoCredentials, type Transport } from './transport.js';
@@ -104,7 +104,7 @@ async function backOff<Request extends Sendable, Answer extends Head>(
     const waitMs = waitAfter(call, isExcused && !askedMs ? 0 : backoffMs(call, askedMs));
     if (!isExcused) call.retries++;
     if (call.clock.now() + waitMs >= call.deadline) return 'a retry would pass the deadline';
-    if (call.isStopped) return STOPPED;
+    if (call.isStopped) return call.context.whyStopped;
     if (isFirst) {
       call.report('debug', 'retry', `${failed.text}; retrying in ${spoken(waitMs)}`, { ...failed.details, waitMs });
       failed.restore = answer && transport.setAside(answer, call.request);

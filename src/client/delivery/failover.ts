@@ -64,7 +64,7 @@ function memberLacks(call: Call, rejection: FailedAttempt, isModel: boolean): vo
 
 /** Most callers keep their own time and hang up, which is then the only sign of a member that hangs. */
 export function memberAbandoned(call: Call, failed: FailedAttempt): void {
-  if (!call.context.pool!.isOverlong(failed.at - call.route!.sentAt)) return;
+  if (failed.at < call.deadline && !call.context.pool!.isOverlong(failed.at - call.route!.sentAt)) return;
   failed.text = 'no answer before the caller gave up';
   noteFault(call, failed, ['outage', false]);
 }

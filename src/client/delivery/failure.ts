@@ -111,8 +111,6 @@ export class GivenUp<Answer> {
   }
 }
 
-export const STOPPED = 'its client or workflow was stopped';
-
 /** Ends a call with what its last attempt met. `unsent` is why the next one could not leave. */
 export function giveUp<Answer extends Head>(
   call: Call,
@@ -156,7 +154,7 @@ export function giveUpUnsent<Answer extends Head>(
   const unsent = call.isStopped ? stopped() : call.hasTimedOut ? tooLate() : error;
   if (!(unsent instanceof RateLimitError)) return endedByCaller(failureOf(call, 'error', describeError(error)), error);
   const message = call.attempts > 0 ? unsent.message.replace(/\bsent\b/, 'sent again') : unsent.message;
-  const verdict = call.isStopped ? STOPPED : message.replace(/\.$/, '');
+  const verdict = call.isStopped ? call.context.whyStopped : message.replace(/\.$/, '');
   if (failed) return giveUp(call, failed, verdict, unsent);
   const cause = unsent instanceof QuotaSpent ? 'quota' : unsent.reason === 'closed' ? 'interrupted' : 'rate-limit';
   const failure = failureOf(call, cause, verdict);

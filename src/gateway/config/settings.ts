@@ -1,8 +1,6 @@
 import { ConfigError, invalid } from '../../core/errors.js';
-import { parseDuration } from '../../core/time/duration.js';
 import { parseFlag } from '../../guard/policy/parse-rule.js';
 import { parseServerSettings, type ServerSettings } from '../../server/config/settings.js';
-import { USUAL_DRAIN_MS } from '../../server/drain.js';
 import type { Certificate } from '../../server/listener.js';
 import type { RawSettings } from './config-file.js';
 import { parseTls } from './tls.js';
@@ -15,8 +13,6 @@ export interface Settings extends ServerSettings {
   /** Each is a path, or the PEM itself. */
   tls: Certificate | undefined;
   logRefusals: boolean;
-  /** How long a shutdown waits for the requests in flight. */
-  drainMs: number;
 }
 
 /** Checks the settings of a file, with the flags taking precedence. Errors name whichever gave the value. */
@@ -35,7 +31,6 @@ export function parseSettings(file: RawSettings, flags: RawSettings = {}): Setti
     preserveHost: parseFlag(raw.preserveHost, 'preserveHost'),
     logRefusals: parseFlag(raw.logRefusals ?? true, 'logRefusals'),
     tls: raw.tls === undefined ? undefined : parseTls(raw.tls),
-    drainMs: raw.drain === undefined ? USUAL_DRAIN_MS : parseDuration(String(raw.drain), option('drain')),
   };
 }
 

@@ -14,6 +14,7 @@ export interface RelayFlags {
   store?: string;
   admin?: string;
   timeout?: string;
+  drain?: string;
   limit?: string[];
 }
 
@@ -27,7 +28,7 @@ export interface Admission {
 }
 
 export interface Setup {
-  /** Only a restart changes these. */
+  /** Only a restart changes these, except for `drainMs`. */
   readonly settings: ServerSettings;
   readonly admission: Admission;
   readonly apis: readonly ApiConfig[];
@@ -41,6 +42,7 @@ export const RELAY_KEYS = [
   'admin',
   'store',
   'timeout',
+  'drain',
   'token',
   'maxWaiting',
   'maxBufferedMiB',

@@ -21,7 +21,7 @@ const READERS: Record<string, (value: string, header: string) => CallOptions> = 
 };
 const SPELLINGS = new Map(Object.keys(READERS).map((header) => [header.toLowerCase(), header]));
 
-/** The relay answers this long before an SDK would stop listening, or a tenth of its timeout if that is less. */
+/** A wait ends this long before an SDK would stop listening, or a tenth of its timeout if that is less. */
 const SDK_MARGIN_MS = SECOND / 2;
 
 /** A call's options, with its deadline in milliseconds. Throws a `ConfigError` that names a bad header. */

@@ -55,6 +55,11 @@ export class RelayRequest implements HttpRequest {
     return true;
   }
 
+  /** A deadline that comes from an SDK's timeout is short of it, and an answer may still come in between. */
+  get callerKeepsTime(): boolean {
+    return this.caller.request.headers['ratepact-deadline'] === undefined;
+  }
+
   get isWrite(): boolean {
     return !isRead(this.method);
   }

@@ -1,8 +1,9 @@
 import { isIPv6 } from 'node:net';
 import { parseToken } from '../../admin/access.js';
-import { invalid } from '../../core/errors.js';
+import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import { DAY, parseDuration } from '../../core/time/duration.js';
+import { USUAL_DRAIN_MS } from '../drain.js';
 
 export interface ListenAddress {
   host: string;
@@ -22,9 +23,11 @@ export interface ServerSettings {
   admin: AdminSettings | undefined;
   /** How long an upstream or a caller may stay silent within a request. */
   timeoutMs: number;
+  /** How long a shutdown waits for the requests in flight. */
+  drainMs: number;
 }
 
-type Raw = { [Key in 'listen' | 'store' | 'admin' | 'timeout']?: unknown };
+type Raw = { [Key in 'listen' | 'store' | 'admin' | 'timeout' | 'drain']?: unknown };
 
 export const STORE_KEYS = [
   'url',
@@ -45,12 +48,25 @@ export function parseServerSettings(file: Raw, flags: Raw, defaults: Raw): Serve
   const option = (key: keyof Raw): string => (key in flags ? `--${key}` : key);
   const timeoutMs = parseDuration(String(raw.timeout ?? defaults.timeout), option('timeout'));
   if (timeoutMs < 1 || timeoutMs > DAY) throw invalid(option('timeout'), raw.timeout, 'use between 1ms and 1day');
+  const listen = parseListenAddress(raw.listen ?? defaults.listen, option('listen'));
+  const admin = raw.admin === undefined ? undefined : parseAdmin(raw.admin, option('admin'), file.admin);
+  if (admin && collide(listen, admin.listen)) {
+    const message = `${option('admin')} and ${option('listen')} both use port ${listen.port}: give each its own.`;
+    throw new ConfigError(message, { option: option('admin') });
+  }
   return {
-    listen: parseListenAddress(raw.listen ?? defaults.listen, option('listen')),
+    listen,
     store: { options: parseStore(raw.store, option('store')), option: option('store') },
-    admin: raw.admin === undefined ? undefined : parseAdmin(raw.admin, option('admin'), file.admin),
+    admin,
     timeoutMs,
+    drainMs: raw.drain === undefined ? USUAL_DRAIN_MS : parseDuration(String(raw.drain), option('drain')),
   };
+}
+
+/** Port 0 stands for any free one, and the hosts `0.0.0.0` and `::` for every address. */
+function collide(one: ListenAddress, other: ListenAddress): boolean {
+  const hosts = new Set([one, other].map(({ host }) => (host === 'localhost' ? '127.0.0.1' : host)));
+  return one.port === other.port && one.port !== 0 && (hosts.size === 1 || hosts.has('0.0.0.0') || hosts.has('::'));
 }
 
 /** A bare port means loopback: listening to the world is always spelt out. */
