@@ -147,3 +147,40 @@ test.for([
   expect(results.filter(({ stopped }) => stopped)).toEqual([]);
   expect(await deadLetters.summary()).toMatchObject([{ cause: 'rejected', count: 30 }]);
 });
+
+test.for([
+  ['Retry-After', 429, { 'retry-after': '1800' }],
+  ['a reset', 403, { 'x-ratelimit-limit': '5000', 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': '1800' }],
+])('an hourly quota, told by %s, stops a run whose deadline cannot wait for it', async ([, status, headers]) => {
+  const { options, deadLetters, clock } = setUp({ id: String, concurrency: 1 });
+  const sync = (left) => {
+    const fetch = async () => new Response(null, left-- > 0 ? {} : { status, headers });
+    const api = createClient({ fetch, clock, logger: false }).with({ deadline: '75s' });
+    return (id, step) =>
+      step('read', async () => {
+        if (!(await api.fetch(`https://crm.example/items?id=${id}`)).ok) throw new Error('no');
+      });
+  };
+  const results = await clock.run(all(runWorkflow(range(50), sync(2), options)));
+  expect(results.at(-1).stopped).toMatchObject({ ...stopped, returnsAt: expect.any(Number) });
+  expect(await deadLetters.list()).toMatchObject([{ record: 2 }]);
+  const resumed = await clock.run(all(runWorkflow(range(50), sync(50), options)));
+  expect(resumed.filter((result) => result.status === 'done')).toHaveLength(49);
+});
+
+test.for([
+  [120_000, 10],
+  [30_000, 50],
+])('refusals of single records for %i ms end a run of 50 after %i', async ([retryAfterMs, count]) => {
+  const { options } = setUp({ id: String, concurrency: 1 });
+  const refuse = () => Promise.reject(Object.assign(new Error('no'), { status: 429, retryAfterMs }));
+  expect(await all(runWorkflow(range(50), (_, step) => step('read', refuse), options))).toHaveLength(count);
+});
+
+test('a wait of 11 hours is parked as a quota without id, and in a replay', async () => {
+  const { options, deadLetters } = setUp();
+  const sync = () => reader(0, () => new Response(null, { status: 429, headers: { 'retry-after': '39600' } }));
+  await all(runWorkflow(range(3), sync(), options));
+  await all(replayWorkflow(sync(), { ...options, now: true }));
+  expect(await deadLetters.list()).toMatchObject(Array(3).fill({ cause: 'quota', history: [{ cause: 'quota' }] }));
+});

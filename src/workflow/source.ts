@@ -1,6 +1,6 @@
 import { PooledWrites } from '../core/async/pooled-writes.js';
 import { type Failure, recordContext } from '../core/record-context.js';
-import { isQuota, isSurelySpent } from './resume/quota.js';
+import { isQuota } from './resume/quota.js';
 import type { RunHooks } from './steps/record-run.js';
 import { Scope } from './steps/scope.js';
 
@@ -36,15 +36,14 @@ export async function* untilStop<Input>(
     scope = new Scope(crypto.randomUUID(), undefined, activity, writes);
     return recordContext.run(scope, () => iterator.next());
   };
-  const isSpent = (failure: Failure): boolean => isQuota(failure) || isSurelySpent(failure);
   try {
     yield* { [Symbol.asyncIterator]: () => ({ next, return: iterator.return?.bind(iterator) }) };
   } catch (error) {
     const failure = scope.fail(error, 'The source: ');
-    if (isSpent(failure)) return onSpent(failure, error);
+    if (isQuota(failure)) return onSpent(failure, error);
     if (stopping?.aborted) return;
     throw error;
   }
-  if (scope.failure && isSpent(scope.failure)) return onSpent(scope.failure);
+  if (scope.failure && isQuota(scope.failure)) return onSpent(scope.failure);
   yield* rest;
 }

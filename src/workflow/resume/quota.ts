@@ -1,5 +1,5 @@
 import type { Failure } from '../../core/record-context.js';
-import { HOUR } from '../../core/time/duration.js';
+import { HOUR, MINUTE } from '../../core/time/duration.js';
 import { causeOf, LAST_DATE_MS, statedWaitOf } from '../../dead-letters/letter.js';
 import type { Stop } from '../progress.js';
 
@@ -9,18 +9,30 @@ import type { Stop } from '../progress.js';
  */
 const UNSURE_IN_A_ROW = 10;
 
+/** A longer wait is a quota's, such as an hourly one. Calls that may not wait for it would fail record after record. */
+const LONG_WAIT_MS = MINUTE;
+/** Many providers show a daily quota by nothing but a Retry-After that is longer than this. */
+const QUOTA_WAIT_MS = HOUR;
+
 /** Whether this failure may stop a run, whose next start then tries the step again. */
 export function mayBeQuota({ cause, status }: Failure): boolean {
   return ['quota', 'rate-limit'].includes(cause ?? causeOf(status));
 }
 
-export const isQuota = ({ cause, status }: Failure): boolean => (cause ?? causeOf(status)) === 'quota';
+function waitsOver(failure: Failure, leastMs: number): boolean {
+  const waitMs = failure.retryAfterMs ?? 0;
+  return mayBeQuota(failure) && waitMs > leastMs && waitMs < Infinity;
+}
+
+export function isQuota(failure: Failure): boolean {
+  return (failure.cause ?? causeOf(failure.status)) === 'quota' || waitsOver(failure, LONG_WAIT_MS);
+}
 
 /** Whether a failure shows by itself that other calls will fail too. */
 export function isSurelySpent(failure: Failure): boolean {
-  const waitMs = failure.retryAfterMs ?? 0;
-  // Many providers show a daily quota by nothing but a long Retry-After.
-  return mayBeQuota(failure) && (failure.spentQuota || (waitMs > HOUR && waitMs < Infinity));
+  // A call that never left was held by a limit that others share. A refusal may concern its record alone.
+  const leastMs = failure.attempts === 0 ? LONG_WAIT_MS : QUOTA_WAIT_MS;
+  return (mayBeQuota(failure) && failure.spentQuota) || waitsOver(failure, leastMs);
 }
 
 /** Tells from the ends of a run's records when its quota is spent. */

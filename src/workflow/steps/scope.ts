@@ -2,6 +2,7 @@ import type { PooledWrites } from '../../core/async/pooled-writes.js';
 import { RateLimitError } from '../../core/errors.js';
 import type { Failure, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
 import { describeError } from '../../dead-letters/letter.js';
+import { isSurelySpent } from '../resume/quota.js';
 
 /** Ends a record between two steps, when the workflow is stopping. */
 export class InterruptedError extends Error {
@@ -77,7 +78,9 @@ export class Scope implements RecordContext {
     const failure = this.#failure ?? own;
     // An SDK would report a write that was held back as a fault of the connection.
     const { reason } = failure.cause === 'interrupted' && failure.uncertain ? failure : own;
-    return { ...failure, reason: where + reason, uncertain: failure.uncertain || own.uncertain };
+    const failed = { ...failure, reason: where + reason, uncertain: failure.uncertain || own.uncertain };
+    if (isSurelySpent(failure)) failed.cause = 'quota';
+    return failed;
   }
 }
 
