@@ -61,3 +61,19 @@ it('usage under an exception counts towards the quota', async () => {
   api.guard.update({ rules: [RULES[0]] });
   expect(await api.guard.usage('acme')).toMatchObject([{ used: 20 }, { used: 20 }]);
 });
+
+it.each([
+  ['1000/h', '5/min', '5000/min', '1000 5'],
+  ['100/min', '5/h', '5000/h', '100 5'],
+  ['8/s', '3/min', '5000/min', '8 3'],
+  ['1000/h', '30/min', '5000/h', '5000 30'],
+  ['10/s', '30/h', '500/s', '500 30'],
+])('beside an API of %s, a rule of %s is not loosened by an exception of %s', async (wide, narrow, limit, sizes) => {
+  const rules = [
+    { match: '/api', limit: wide },
+    { match: '/login', limit: narrow },
+  ];
+  const { send } = await guarded({ rules, clients: [{ address: '127.0.0.1', limit }] });
+  const answers = [await send('/api'), await send('/login')];
+  expect(answers.map(({ headers }) => headers['ratelimit-limit']).join(' ')).toBe(sizes);
+});

@@ -7,22 +7,36 @@ export const measureOf = ({ windowMs, unit }: Limit): string => `${windowMs} ${u
 
 const isRate = ({ kind }: Limit): boolean => kind !== 'quota' && kind !== 'concurrency';
 
+/** Whether a rate allows more than another both at once and over time, whatever their windows. */
+const outranks = (one: Limit, other: Limit): boolean =>
+  isRate(one) &&
+  isRate(other) &&
+  one.unit === other.unit &&
+  one.count >= other.count &&
+  one.count / one.windowMs > other.count / other.windowMs;
+
+function keepLargest(byMeasure: Map<string, Limit>, limit: Limit): void {
+  const measure = measureOf(limit);
+  if (limit.count >= (byMeasure.get(measure)?.count ?? 0)) byMeasure.set(measure, limit);
+}
+
 /** The rules that an entry of `clients` can concern. */
 export class Reach {
   /** Whether the entry names its rule. */
   readonly isNamed: boolean;
-  /** The largest count of each measure, in any plan: by rule name, and among the rules that are enforced. */
-  readonly #byRule = new Map<string, Map<string, number>>();
-  readonly #widest = new Map<string, number>();
+  readonly #measures = new Set<string>();
+  /** The largest limit of each measure, in any plan: by rule name, and among the rules that are enforced. */
+  readonly #byRule = new Map<string, Map<string, Limit>>();
+  readonly #widest = new Map<string, Limit>();
 
   constructor(rules: readonly Rule[], isNamed: boolean) {
     this.isNamed = isNamed;
     for (const { name, limits, plans, shadow } of rules) {
-      const own = new Map<string, number>();
+      const own = new Map<string, Limit>();
       for (const limit of [limits, ...plans.values()].flat()) {
-        const measure = measureOf(limit);
-        own.set(measure, Math.max(limit.count, own.get(measure) ?? 0));
-        this.#widest.set(measure, Math.max(shadow ? 0 : limit.count, this.#widest.get(measure) ?? 0));
+        this.#measures.add(measureOf(limit));
+        keepLargest(own, limit);
+        if (!shadow) keepLargest(this.#widest, limit);
       }
       this.#byRule.set(name, own);
     }
@@ -33,11 +47,17 @@ export class Reach {
   }
 
   has(measure: string): boolean {
-    return this.#widest.has(measure);
+    return this.#measures.has(measure);
   }
 
+  /** Whether no other rule has a larger limit of the measure, or a rate that outranks the rule's. */
   isWidest(rule: Rule, measure: string): boolean {
-    return (this.#byRule.get(rule.name)!.get(measure) ?? 0) >= (this.#widest.get(measure) ?? 0);
+    const own = this.#byRule.get(rule.name)!;
+    const limit = own.get(measure);
+    return [...this.#widest].every(([each, widest]) => {
+      if ((own.get(each)?.count ?? 0) >= widest.count) return true;
+      return each !== measure && !(limit && outranks(widest, limit));
+    });
   }
 }
 
