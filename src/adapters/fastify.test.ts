@@ -9,6 +9,12 @@ import { freePort } from '../../test/support/ports.mjs';
 import { redisStore } from '../stores/redis/redis-store.js';
 import { rateLimit } from './fastify.js';
 
+it.each([Fastify, fastify4])('says how to register it, if rateLimit itself is registered', async (create) => {
+  const app = (create as typeof Fastify)();
+  app.register(rateLimit as never, { max: 5 });
+  await expect(app.ready()).rejects.toThrow('app.register(rateLimit(policy, options))');
+});
+
 it('covers only the context that registers it', async () => {
   const app = Fastify().get('/free', ok);
   app.register(async (scope) => {

@@ -41,6 +41,11 @@ const NO_CONFIG: RouteConfig = {};
 
 /** A plugin for Fastify: `await app.register(rateLimit('100/min'))`. It covers the context that registers it. */
 export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: FastifyGuardOptions = {}): FastifyGuard {
+  if (typeof Object(policy).addHook === 'function') {
+    const advice = 'rateLimit makes the plugin, so call it first: app.register(rateLimit(policy, options)).';
+    // Fastify has called this as a plugin, and catches only a rejection.
+    return Promise.reject(new ConfigError(advice)) as never;
+  }
   const { hook = 'onRequest', ...options } = fastifyOptions;
   oneOf(hook, HOOKS, 'hook');
   const splits = new WeakMap<FastifyRequest, SplitDecision>();
@@ -49,7 +54,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   const prefixes: string[] = [];
   const reader = fastifyReader(splits, prefixes);
   const routes = new RouteGuards(
-    fastifyRouting,
+    fastifyRouting(),
     fastifyOptions.hook === undefined ? deferring(reader, lateChecks, openLateCheck) : reader,
     policy,
     options,

@@ -52,6 +52,15 @@ describe('config.rateLimit', () => {
     expect(await statuses(app, '/p', '/p/', { method: 'HEAD', url: '/p' })).toEqual([200, 429, 429]);
   });
 
+  it.each([true, false])('shares one count between HEAD and a list of methods (plugin awaited: %s)', async (awaits) => {
+    const app = Fastify();
+    app.register(rateLimit('9/h'));
+    if (awaits) await app.after();
+    app.route({ method: ['GET', 'POST'], url: '/', ...limited('2/h'), handler: ok });
+    const by = (method) => ({ method, url: '/' });
+    expect(await statuses(app, by('POST'), by('HEAD'), by('GET'), by('HEAD'))).toEqual([200, 200, 429, 429]);
+  });
+
   it('holds for routes that were added before the plugin had loaded', async () => {
     const app = Fastify();
     app.register(rateLimit('9/h'));

@@ -14,9 +14,17 @@ export const configOf = (request: FastifyRequest): RouteConfig => request.routeO
 
 export const hasBodyKeys = ({ policy }: RouteGuard): boolean => policy.hasBodyKeys;
 
-/** Fastify adds a route for HEAD, and one with a final slash. They run the same handler, so they share its name. */
-function nameOf({ method, url = '(not found)' }: RouteConfig): string {
-  return `${method === 'HEAD' ? 'GET' : (method ?? '')} ${url.replace(/(?<=.)\/$/, '')}`.trim();
-}
+/** The routing of one plugin. */
+export function fastifyRouting() {
+  /** By path, the methods of each route that has GET in a list. The route for HEAD does not show them. */
+  const listsWithGet = new Map<string, string[]>();
 
-export const fastifyRouting = { option: 'config.rateLimit', routeOf: configOf, nameOf };
+  /** Fastify adds a route for HEAD, and one with a final slash. They run the same handler, so they share its name. */
+  function nameOf({ method = '', url = '(not found)' }: RouteConfig): string {
+    const path = url.replace(/(?<=.)\/$/, '');
+    if (Array.isArray(method) && method.includes('GET')) listsWithGet.set(path, method);
+    return `${method === 'HEAD' ? (listsWithGet.get(path) ?? 'GET') : method} ${path}`.trim();
+  }
+
+  return { option: 'config.rateLimit', routeOf: configOf, nameOf };
+}
