@@ -140,6 +140,15 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
       expect(await api.statuses(keys('new'))).toEqual([200]);
     });
 
+    it('count when an error that says nothing about the key came first', async () => {
+      const api = await start(policy);
+      const missing = ['x', 'y', 'z', 'valid'].map((key) => ({ key, status: 404 }));
+      expect(await api.statuses([...missing, ...missing])).toEqual(times(8, 404));
+      expect(await api.statuses(keys('valid'), bad('x', 'x', 'y', 'z'), keys('valid'))).toEqual([
+        200, 401, 401, 401, 429, 200,
+      ]);
+    });
+
     it('count when their caller hangs up before the answer', async () => {
       const api = await start(policy);
       const leaving = new AbortController();

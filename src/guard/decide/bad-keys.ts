@@ -8,12 +8,15 @@ import { flattened, mapInOrder } from '../steps.js';
 import { type GroupDecision, type NewKey, type RuleDecision, ruleDecision } from './decisions.js';
 
 // Each invented key would get a fresh limit. So the first request with a key, if the application rejects it, counts
-// against the address, and an address that has spent its `badKeys` limit can try no new keys.
+// against the address, and an address that has spent its `badKeys` limit can try no new keys. Other errors may come
+// before the application has looked at the key, so they leave it new.
 
 /** Whether a refusal by the application would show the key to be invented. */
 export function isUnproven({ isUnlisted, rule, caller }: Charge): boolean {
-  return isUnlisted && rule.badKeys !== undefined && !rule.state.isGoodKey(caller.key);
+  return isUnlisted && rule.badKeys !== undefined && rule.state.standingOf(caller.key) !== 'good';
 }
+
+const isDoubtful = ({ rule, caller }: Charge): boolean => rule.state.standingOf(caller.key) === 'doubtful';
 
 /** Whether the rule's key can be judged before the rule is decided, since no function has a say in it. */
 export const canBeScreened = ({ badKeys, shadow, by }: ActiveRule): boolean =>
@@ -40,7 +43,7 @@ export function findNewKeys({ source, context }: Incoming, unproven: readonly Ch
     return andThen(context.store.peek(claims), ({ decisions }) => {
       const ofKey = [...decisions];
       const ofAddress = ofKey.splice(0, penalty.claims.length);
-      if (ofKey.some(({ used }) => used > 0)) return [];
+      if (ofKey.some(({ used }) => used > 0) && !isDoubtful(charge)) return [];
       const outcome = ofAddress.every(({ allowed, unavailable }) => allowed || unavailable) ? undefined : 'bad-keys';
       return [{ charge, penalty: { ...ruleDecision(penalty, outcome, ofAddress), plan: charge.plan } }];
     });
@@ -57,14 +60,26 @@ export function judgeKeys(
   const { store } = incoming.context;
   if (rejectsKey(status)) {
     if (byRule.length === 0) return newKeys.map(({ charge }) => judgeScreened(incoming, charge));
-    const firsts = newKeys.filter((each) => wasFirst(byRule.find(({ charge }) => charge === each.charge)!));
+    const firsts = newKeys.filter(
+      (each) => endDoubt(each.charge) || wasFirst(byRule.find(({ charge }) => charge === each.charge)!),
+    );
     return firsts.map(({ penalty }) => store.charge(penalty.charge.claims));
   }
   for (const { charge } of byRule) {
     // The application may never have looked at an alternative.
-    if (isUnproven(charge) && !charge.isAlternative) charge.rule.state.addGoodKey(charge.caller.key);
+    if (!isUnproven(charge) || charge.isAlternative) continue;
+    const { rule, caller } = charge;
+    if (status! < 400) rule.state.setStanding(caller.key, 'good');
+    else if (newKeys.some((each) => each.charge === charge)) rule.state.setStanding(caller.key, 'doubtful');
   }
   return [];
+}
+
+/** Returns whether the key was in doubt, so that only one of its rejections counts. */
+function endDoubt(charge: Charge): boolean {
+  if (!isDoubtful(charge)) return false;
+  charge.rule.state.setStanding(charge.caller.key, undefined);
+  return true;
 }
 
 /**
@@ -73,9 +88,11 @@ export function judgeKeys(
  */
 function judgeScreened(incoming: Incoming, charge: Charge): Awaitable<unknown> {
   const spending = charge.claims.filter((claim) => !isLease(claim) && !countsReservation(claim));
-  return andThen(findNewKeys(incoming, [charge]), ([still]) =>
-    still ? incoming.context.store.charge([...still.penalty.charge.claims, ...spending]) : undefined,
-  );
+  return andThen(findNewKeys(incoming, [charge]), ([still]) => {
+    if (still === undefined) return undefined;
+    endDoubt(charge);
+    return incoming.context.store.charge([...still.penalty.charge.claims, ...spending]);
+  });
 }
 
 /** On a shared store, several requests may all have found the key unused. Only one take left nothing but its own cost. */

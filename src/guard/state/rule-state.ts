@@ -9,7 +9,10 @@ import { Counters } from './counters.js';
 import { RuleStatistics } from './statistics.js';
 
 /** Each of two generations; at least 60,000 keys. */
-const GOOD_KEY_BYTES = 12_000_000;
+const JUDGED_KEY_BYTES = 12_000_000;
+
+/** A key is `doubtful` if it was new, and has since got only errors that say nothing about it, such as 404. */
+type Standing = 'good' | 'doubtful';
 
 /** What a rule keeps through updates of the policy. Each part is made when it is first needed. */
 export class RuleState implements CounterOwner {
@@ -28,7 +31,7 @@ export class RuleState implements CounterOwner {
   #addresses: Counters | undefined;
   #badKeys: Counters | undefined;
   #grantedQuotas: GrantedQuotas | undefined;
-  #goodKeys: RecentMap<true> | undefined;
+  #standings: RecentMap<Standing> | undefined;
 
   constructor(context: GuardContext, scope: string, name: string) {
     this.#context = context;
@@ -60,14 +63,15 @@ export class RuleState implements CounterOwner {
     return this.#grantedQuotas;
   }
 
-  /** Whether the application has lately accepted the key. */
-  isGoodKey(key: string): boolean {
-    return this.#goodKeys?.get(key) === true;
+  /** What the application's answers have lately shown about the key. */
+  standingOf(key: string): Standing | undefined {
+    return this.#standings?.get(key);
   }
 
-  addGoodKey(key: string): void {
-    this.#goodKeys ??= new RecentMap(GOOD_KEY_BYTES, bytesOfEntry);
-    this.#goodKeys.set(key, true);
+  setStanding(key: string, standing: Standing | undefined): void {
+    this.#standings ??= new RecentMap(JUDGED_KEY_BYTES, bytesOfEntry);
+    if (standing) this.#standings.set(key, standing);
+    else this.#standings.delete(key);
   }
 }
 
