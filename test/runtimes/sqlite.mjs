@@ -11,7 +11,8 @@ assert.deepEqual(await statuses(runWorkflow([1], () => Promise.reject(new Error(
 assert.deepEqual(await statuses(replayWorkflow(async () => 'up', optionsOf())), ['done']);
 assert.deepEqual(await optionsOf().deadLetters.list(), []);
 
-const take = () => createLimiter({ limit: '2/month', store: sqliteStore('limits.db') }).take('k');
+// Every Node runs this in the same folder, so each has a key of its own.
+const take = () => createLimiter({ limit: '2/month', store: sqliteStore('limits.db') }).take(process.version);
 assert.deepEqual((await Promise.all([take(), take(), take()])).map(({ allowed }) => allowed).sort(), [
   false,
   true,
