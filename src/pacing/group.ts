@@ -101,7 +101,7 @@ export class Group {
   }
 
   sent(send: Send): void {
-    this.judge.sent();
+    this.judge.sent(send);
     this.#sends++;
     this.#firstSentAt = Math.min(this.#firstSentAt, send.sentAt);
     this.#ledger.add(1, send.sentAt, send.entries);

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { API, always, simulate, startFake } from '../support/client.js';
 import { arrivalOf, many, times } from '../support/pacing.js';
+import { refusal, setUp } from '../support/provider.js';
 
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 const answer = (status, headers = {}, body = '') => new Response(body, { status, headers });
@@ -236,4 +237,39 @@ test('what is known of idle keys is freed without another call', async () => {
   expect(api.stats().scopes).toBe(100);
   await clock.advance(7 * MINUTE);
   expect(api.stats().scopes).toBe(0);
+});
+
+describe('a hidden limit of 1,000 points a minute', () => {
+  function metered() {
+    let [openedAt, used] = [-Infinity, 0];
+    const provider = setUp(100, ({ searchParams }, _init, now) => {
+      if (now >= openedAt + 60_000) [openedAt, used] = [now, 0];
+      const points = Number(searchParams.get('points'));
+      if (used + points > 1000) return refusal(Math.ceil((openedAt + 60_000 - now) / 1000));
+      used += points;
+    });
+    const spend = async (count, points) => {
+      const from = provider.clock.now();
+      const call = () => provider.api.fetch(`/search?points=${points}`, { rateLimit: { cost: { points } } });
+      const responses = await provider.clock.run(Promise.all(times(count, call)));
+      expect(responses.filter(({ ok }) => !ok)).toEqual([]);
+      return provider.clock.now() - from;
+    };
+    return { ...provider, spend };
+  }
+
+  test('that dear calls have met does not hold cheap ones to their number', async () => {
+    const { clock, spend } = metered();
+    await spend(20, 200);
+    await clock.advance('10min');
+    expect(await spend(500, 1)).toBeLessThan(30_000);
+  });
+
+  test('is still kept to by calls of the same cost', async () => {
+    const { sent, spend } = metered();
+    await spend(20, 200);
+    const before = sent.length;
+    await spend(40, 200);
+    expect(sent.length - before).toBeLessThanOrEqual(42);
+  });
 });

@@ -9,6 +9,7 @@ import { Dispute } from './dispute.js';
 import { Fit } from './fit.js';
 import { Inferred } from './inferred.js';
 import { Noise } from './noise.js';
+import { Sizes } from './sizes.js';
 import { isOwnRefusal, Witnesses, weightOf } from './witnesses.js';
 
 /** How many refusals must come together to show a limit: where one is expected, and where one is likely. */
@@ -41,6 +42,7 @@ export class Judge {
   readonly noise = new Noise();
   readonly #witnesses = new Witnesses();
   readonly #fit = new Fit();
+  readonly #sizes = new Sizes();
   readonly #link: Link;
   readonly #patienceMs: number;
   /** How many calls passed before the latest refusals that came together. */
@@ -71,15 +73,18 @@ export class Judge {
     return this.#isUnexplained || this.inferred.block?.isSearched === true;
   }
 
-  sent(): void {
+  sent({ cost }: Send): void {
+    this.#sizes.sent(cost);
     if (this.inferred.isRefuted) this.#fit.refute();
-    if (this.inferred.block !== undefined || !this.#fit.isPoor(this.#isFirm)) return;
-    this.noise.suppose();
-    this.inferred.forget();
-    this.concurrency.forget();
-    this.#fit.restart();
-    this.start.restart();
-    this.#isFirm = false;
+    if (this.inferred.block !== undefined) return;
+    if (this.#fit.isPoor(this.#isFirm)) {
+      this.noise.suppose();
+      this.concurrency.forget();
+      this.#fit.restart();
+      this.#startOver();
+    } else if (this.#sizes.haveShrunk && this.inferred.hasEstimate) {
+      this.#startOver();
+    }
   }
 
   passed(send: Send): void {
@@ -111,6 +116,13 @@ export class Judge {
     const isHeeded = answer.waitMs > 0 && !noise.isPresent && history.overtaken === 0;
     if (isHeeded) this.#heed(send, answer);
     return { isLimit: isHeeded, isLearning: isHeeded ? inferred.hasProgress : noise.isSupposed, history };
+  }
+
+  #startOver(): void {
+    this.inferred.forget();
+    this.#sizes.forget();
+    this.start.restart();
+    this.#isFirm = false;
   }
 
   /** A block that others have borne witness to explains the refusal of any call, and so may a full window. */
@@ -174,6 +186,7 @@ export class Judge {
     inferred.isSure = this.#isFirm && answer.reading!.limited;
     const isConcurrency = wasSentHere && concurrency.refused(answer, isFirst && send.backlog > 1);
     if (inferred.block === undefined) this.#witnesses.blocked();
+    this.#sizes.refused();
     if (isConcurrency) inferred.forget();
     else inferred.refused(send, answer, isWaitStated ? Infinity : this.#believedMs(answer.at));
     if (!inferred.lesson.rate?.proven && (isWaitStated || !isConcurrency)) this.start.restart();
