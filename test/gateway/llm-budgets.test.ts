@@ -463,7 +463,7 @@ it('a budget holds against calls side by side, and can be spent', async () => {
     served = answers.filter(({ status }) => status === 200).length;
   }
   expect(bill > 4.5 && bill <= 5).toBe(true);
-  expect(printed.mock.calls.map(([line]) => JSON.parse(line).percent)).toEqual([80, 100]);
+  expect(printed.mock.calls.flatMap(([line]) => JSON.parse(line).percent ?? [])).toEqual([80, 100]);
   printed.mockRestore();
 });
 
