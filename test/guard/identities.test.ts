@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { SignJWT, UnsecuredJWT } from 'jose';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { rateLimit } from '../../src/entries/web.js';
 import { checkPolicyFile } from '../../src/gateway/check.js';
 import { policyFile } from '../gateway/setup.js';
@@ -109,12 +109,51 @@ describe('a token', () => {
   it.each([
     ['PEM', pem(rsa.publicKey)],
     ['PKCS 1 with escaped line breaks', pem(rsa.publicKey, 'pkcs1').replaceAll('\n', '\\n')],
+    ['PEM on one line', pem(rsa.publicKey).replaceAll('\n', ' ')],
+    ['an indented PEM', pem(rsa.publicKey).replace(/^/gm, '  ')],
     ['a JWK', rsa.publicKey.export({ format: 'jwk' })],
   ])('cannot choose an algorithm that a public key in %s is not for', async (_, publicKey) => {
     const api = await verifying({ publicKey });
     expect(await believes(api, sign({}, rsa.privateKey, { alg: 'RS256', kid: 'any' }))).toBe(true);
     expect(await believes(api, sign({}, bytes(pem(rsa.publicKey))))).toBe(false);
     expect(await believes(api, sign({}, first.privateKey, { alg: 'ES256' }))).toBe(false);
+  });
+
+  it('may be signed with any of several keys in PEM', async () => {
+    const api = await verifying({ publicKey: [first, rsa, second].map(({ publicKey }) => pem(publicKey)).join('') });
+    for (const { privateKey } of [first, second])
+      expect(await believes(api, sign({}, privateKey, { alg: 'ES256' }))).toBe(true);
+    expect(await believes(api, sign({}, rsa.privateKey, { alg: 'RS256' }))).toBe(true);
+    expect(await believes(api, sign({}, ec().privateKey, { alg: 'ES256' }))).toBe(false);
+  });
+
+  it.each(['base64', 'base64url'])('may be signed with a secret in %s, or with its bytes', async (encoding) => {
+    const key = Buffer.alloc(32, 0xfb);
+    const secret = key.toString(encoding);
+    const api = await verifying({ secret });
+    const tokens = [key, bytes(secret), key.subarray(1)].map((signer) => sign({}, signer));
+    expect(await Promise.all(tokens.map((token) => believes(api, token)))).toEqual([true, true, false]);
+  });
+
+  it('is not held against its address if it fits a later key', async () => {
+    const key = Buffer.alloc(32, 1);
+    const policy = { jwt: { secret: key.toString('base64') }, rules: [{ by: 'jwt:sub', limit: '99999/s' }] };
+    const handle = rateLimit(policy, { address: () => '192.0.2.1' }).wrap(() => new Response());
+    const statusOf = async () =>
+      (await handle(new Request('http://api.test', { headers: await bearer(sign({ exp: undefined }, key)) }))).status;
+    vi.useFakeTimers({ toFake: ['Date'] });
+    onTestFinished(() => vi.useRealTimers());
+    for (let batch = 0; batch < 5; batch++) expect(await Promise.all(times(500, statusOf))).toEqual(times(500, 200));
+  });
+
+  it('is reported once if the key seems to be wrong, but not after a signature was right', async () => {
+    const [wrong, right] = [await verifying({ secret: `${SECRET}\n` }), await verifying({ secret: SECRET })];
+    await believes(right, sign());
+    for (let index = 0; index < 12; index++) {
+      await believes(wrong, sign());
+      await believes(right, sign({}, bytes('another secret')));
+    }
+    expect([typesOf(wrong), typesOf(right)]).toEqual([['jwt-mismatch'], []]);
   });
 
   it('gets 429 unverified once its address has sent thousands of forged ones', async () => {
@@ -296,6 +335,7 @@ describe('a plan', () => {
 
 describe('check', () => {
   const check = (policy) => checkPolicyFile(policyFile(policy), {});
+  const newKey = (type, options) => pem(generateKeyPairSync(type, options).publicKey);
 
   it.each([
     [{ rules }, /line 1: Rule "api" goes by a claim, so the policy needs jwt/],
@@ -307,6 +347,10 @@ describe('check', () => {
     [{ rules, jwt: { secret: 'hunter2', algorithms: ['RS256'] } }, /jwt.algorithms "RS256"/],
     [{ rules, jwt: { publicKey: '-----BEGIN PUBLIC KEY-----hunter2' } }, /use a public key/],
     [{ rules, jwt: { publicKey: pem(rsa.privateKey, 'pkcs8') } }, /this is a private key/],
+    [{ rules, jwt: { publicKey: newKey('rsa', { modulusLength: 1024 }) } }, /this key has 1024 bits/],
+    [{ rules, jwt: { publicKey: newKey('ec', { namedCurve: 'secp256k1' }) } }, /this key is secp256k1/],
+    [{ rules, jwt: { publicKey: newKey('ed448') } }, /this key is ed448/],
+    [{ rules, jwt: { publicKey: pem(rsa.publicKey), algorithms: 'ES256' } }, /jwt.algorithms "ES256"/],
     [{ rules, jwt: { publicKey: 'hunter2' } }, /Cannot read the file that jwt.publicKey names/],
     [{ rules: [], plan: { url: 'https://a:hunter2@billing.test' } }, /plan.url/],
     [{ rules: [], plan: 'query:plan' }, /use jwt:CLAIM, header:NAME or \{ url \}/],
@@ -314,6 +358,10 @@ describe('check', () => {
     const error = await check(policy).catch((thrown) => thrown);
     expect(error.message).toMatch(message);
     expect(error.message).not.toContain('hunter2');
+  });
+
+  it('takes a variable of digits for a secret', async () => {
+    await expect(check({ rules, jwt: { secret: `\${UNSET_SECRET:-1234567890}` } })).resolves.toBeDefined();
   });
 
   it('reads a public key from beside the policy, and notes what a caller could choose', async () => {

@@ -23,6 +23,12 @@ export class Ration {
     decide(ALGORITHMS[this.#limit.kind], this.#stateOf(key), this.#limit, Date.now(), amount, -Infinity, true);
   }
 
+  giveBack(key: string, amount: number): void {
+    const [algorithm, state, now] = [ALGORITHMS[this.#limit.kind], this.#stateOf(key), Date.now()];
+    algorithm.advance(state, this.#limit, now);
+    algorithm.refund(state, this.#limit, now, amount);
+  }
+
   #stateOf(key: string): State {
     return this.#states.get(key) ?? this.#states.set(key, emptyState());
   }

@@ -2,6 +2,7 @@ import type { CryptoKey, JWSHeaderParameters } from 'jose';
 import { MINUTE, SECOND } from '../../core/time/duration.js';
 import type { GuardContext } from '../context.js';
 import type { Jwt } from '../policy/parse-identity.js';
+import type { OwnKey } from '../policy/parse-jwt-key.js';
 import { Service } from './service.js';
 
 type Key = CryptoKey | Uint8Array;
@@ -10,6 +11,8 @@ type Key = CryptoKey | Uint8Array;
 export interface SigningKeys {
   /** Changes when a key may have been withdrawn. */
   readonly version: string;
+  /** Whether their server fails, which has an event of its own. */
+  readonly isDown?: boolean;
   /** Those that fit the header's algorithm and key id. Reading past the known ones looks for newer ones. */
   find(header: JWSHeaderParameters): AsyncIterable<Key>;
   /** Called for each request, so that the keys stay fresh without a timer. */
@@ -18,26 +21,24 @@ export interface SigningKeys {
 
 export function signingKeysOf({ key }: Jwt, context: GuardContext): SigningKeys {
   if ('jwks' in key) return new KeySet(key.jwks, context);
-  const load = async (algorithm: string): Promise<Key> => {
-    if ('secret' in key) return key.secret;
-    // Importing a key for an algorithm of another kind of key fails, which pins the one to the other.
-    const { importJWK, importSPKI } = await import('jose');
-    return typeof key.publicKey === 'string'
-      ? importSPKI(key.publicKey, algorithm)
-      : importJWK(key.publicKey, algorithm);
-  };
   const byAlgorithm = new Map<string, Promise<Key[]>>();
   return {
     version: '',
     async *find({ alg = '' }) {
-      if (!byAlgorithm.has(alg))
-        byAlgorithm.set(
-          alg,
-          Promise.all([load(alg)]).catch(() => []),
-        );
+      if (!byAlgorithm.has(alg)) byAlgorithm.set(alg, importFitting(key.keys, alg));
       yield* await byAlgorithm.get(alg)!;
     },
   };
+}
+
+/** Importing a key for an algorithm of another kind of key fails, which pins the one to the other. */
+async function importFitting(keys: readonly OwnKey[], algorithm: string): Promise<Key[]> {
+  const { importJWK, importSPKI } = await import('jose');
+  const imports = keys.map((key) => {
+    if (key instanceof Uint8Array) return key;
+    return typeof key === 'string' ? importSPKI(key, algorithm) : importJWK(key, algorithm);
+  });
+  return (await Promise.allSettled(imports)).flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
 }
 
 const RENEW_AFTER_MS = 10 * MINUTE;
@@ -61,6 +62,10 @@ class KeySet implements SigningKeys {
     this.#context = context;
   }
 
+  get isDown(): boolean {
+    return this.#service.failures > 0;
+  }
+
   renewIfOld(now: number): void {
     if (now >= this.#renewsAt) this.#fetch(now);
   }
@@ -70,7 +75,7 @@ class KeySet implements SigningKeys {
     yield* await this.#candidates(header);
     // An issuer may give a new key the old one's id, or use no ids.
     const now = this.#context.clock.now();
-    if (!this.#fetching && this.#service.failures === 0 && Math.abs(now - this.#searchedAt) >= LEAST_GAP_MS) {
+    if (!this.#fetching && !this.isDown && Math.abs(now - this.#searchedAt) >= LEAST_GAP_MS) {
       this.#searchedAt = now;
       this.#fetch(now);
     }

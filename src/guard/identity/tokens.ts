@@ -25,6 +25,8 @@ const REMEMBERED_BYTES = 16 * 2 ** 20;
 const LEEWAY_SECONDS = 300;
 /** How many signatures from one address may be checked in vain. */
 const FAILURES = { rate: '200/s', burst: 2000 };
+/** If this many tokens fail before any signature is found right, the policy's key is likely to be the wrong one. */
+const SUSPICIOUS_FAILURES = 5;
 // Counting by address would do here too, but then spending the ration would free a valid token from its own limits.
 const TOO_MANY_FAILURES = new Unreadable(429, 'Too many invalid tokens came from your address.');
 const TOO_LONG = new Unreadable(400, `A token may have at most ${LONGEST_TOKEN} characters.`);
@@ -39,6 +41,7 @@ export class Tokens {
   #verified = new RecentMap<Verified>(REMEMBERED_BYTES, bytesOfEntry);
   #version = '';
   #hasWarned = false;
+  #failuresUntilWarning = SUSPICIOUS_FAILURES;
 
   constructor(jwt: Jwt, context: GuardContext) {
     this.jwt = jwt;
@@ -98,7 +101,9 @@ export class Tokens {
     const { clock } = this.#context;
     const token = tokenIn(sent);
     const header = await (async () => decodeProtectedHeader(token))().catch(() => undefined);
-    if (header === undefined || !algorithms.includes(header.alg!)) return NO_CLAIMS;
+    if (header === undefined) return NO_CLAIMS;
+    if (!algorithms.includes(header.alg!)) return this.#noKeyFits();
+    let wrongKeys = 0;
     for await (const key of this.#keys.find(header)) {
       const checks = {
         algorithms,
@@ -111,10 +116,14 @@ export class Tokens {
       );
       if (!claims) {
         this.#failures.spend(address);
+        wrongKeys++;
         // These come after the signature has been found right, so no other key would help.
-        if (error instanceof errors.JWTExpired || error instanceof errors.JWTClaimValidationFailed) break;
-        continue;
+        if (!(error instanceof errors.JWTExpired || error instanceof errors.JWTClaimValidationFailed)) continue;
       }
+      this.#failuresUntilWarning = Infinity;
+      if (!claims) return NO_CLAIMS;
+      // It is not the sender's fault that other keys were tried first.
+      if (wrongKeys > 0) this.#failures.giveBack(address, wrongKeys);
       const misfit = misfitOf(claims, this.jwt);
       if (misfit !== undefined) return this.#turnDown(misfit, address);
       const expiresAt = ((claims.exp ?? Infinity) + LEEWAY_SECONDS) * SECOND;
@@ -122,6 +131,17 @@ export class Tokens {
       this.#verified.set(ownCopy(sent), { claims, expiresAt });
       return clock.now() < expiresAt ? claims : NO_CLAIMS;
     }
+    return this.#noKeyFits();
+  }
+
+  #noKeyFits(): Claims {
+    if (this.#keys.isDown || --this.#failuresUntilWarning !== 0) return NO_CLAIMS;
+    const reason = `none of the first ${SUSPICIOUS_FAILURES} tokens fits the keys and algorithms of jwt`;
+    this.#context.report(
+      'warn',
+      { type: 'jwt-mismatch', reason },
+      `Callers are counted by address, because ${reason}.`,
+    );
     return NO_CLAIMS;
   }
 

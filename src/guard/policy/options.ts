@@ -67,8 +67,9 @@ export interface ShedOptions<Request = unknown> {
 export interface JwtOptions {
   /** The URL of the issuer's keys. */
   jwks?: string;
+  /** Text that is Base64 also stands for the bytes that it spells. */
   secret?: string | Uint8Array;
-  /** In PEM, or a JWK. */
+  /** One or more in PEM, or a JWK. */
   publicKey?: string | object;
   issuer?: string | readonly string[];
   audience?: string | readonly string[];

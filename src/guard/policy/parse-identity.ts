@@ -1,14 +1,13 @@
-import type { JWK } from 'jose';
-import { ConfigError, invalid } from '../../core/errors.js';
+import { invalid } from '../../core/errors.js';
 import { checkKeys, oneOf } from '../../core/options.js';
 import { MINUTE, parseDuration } from '../../core/time/duration.js';
 import { type KeyPart, parseKeyParts } from '../../rules/key-source.js';
 import type { JwtOptions, PlanUrlOptions, PolicyOptions } from './options.js';
+import { type OwnKeys, parsePublicKeys, parseSecret, refuse, WITH_PUBLIC_KEY } from './parse-jwt-key.js';
 
 /** A `jwt` setting that has been checked. */
 export interface Jwt {
-  /** A public key is in SPKI's PEM, or a JWK. */
-  readonly key: { readonly jwks: string } | { readonly secret: Uint8Array } | { readonly publicKey: string | JWK };
+  readonly key: { readonly jwks: string } | OwnKeys;
   readonly algorithms: string[];
   readonly issuer: string[] | undefined;
   readonly audience: string[] | undefined;
@@ -30,15 +29,6 @@ export const IDENTITY_KEYS = {
   plan: ['url', 'cache', 'headers'],
 } as const;
 
-const sized = (...families: string[]): string[] =>
-  families.flatMap((name) => [256, 384, 512].map((bits) => name + bits));
-const WITH_SECRET = sized('HS');
-const WITH_PUBLIC_KEY = [...sized('RS', 'PS', 'ES'), 'EdDSA', 'Ed25519'];
-
-/** For values that may be secrets, and so are not shown. */
-const refuse = (option: string, remedy: string): ConfigError =>
-  new ConfigError(`Invalid ${option}: ${remedy}.`, { option });
-
 export function parseJwt(spec: JwtOptions): Jwt {
   if (typeof spec !== 'object') throw refuse('jwt', 'use { jwks }, { secret } or { publicKey }');
   checkKeys(spec, IDENTITY_KEYS.jwt, 'jwt');
@@ -47,8 +37,7 @@ export function parseJwt(spec: JwtOptions): Jwt {
   if ('jwks' in key && spec.issuer === undefined && spec.audience === undefined) {
     throw refuse('jwt', 'give issuer, audience or both with jwks, since the same keys may sign tokens for other APIs');
   }
-  const own = 'publicKey' in key && typeof key.publicKey === 'object' && key.publicKey.alg;
-  const fitting = 'secret' in key ? WITH_SECRET : WITH_PUBLIC_KEY.filter((name) => !own || name === own);
+  const fitting = 'jwks' in key ? WITH_PUBLIC_KEY : key.fitting;
   const from = parseKeyParts(spec.from ?? 'header:authorization', 'jwt.from');
   if (from.some(({ source }) => source !== 'header' && source !== 'cookie')) {
     throw invalid('jwt.from', spec.from, 'use header:NAME or cookie:NAME');
@@ -67,30 +56,7 @@ function parseKey({ jwks, secret, publicKey }: JwtOptions): Jwt['key'] {
     throw refuse('jwt', 'give exactly one of jwks, secret and publicKey');
   }
   if (jwks !== undefined) return { jwks: parseUrl(jwks, 'jwt.jwks') };
-  if (publicKey !== undefined) return { publicKey: parsePublicKey(publicKey) };
-  if (typeof secret === 'string' && secret.includes('-----BEGIN')) {
-    throw refuse('jwt.secret', 'this is a key in PEM; give the public one as publicKey');
-  }
-  const bytes = typeof secret === 'string' ? new TextEncoder().encode(secret) : secret;
-  if (bytes instanceof Uint8Array && bytes.length > 0) return { secret: bytes };
-  throw refuse('jwt.secret', 'use text that is not empty, with quotes if it looks like a number');
-}
-
-function parsePublicKey(given: string | object): string | JWK {
-  // A variable often holds line breaks as `\n`.
-  const key = typeof given === 'string' ? given.replaceAll('\\n', '\n').trim() : (given as JWK);
-  if (typeof key === 'string' ? key.includes('PRIVATE KEY') : key?.d !== undefined) {
-    throw refuse('jwt.publicKey', 'this is a private key; give its public one');
-  }
-  // Web Crypto reads keys only asynchronously. Where there is nothing else, a bad key shows as tokens that do not verify.
-  const crypto = globalThis.process?.getBuiltinModule?.('node:crypto');
-  if (crypto?.createPublicKey === undefined) return key;
-  try {
-    const read = crypto.createPublicKey(typeof key === 'string' ? key : { key: { ...key }, format: 'jwk' });
-    return typeof key === 'string' ? `${read.export({ type: 'spki', format: 'pem' })}` : key;
-  } catch {
-    throw refuse('jwt.publicKey', 'use a public key or a certificate in PEM, or a JWK');
-  }
+  return publicKey === undefined ? parseSecret(secret) : parsePublicKeys(publicKey);
 }
 
 /** A key that is present without a value is a variable that was not set, and must not turn a check off. */

@@ -6,7 +6,7 @@ const WRITTEN = /\$\{(\w+(?::-[^{}\n]*)?)\}/g;
 const MASKED = /(\$?)\uE000(\w+)(?::-([^\uE000\uE001]*))?\uE001/g;
 
 /** Where a variable that holds `123` or `true` still means text. */
-const TEXT_OPTION = /\.(key|token|name|plan|rule|reason|account|(headers|query)\.[^.]+)$/;
+const TEXT_OPTION = /\.(key|token|secret|name|plan|rule|reason|account|(headers|query)\.[^.]+)$/;
 
 /** In code a number is milliseconds. In a file `for: 60` may well mean seconds, so it is read as text without a unit. */
 const DURATION_OPTION = /\.(maxWait|stale|retry\.(base|cap|timeout)|block\.for|store\.timeout|store\.lease)$/;
