@@ -95,6 +95,15 @@ const TOKEN_FIELD = /(?:^|[?&"])(?:grant_?type|client_?secret|client_?assertion)
 export const asksForToken = (content: string | Uint8Array | undefined): boolean =>
   content !== undefined && content.length <= LONGEST_TOKEN_REQUEST && TOKEN_FIELD.test(textOf(content));
 
+/** A grant that can be used again, unlike an authorization code. */
+const REUSABLE_GRANT =
+  /grant_?type(?:=|"\s*:\s*"|"\r\n\r\n)(?:\w+_credentials|refresh_token|password|urn[^&"]{1,80}(?:bearer|exchange))\b/i;
+
+/** Whether a request only gets an access token. Stricter than `asksForToken`, since a real write may hold a secret. */
+export function renewsToken({ path, content }: { path: string; content: string | Uint8Array | undefined }): boolean {
+  return /token|oauth/i.test(path) && asksForToken(content) && REUSABLE_GRANT.test(textOf(content!));
+}
+
 /** Headers that differ on every call and change neither what it does nor its answer. */
 const TRACING =
   /^(traceparent|tracestate|baggage|b3|sentry-trace|newrelic|uber-trace-id|x-(b3|datadog)-.*|x-amzn-trace-id|x-cloud-trace-context|(x-)?(request|correlation|trace)-id|x-stainless-retry-count|x-stripe-client-telemetry)$/;

@@ -68,3 +68,12 @@ export interface RecordContext {
 }
 
 export const recordContext: AsyncContext<RecordContext | undefined> = createAsyncContext();
+
+/** Runs a task, such as a login, whose calls stop with the record in hand and are none of its work. */
+export function apartFromRecord<Result>(task: () => Result): Result {
+  const record = recordContext.getStore();
+  if (!record) return task();
+  const { correlationId, parks, stopping, activity } = record;
+  const unheard = { noteWrite: undefined, gaveUp() {}, answered() {}, degraded() {} };
+  return recordContext.run({ correlationId, parks, stopping, activity, ...unheard }, task);
+}

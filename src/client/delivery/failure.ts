@@ -5,6 +5,7 @@ import { describeError } from '../../dead-letters/letter.js';
 import { QuotaSpent } from '../../pacing/quota-spent.js';
 import { isGraphqlRead } from '../../wire/graphql.js';
 import type { Head, Reading } from '../../wire/reading.js';
+import { renewsToken } from '../secrets.js';
 import type { Call } from './call.js';
 import { NoCredentials } from './transport.js';
 import { spoken } from './waits.js';
@@ -184,7 +185,7 @@ export function failureOf(
   failed?: FailedAttempt,
 ): Failure {
   const mayBeApplied = call.mayBeApplied || call.request.followUpMethod !== undefined;
-  const uncertain = mayBeApplied && !call.isIdempotent;
+  const uncertain = mayBeApplied && !call.isIdempotent && !(call.parent && renewsToken(call.request));
   const status = failed?.answer?.status;
   const failure: Failure = { reason, cause, status, attempts: call.attempts, retryAfterMs: null, uncertain };
   if (call.route?.writtenTo && call.isIdempotent) failure.member = call.route.writtenTo.spec.name;

@@ -2,6 +2,7 @@ import { ignoreFailure } from '../../core/async/awaitable.js';
 import { digest } from '../../core/digest.js';
 import { isGraphqlRead } from '../../wire/graphql.js';
 import type { Head } from '../../wire/reading.js';
+import { renewsToken } from '../secrets.js';
 import { attempt } from './attempt.js';
 import type { Call, Sendable } from './call.js';
 import { FailedAttempt, failureOfLeftMember } from './failure.js';
@@ -48,7 +49,7 @@ export async function notedAttempt<Request extends Sendable, Answer extends Head
   ready: Ready<Answer>,
 ): Promise<Answer | FailedAttempt<Answer>> {
   const { request } = call;
-  const isHarmless = call.isIdempotentAnywhere || isGraphqlRead(request.content);
+  const isHarmless = call.isIdempotentAnywhere || isGraphqlRead(request.content) || renewsToken(request);
   const notes = isHarmless
     ? []
     : [call.parent!.noteWrite?.(call.isIdempotent ? request.idempotencyKey : undefined), noteMember(call)];

@@ -1,5 +1,6 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { ConfigError, invalid } from '../../core/errors.js';
+import { apartFromRecord } from '../../core/record-context.js';
 import { NoCredentials } from '../delivery/transport.js';
 import { identityOf, isIdentity, mayBeCredential, toHeaders } from '../secrets.js';
 import { Target, withoutParameters } from './target.js';
@@ -98,7 +99,7 @@ export function replacedBy(names: readonly string[]): (name: string) => boolean 
 
 async function askFor<Value>(ask: Ask<Value>, url: URL, key: string | undefined): Promise<Value> {
   try {
-    return await ask({ url, key });
+    return await apartFromRecord(() => ask({ url, key }));
   } catch (cause) {
     throw new NoCredentials('the headers or query function threw', { cause });
   }
