@@ -1,3 +1,4 @@
+import { ignoreFailure } from '../core/async/awaitable.js';
 import { PooledWrites } from '../core/async/pooled-writes.js';
 import { type Failure, recordContext } from '../core/record-context.js';
 import { isQuota } from './resume/quota.js';
@@ -16,6 +17,13 @@ export function listenTo<Input>(source: Source<Input>): Source<Input> {
   // A stream's iterator listens only from its first read, which then throws the error that the stream has kept.
   (source as Partial<NodeJS.EventEmitter>).on?.('error', () => {});
   return { [Symbol.asyncIterator]: () => iterator };
+}
+
+/** Closes a stream that a run will not read. `listening` is what `listenTo` made of it. Other sources hold nothing yet. */
+export function closeUnread<Input>(source: Source<Input>, listening = listenTo(source)): void {
+  if (source instanceof ReadableStream) ignoreFailure((listening as ReadableStream)[Symbol.asyncIterator]().return!());
+  // A Node stream's iterator closes it only after a first read.
+  else if ('pipe' in source) (source as { destroy?(): void }).destroy?.();
 }
 
 /**

@@ -8,7 +8,7 @@ import { Tally } from './progress.js';
 import { replayRecord } from './replay-record.js';
 import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
-import { listenTo } from './source.js';
+import { closeUnread, listenTo } from './source.js';
 import { RecordRun, type Workflow } from './steps/record-run.js';
 import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
@@ -59,13 +59,17 @@ export function runWorkflow<Input, Value>(
   }
 
   return (async function* () {
-    if (signal?.aborted) return yield* journalled?.unreportedStop() ?? [];
+    if (signal?.aborted) {
+      closeUnread(records);
+      return yield* journalled?.unreportedStop() ?? [];
+    }
     const unread = journalled ? listenTo(records) : records;
     const stopListening = signal && onAbort(signal, () => stop.abort());
     try {
       await journalled?.open(options.run ?? '');
     } catch (error) {
       stopListening?.();
+      closeUnread(records, unread);
       if (stop.signal.aborted) return yield* journalled!.unreportedStop();
       throw error;
     }
