@@ -5,11 +5,9 @@ export class QuotaSpent extends RateLimitError {
   /** Whether the provider has not said when the quota returns. */
   readonly isWaitGuessed: boolean;
 
-  constructor(retryAfterMs: number, isWaitGuessed = false) {
-    super("This call was not sent, because the provider's quota is used up.", {
-      reason: 'wait-too-long',
-      retryAfterMs,
-    });
+  constructor(retryAfterMs: number, isWaitGuessed = false, isTold = false) {
+    const quota = isTold ? 'a quota that the client was told' : "the provider's quota";
+    super(`This call was not sent, because ${quota} is used up.`, { reason: 'wait-too-long', retryAfterMs });
     this.isWaitGuessed = isWaitGuessed;
   }
 }

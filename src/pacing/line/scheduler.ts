@@ -225,7 +225,7 @@ export class Scheduler implements Desk, Shared {
     const leastMs = Math.max(0, Math.ceil(hold.leastAt - now));
     const mostMs = Math.max(0, Math.min(call.maxWaitMs * WAIT_TOLERANCE, call.deadline - this.#wallClock.now()));
     if (leastMs > mostMs && leastMs < Infinity)
-      throw hold.isQuota ? new QuotaSpent(leastMs, hold.isGuess) : waitTooLong(leastMs);
+      throw hold.isQuota ? new QuotaSpent(leastMs, hold.isGuess, hold.cause === 'told') : waitTooLong(leastMs);
     if (isHopeless(place.group.inferred.block, call.maxWaitMs, now)) throw waitTooLong(leastMs);
     ticket.waitingSince ??= now;
     const dueMs = ticket.waitingSince + LONG_WAIT_MS - now;
