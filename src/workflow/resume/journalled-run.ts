@@ -18,11 +18,13 @@ import {
   snapshot,
   toFinishedStep,
 } from '../steps/step-values.js';
+import { asBegun, canBeginAgain } from './as-begun.js';
 import { earlierFailure, isSuspect } from './crashes.js';
+import { isHeldBack, waitForLimit } from './held-back.js';
 import { correlationIdOf, idOf, keyOfContent, keyOfId, letterKeyOf, NumberSet } from './ids.js';
 import { Isolation } from './isolation.js';
 import { QuotaWatch, quotaStop } from './quota.js';
-import { encode, openLog, type Past, readPast } from './record-log.js';
+import { encode, isFinishedStep, openLog, readPast } from './record-log.js';
 import { supersede } from './supersede.js';
 
 /** A finished record's result, as it is journalled. */
@@ -54,6 +56,8 @@ export class JournalledRun<Input, Value> {
   readonly #quota = new QuotaWatch();
   readonly #isolation = new Isolation();
   #lastRejection: Promise<unknown> = Promise.resolve();
+  /** Counts the steps and records that this start has finished. */
+  #headway = 0;
   #isRead = false;
   #stop: Stop | undefined;
   /** Whether a record's result has `stopped`. */
@@ -147,33 +151,46 @@ export class JournalledRun<Input, Value> {
   }
 
   #runInTurn(record: Input, key: string, entries: string[] = []): Promise<WorkflowResult<Input, Value>> {
-    const past = readPast(entries);
-    return this.#isolation.run(isSuspect(past), () => this.#run(record, key, past));
+    const { deadLetters, settings, stop } = this.#plan;
+    return this.#isolation.run(isSuspect(readPast(entries)), async () => {
+      const olderLetters = this.#journal.letters.get(letterKeyOf(key));
+      if (olderLetters) await supersede(deadLetters, olderLetters, settings, stop.signal);
+      return this.#run(record, key, entries);
+    });
   }
 
-  async #run(given: Input, key: string, past: Past): Promise<WorkflowResult<Input, Value>> {
-    const { workflow, hooks, deadLetters, settings, stop } = this.#plan;
+  /** Adds to `entries` what it journals. `heldAt` is the run's headway when the record was last held back. */
+  async #run(given: Input, key: string, entries: string[], heldAt?: number): Promise<WorkflowResult<Input, Value>> {
+    const { workflow, hooks, settings } = this.#plan;
     const correlationId = correlationIdOf(this.#journal.runId, key);
+    const past = readPast(entries);
     const { record, asRead } = asBegun(given, past);
     const earlier = earlierFailure(past);
-    const olderLetters = this.#journal.letters.get(letterKeyOf(key));
-    if (olderLetters) await supersede(deadLetters, olderLetters, settings, stop.signal);
     if (earlier) {
       const work = { steps: finishedOf(past.steps), caught: caughtOf(past.steps), writes: past.writes };
       return this.#park(key, { record, asRead, key: letterKeyOf(key), ...work }, earlier);
     }
-    const log = await openLog(this.#journal, key, asRead, past);
+    const append = (entry: string): Promise<void> => {
+      entries.push(entry);
+      if (isFinishedStep(entry)) this.#headway++;
+      return this.#journal.append(key, entry);
+    };
+    const log = await openLog(append, asRead, past);
     const run = new RecordRun(correlationId, hooks, past.steps, log);
     const outcome = await run.run(workflow, record);
     if (this.#journalError) throw this.#journalError;
     const isSpent = outcome.failure !== undefined && this.#stopsRun(outcome.failure);
     this.#quota.recordEnded(outcome.failure ? [outcome.failure] : outcome.caught);
     if (!outcome.failure) {
+      this.#headway++;
       await this.#finish(key, snapshot('result', outcome.value, outcome.isDegraded));
       return toResult(record, correlationId, outcome);
     }
     const { failure, wasStopped, error } = outcome;
-    if (failure.uncertain || !(wasStopped || isSpent)) {
+    // Without headway since its last wait, another would not help.
+    const headway = this.#headway;
+    const waits = !isSpent && headway !== heldAt && isHeldBack(outcome) && canBeginAgain(record, asRead);
+    if (failure.uncertain || !(wasStopped || isSpent || waits)) {
       const parked = await this.#park(key, { record, asRead, key: letterKeyOf(key), ...run.work }, outcome);
       // It may be the only record in hand, and some result must say why the run ends.
       return (isSpent || wasStopped) && this.#stop && parked.status === 'failed'
@@ -181,6 +198,7 @@ export class JournalledRun<Input, Value> {
         : parked;
     }
     await log.leave();
+    if (waits && (await waitForLimit(outcome, settings.clock, hooks))) return this.#run(given, key, entries, headway);
     const stopped = this.#stop ?? INTERRUPTED;
     return { record, correlationId, status: 'failed', error: new Error(stopped.reason, { cause: error }), stopped };
   }
@@ -248,14 +266,6 @@ export class JournalledRun<Input, Value> {
     await this.#journal.release(this.#journalError?.message ?? this.stopped.reason);
     if (this.#journalError) throw this.#journalError;
   }
-}
-
-/** A record is finished with the data that it was begun with, since its steps and idempotency keys belong to that. */
-function asBegun<Input>(given: Input, { record: begun }: Past): { record: Input; asRead: StepSnapshot } {
-  const asRead = recordSnapshot(given);
-  if (!begun || encode(begun) === encode(asRead)) return { record: given, asRead };
-  if (begun.unstored !== undefined) return { record: given, asRead: begun };
-  return { record: toFinishedStep(begun).value as Input, asRead: begun };
 }
 
 function runStop(stopped: Stop, cause?: unknown): RunStop {

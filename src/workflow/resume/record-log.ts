@@ -1,7 +1,6 @@
 import { PooledWrites, type WriteNote } from '../../core/async/pooled-writes.js';
 import { LARGEST_LETTER } from '../../dead-letters/format.js';
 import { type FinishedStep, type KeyNote, type SentKey, sentKeysAfter } from '../../dead-letters/letter.js';
-import type { Journal } from '../../dead-letters/runs.js';
 import { type FailedStep, finishedOf } from '../steps/past-steps.js';
 import type { RecordLog } from '../steps/record-run.js';
 import { SentKeys } from '../steps/sent-keys.js';
@@ -37,6 +36,10 @@ interface JournalLog extends RecordLog {
   /** Leaves the record for the next start, which must not take that for a crash. */
   leave(): Promise<void>;
 }
+
+const STEP_START = '{"step":';
+
+export const isFinishedStep = (entry: string): boolean => entry.startsWith(STEP_START);
 
 export function readPast(entries: readonly string[]): Past {
   const past: Past = { steps: [], crashes: 0, sentKeys: [], writes: [] };
@@ -74,14 +77,13 @@ export function encode(value: StepSnapshot): string {
 
 /** Journals the record, so that it is finished even if its source forgets it, and then gives the log for its work. */
 export async function openLog(
-  journal: Journal,
-  key: string,
+  append: (entry: string) => Promise<void>,
   asRead: StepSnapshot,
   { sentKeys, record, writes }: Past,
 ): Promise<JournalLog> {
-  const note = (entry: Entry): Promise<void> => journal.append(key, JSON.stringify(entry));
+  const note = (entry: Entry): Promise<void> => append(JSON.stringify(entry));
   // Waiting also proves that the run is still this process's.
-  await (record ? note({ resumed: true }) : journal.append(key, `{"record":${encode(asRead)}}`));
+  await (record ? note({ resumed: true }) : append(`{"record":${encode(asRead)}}`));
 
   return {
     writes: new PooledWrites(writes, (pooled) => note({ pooled })),
@@ -92,6 +94,6 @@ export async function openLog(
       await note({ failed: { ...step, error, sets } });
     },
     addCaught: ({ name }) => note({ caught: name }),
-    addStep: (step) => journal.append(key, `{"step":${encode(step)}}`),
+    addStep: (step) => append(`${STEP_START}${encode(step)}}`),
   };
 }
