@@ -53,6 +53,13 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['error.message', BAD_KEY, { isBadKey: true }],
   ['message', BAD_KEY, { isBadKey: true }],
   ['error', /used all available credits or reached its monthly spending limit/, SPENT], // xAI
+  ['error.code', /^(blocked_api_access|spend_limit_reached)$/, SPENT], // Groq, under 400
+  ['error.code', /^Arrearage$/, SPENT], // Alibaba, under 400
+  ['error.type', /^exceeded_current_quota_error$/, SPENT], // Moonshot
+  ['error.message', /Insufficient balance or no resource package/, SPENT], // Z.ai
+  ['error.message', /^Budget has been exceeded! (Key=|Team=|Current cost)/, SPENT], // LiteLLM, but not for one tag
+  ['error.message', /^Your prepayment credits are depleted/, SPENT], // Gemini
+  ['error.message', /^Your (project|billing account) has exceeded its (monthly )?spending cap/, SPENT],
   ['error.details.reason', /^API_KEY_(INVALID|EXPIRED)$/, { isBadKey: true }], // Google, under 400
   ['error.errors.reason', /^(r|[a-z]+R)ateLimitExceeded$/, LIMITED], // Google
   ['error.errors.reason', /^(quota|uploadLimit)Exceeded$/, FINAL], // It may be the quota of one table or channel.

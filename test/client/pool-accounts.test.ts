@@ -149,6 +149,8 @@ describe('a parked write with an idempotency key', () => {
 
 test.each([
   [400, 'Invalid API key name: too long'],
+  [400, 'Insufficient balance for this transfer.'],
+  [400, 'Budget has been exceeded! Tag=reports Current cost: 11, Max budget: 10'],
   [500, 'Invalid API key.'],
 ])('a %i that says "%s" is not about the key of the member, so the write stays', async (status, message) => {
   const { call, sent } = await poolOf({ a: rejecting(status, { message }), b: {} });

@@ -7,6 +7,7 @@ import { poolOf, statuses } from '../support/pool.js';
 
 const POST = { method: 'POST', body: '{}' };
 const badRequest = (error) => ({ respond: () => Response.json({ error }, { status: 400 }) });
+const refusal = (error) => ({ respond: () => Response.json({ error }, { status: 429 }) });
 const NO_CREDIT = () => Response.json({ error: { code: 'insufficient_quota' } }, { status: 429 });
 
 test('a path is appended to the chosen member, whose credentials replace those of the call', async () => {
@@ -80,6 +81,14 @@ describe.each([
     badRequest('Your team 1 has either used all available credits or reached its monthly spending limit.'),
     'quota',
   ],
+  ["Groq's spend limit", badRequest({ code: 'blocked_api_access' }), 'quota'],
+  ["Groq's spend alert", badRequest({ code: 'spend_limit_reached' }), 'quota'],
+  ["Alibaba's unpaid bill", badRequest({ code: 'Arrearage' }), 'quota'],
+  ["LiteLLM's budget", badRequest({ message: 'Budget has been exceeded! Current cost: 11, Max budget: 10' }), 'quota'],
+  ["Gemini's spent credit", refusal({ message: 'Your prepayment credits are depleted.' }), 'quota'],
+  ["Gemini's spending cap", refusal({ message: 'Your project has exceeded its monthly spending cap.' }), 'quota'],
+  ["Moonshot's spent credit", refusal({ type: 'exceeded_current_quota_error' }), 'quota'],
+  ["Z.ai's spent credit", refusal({ message: 'Insufficient balance or no resource package.' }), 'quota'],
   ["Google's expired key", badRequest({ message: 'API key expired. Please renew the API key.' }), 'auth'],
   ["Google's deleted key", badRequest({ message: 'API Key not found. Please pass a valid API key.' }), 'auth'],
   ["Google's bad key", badRequest({ details: [{ reason: 'API_KEY_INVALID' }] }), 'auth'],
