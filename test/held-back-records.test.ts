@@ -5,21 +5,22 @@ import { all, setUp } from './support/workflows.js';
 
 const records = (length) => Array.from({ length }, (_, id) => ({ id, visits: 0 }));
 
-function setUpLimited(more) {
+function setUpLimited(more, limit = '5/10s') {
   const parts = setUp({ id: ({ id }) => id, ...more });
   const sent = [];
   async function fetch(url) {
     sent.push(url);
     return new Response();
   }
-  const api = createClient({ fetch, clock: parts.clock, logger: false, limit: '5/10s' }).with({ deadline: '2s' });
+  const api = createClient({ fetch, clock: parts.clock, logger: false, limit }).with({ deadline: '2s' });
   const post = (path) => api.fetch(`https://crm.example/${path}`, { method: 'POST' }).then(() => {});
   return { ...parts, sent, post, api };
 }
 
-test('records whose deadline is shorter than the wait for a limit are finished, each step once', async () => {
+test.for(['5/10s', '2/s'])('records whose deadline cannot wait for %s are finished, each step once', async (limit) => {
   const awaited = new Set();
-  const { options, clock, deadLetters, sent, post } = setUpLimited({ onProgress: (p) => awaited.add(p.waitingFor) });
+  const onProgress = ({ waitingFor }) => awaited.add(waitingFor);
+  const { options, clock, deadLetters, sent, post } = setUpLimited({ onProgress }, limit);
   async function sync(record, step) {
     record.visits++;
     for (const name of ['note', 'task']) await step(name, () => post(`${name}/${record.id}`));

@@ -1,6 +1,10 @@
 import { type Clock, sleep } from '../../core/time/clock.js';
+import { SECOND } from '../../core/time/duration.js';
 import type { RunFailure } from '../steps/failures.js';
 import type { RunHooks } from '../steps/record-run.js';
+
+/** A call whose deadline passed in the line is told no wait. */
+const UNKNOWN_WAIT_MS = SECOND;
 
 /**
  * Whether a record has failed only because a limit would let its call leave too late for the call's deadline. Every
@@ -8,7 +12,7 @@ import type { RunHooks } from '../steps/record-run.js';
  */
 export function isHeldBack({ failure, wasStopped, isDeadEnd }: RunFailure): boolean {
   const { cause, attempts, retryAfterMs, uncertain } = failure;
-  const endsSoon = retryAfterMs !== null && retryAfterMs > 0 && retryAfterMs < Infinity;
+  const endsSoon = retryAfterMs !== Infinity;
   return cause === 'rate-limit' && attempts === 0 && endsSoon && !uncertain && !wasStopped && !isDeadEnd;
 }
 
@@ -17,7 +21,7 @@ export async function waitForLimit({ failure }: RunFailure, clock: Clock, hooks:
   const { activity, stopping } = hooks;
   const wait = failure.api && { origin: failure.api };
   if (wait) activity.waiting.add(wait);
-  await sleep(clock, failure.retryAfterMs!, stopping).catch(() => {});
+  await sleep(clock, failure.retryAfterMs || UNKNOWN_WAIT_MS, stopping).catch(() => {});
   if (wait) activity.waiting.delete(wait);
   return !stopping?.aborted;
 }
