@@ -121,22 +121,16 @@ it.each([
   });
 });
 
-it.each([270_279_112, 3_399_359_233])(
-  'sheds nothing of one tenant when a third of its requests to a route take 5 s, with seed %i',
-  async (seed) => {
-    const scenario = {
-      workers: 5,
-      serviceMs: 5,
-      spread: 'heavy',
-      flood: 0,
-      fromMs: 0,
-      forMs: 30_000,
-      tenants: 1,
-      seed,
-    };
-    expect(await simulate(gate(), { ...scenario, slowRoute: '/quick', slowPerSecond: 100 })).toMatchObject({ shed: 0 });
-  },
-);
+describe.each([
+  ['a third', 100, 'heavy'],
+  ['two thirds', 400, 'heavy'],
+  ['two thirds', 400, 'exponential'],
+])('when %s of the requests to a route take 5 s, %i a second among %s ones of 5 ms', (_, slowPerSecond, spread) => {
+  const scenario = { workers: 5, serviceMs: 5, flood: 0, fromMs: 0, tenants: 1, slowRoute: '/quick' };
+  it.each(times(12, (index) => index + 1))('sheds nothing of their one tenant, with seed %i', async (seed) => {
+    expect(await simulate(gate(), { ...scenario, slowPerSecond, spread, seed })).toMatchObject({ shed: 0, served: 1 });
+  });
+});
 
 it.each(['none', 'exponential', 'heavy'])(
   'sheds nothing of a first load that fits, where work is %s',

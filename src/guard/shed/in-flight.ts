@@ -5,7 +5,7 @@ import { LATE } from './search.js';
 const SLOW = 4;
 /** After this many times as long, a request is slow even if no other has overtaken it. */
 const STUCK = 16;
-/** The slowest of fewer answers says nothing about how long the others may take. */
+/** The slowest of fewer answers says little about how long the others may take, so the gap has to be wider. */
 const FEWEST_ANSWERS = 10;
 /** Looking for slow requests goes through all that are in flight. */
 const SORT_EVERY_MS = 5;
@@ -21,12 +21,17 @@ export class InFlight {
   aside = 0;
   /** Each says whether its tenant is heavy. */
   readonly #counted = new Map<TimedRequest, () => boolean>();
+  /** The heavy tenants' requests that are set aside: those past the gap, and those that are taken to be on their way. */
+  readonly #pastGap = new Set<TimedRequest>();
+  readonly #presumed = new Set<TimedRequest>();
   #pace: Pace | undefined;
   #answers = 0;
-  /** The slowest answer to a counted request. It fades with each round. */
+  /** The slowest answer that was not past the gap. It fades with each round. */
   #slowestMs = 0;
   /** When the latest request began that was then answered in good time. Nothing before it is waiting in a queue. */
   #clearedAt = -Infinity;
+  /** When the latest request began that was then answered at all. */
+  #passedAt = -Infinity;
   #sortedAt = -Infinity;
 
   /** Without those set aside. */
@@ -45,10 +50,13 @@ export class InFlight {
   remove(request: TimedRequest, isSuccess: boolean, now: number): void {
     const [latencyMs, wasCounted] = [latencyOf(request, now), this.#counted.delete(request)];
     if (!wasCounted) this.aside--;
+    const wasPresumed = this.#presumed.delete(request);
+    this.#pastGap.delete(request);
     if (!isSuccess) return;
+    this.#passedAt = Math.max(this.#passedAt, request.since);
     this.#answers++;
     this.#pace ??= { latencyMs, usualMs: Infinity };
-    if (wasCounted) this.#slowestMs = Math.max(this.#slowestMs, latencyMs);
+    if (wasCounted || wasPresumed) this.#slowestMs = Math.max(this.#slowestMs, latencyMs);
     if (latencyMs <= LATE * this.#pace.latencyMs) this.#clearedAt = Math.max(this.#clearedAt, request.since);
   }
 
@@ -63,19 +71,32 @@ export class InFlight {
     const { latencyMs, usualMs } = this.#pace;
     if (now - this.#sortedAt <= Math.max(latencyMs / SLOW, SORT_EVERY_MS)) return;
     this.#sortedAt = now;
+    // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
+    const gapMs = SLOW ** Math.max(1, FEWEST_ANSWERS / this.#answers) * this.#slowestMs;
+    const isPastGap = ({ since }: TimedRequest): boolean => since <= this.#passedAt && now - since > gapMs;
+    for (const request of this.#presumed) {
+      if (!isPastGap(request)) break;
+      this.#presumed.delete(request);
+      this.#pastGap.add(request);
+      request.isVoid = true;
+    }
+    // With so much proven to be other work, a heavy tenant's requests need not each hold a seat to prove it.
+    const isExcused = this.#pastGap.size > this.size;
     for (const [request, isOfHeavyTenant] of this.#counted) {
       const [ageMs, isOvertaken] = [now - request.since, request.since < this.#clearedAt];
-      // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
-      if (isOvertaken && this.#answers >= FEWEST_ANSWERS && ageMs > SLOW * this.#slowestMs) {
+      if (isPastGap(request)) {
         this.#setAside(request, true);
+        if (isOfHeavyTenant()) this.#pastGap.add(request);
         continue;
       }
       const isOfSlowRoute = (request.route.usualMs ?? 0) > SLOW * usualMs;
       // Where slow requests have every seat, nothing can overtake them. While calm, a known route's may be in a queue.
-      const isStuck = ageMs > STUCK * latencyMs && (!isCalm || request.route.usualMs === undefined);
+      const isStuck = ageMs > STUCK * latencyMs && (!isCalm || isExcused || request.route.usualMs === undefined);
       const isSlow = isOfSlowRoute || isStuck || (isOvertaken && ageMs > SLOW * latencyMs);
       // A flood of slow requests may be the very cause of a queue. With few seats, those of the others would pass for one.
-      if (isSlow && !isOfHeavyTenant()) this.#setAside(request, isOvertaken && !isOfSlowRoute && !isCalm);
+      if (!isSlow || (isOfHeavyTenant() && !isExcused)) continue;
+      if (isOfHeavyTenant()) this.#presumed.add(request);
+      this.#setAside(request, this.#presumed.has(request) || (isOvertaken && !isOfSlowRoute && !isCalm));
     }
   }
 
