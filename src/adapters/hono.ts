@@ -13,7 +13,7 @@ import { addToHead } from './node/headers.js';
 import { followResponse, type MeterAtSource } from './node/response.js';
 import { amendBody, asAmended, originalOf } from './web/amend.js';
 import { bodyOf } from './web/body.js';
-import { carryOut, headOf, isResponse } from './web/response.js';
+import { carryOut, headOf, isResponse, withOpenBody } from './web/response.js';
 import { leavingSignal, nodeResponseOf, outliveCaller, runtimeAuthority, runtimePeer } from './web/runtime.js';
 
 export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
@@ -98,9 +98,10 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
 
 /** A handler that has written to Node's response itself has been metered there. */
 function meterAnswer(context: Context, meter: MeterAtSource): void {
-  const { res: response, env } = context;
-  if (env.outgoing.headersSent || !response.body) return;
-  setResponse(context, new Response(meter(response.body.getReader(), headOf(response)), response));
+  if (context.env.outgoing.headersSent) return;
+  const response = withOpenBody(context.res);
+  const metered = response.body && meter(response.body.getReader(), headOf(response));
+  setResponse(context, metered ? new Response(metered, response) : response);
 }
 
 function setResponse(context: Context, response: Response): void {

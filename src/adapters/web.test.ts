@@ -3,7 +3,8 @@ import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
 import { handle } from 'hono/aws-lambda';
 import { Hono as OldestHono } from 'hono4';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { send } from '../../test/support/guarded.js';
 import { serve } from '../../test/support/serve.js';
 import { ConfigError } from '../core/errors.js';
 import { LARGEST_BODY } from './body/fields.js';
@@ -101,6 +102,22 @@ describe.each(Object.entries(ADAPTERS))('%s', (_, guarded) => {
     await fetch(request(), ENV);
     await setImmediate();
     expect((await fetch(request(), ENV)).status).toBe(200);
+  });
+
+  it.each([
+    ['a slot', { limit: ['9/h', { concurrency: 2 }] }],
+    ['a cost in the answer', { limit: '9/h', cost: 'response-header:cost' }],
+  ])("keeps every header of @hono/node-server's own Response under %s", async (_, rule) => {
+    // The listener replaces these globals.
+    vi.stubGlobal('Request', Request).stubGlobal('Response', Response);
+    onTestFinished(() => void vi.unstubAllGlobals());
+    const handler = () => {
+      const response = new Response('ok');
+      response.headers.set('set-cookie', 'a=1');
+      return response;
+    };
+    const answer = await send(await serve(getRequestListener(guarded({ rules: [rule] }, handler))));
+    expect(answer).toMatchObject({ body: 'ok', headers: { 'set-cookie': ['a=1'], 'ratelimit-limit': '9' } });
   });
 
   describe('a key in the body', () => {

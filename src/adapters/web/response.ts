@@ -46,6 +46,7 @@ export async function carryOut(
   }
   response = withHeaders(response, verdict, marked[LATEST] === verdict);
   if (followUp === undefined || isConnected) return response;
+  if (followUp.readsAnswer || followUp.holdsSlot || followUp.watcher) response = withOpenBody(response);
   const head = headOf(response);
   followUp.watcher?.begun(head);
   if (left!.aborted || isHandedOn(head)) followUp.answered(undefined);
@@ -61,6 +62,15 @@ export async function carryOut(
   followUp.watcher?.finished?.();
   followUp.ended();
   return response;
+}
+
+/**
+ * The same response, safe to take the body from. That of `@hono/node-server` forgets the headers that were set on it,
+ * by the handler as by the guard, when its body is first looked at.
+ */
+export function withOpenBody(response: Response): Response {
+  const { headers, body, status, statusText } = response;
+  return response.headers === headers ? response : new Response(body, { status, statusText, headers });
 }
 
 export const headOf = ({ status, headers }: Response): AnswerHead => ({
