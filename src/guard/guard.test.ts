@@ -1,6 +1,7 @@
 import { expect, it } from 'vitest';
 import { manualClock } from '../testing/manual-clock.js';
 import { Guard } from './guard.js';
+import { bareAnswer } from './verdict.js';
 
 const reader = {
   method: () => 'GET',
@@ -29,7 +30,7 @@ it('finds the caller refused most in a flood of others, whose state then runs ou
   const clock = manualClock(0);
   const guard = new Guard(reader, { rules: [byKey] }, { clock });
   for (let index = 0; index < 10_000; index++)
-    for (const key of [`k${index}`, `k${index}`, 'heavy']) guard.check({ key });
+    for (const key of [`k${index}`, `k${index}`, 'heavy']) guard.check({ key }).followUp?.answered(bareAnswer(200));
   const { mostRefused, store } = guard.controls.stats();
   expect([mostRefused.length, mostRefused[0].count, store.keys]).toEqual([20, 9999, 10_001]);
   await clock.advance('5min');
@@ -44,7 +45,8 @@ it.each(['ip', 'header:key'])('takes under 5 kB for a rule by %s with one key', 
   const rules = Array.from({ length: 2000 }, (_, index) => ({ name: `rule ${index}`, by, limit: '5/h' }));
   const before = used();
   const guard = new Guard(reader, { rules });
-  guard.check({ key: 'a' });
+  const { followUp } = guard.check({ key: 'a' });
   expect((used() - before) / rules.length).toBeLessThan(5000);
+  followUp?.answered(bareAnswer(200));
   expect(guard.controls.stats().store.keys).toBe(2000);
 });

@@ -1,6 +1,6 @@
 import { invalid } from '../core/errors.js';
 import { oneOf } from '../core/options.js';
-import type { Decision } from '../limits/decision.js';
+import { type Decision, tightest } from '../limits/decision.js';
 import type { Limit } from '../limits/limit.js';
 
 /** The IETF drafts' `RateLimit` fields, the older `X-RateLimit-*`, or none. */
@@ -42,6 +42,7 @@ export function mergeExposed(existing: unknown, added: string): string {
 
 /** Limits as the policy header states them. Each text is made once, if a style asks for it. */
 export class Adverts {
+  readonly hasSlots: boolean;
   readonly #limits: readonly Limit[];
   readonly #prefix: string | undefined;
   #numbered: string | undefined;
@@ -51,6 +52,12 @@ export class Adverts {
   constructor(limits: readonly Limit[], prefix?: string) {
     this.#limits = limits;
     this.#prefix = prefix;
+    this.hasSlots = limits.some((_, index) => this.isSlots(index));
+  }
+
+  /** Whether the limit at `index` is on concurrency. */
+  isSlots(index: number): boolean {
+    return this.#limits[index]!.kind === 'concurrency';
   }
 
   /** For drafts 6 and 7, which have no way to state concurrency. */
@@ -125,7 +132,9 @@ export class HeaderWriter {
       Object.keys(Object.fromEntries(names.map((name) => [inLowerCase ? name.toLowerCase() : name, true])));
     const policyStyle = (['draft-8', 'draft-7', 'draft-6'] as const).find((style) => styles.includes(style));
     const writers = HEADER_STYLES.filter((style) => style !== 'none' && styles.includes(style)).map((style) =>
-      writerOf(style, spell(NAMES_BY_STYLE[style]), style === policyStyle, now),
+      style === 'draft-8'
+        ? namedWriter(spell(NAMES_BY_STYLE[style]))
+        : withoutSlots(numberedWriter(style, spell(NAMES_BY_STYLE[style]), style === policyStyle, now)),
     );
     this.names = [...new Set(styles.flatMap((style) => NAMES_BY_STYLE[style]))];
     this.exposed = ['Retry-After', ...this.names].join(', ');
@@ -142,25 +151,43 @@ export class HeaderWriter {
   }
 }
 
+function namedWriter(names: readonly string[]): Write {
+  const [first, second] = names as [string, string];
+  return (_, shown) => {
+    let [states, policies] = ['', ''];
+    for (const { adverts, decisions } of shown) {
+      policies = joined(policies, adverts.named.policies);
+      decisions.forEach((decision, index) => {
+        states = joined(states, `${adverts.named.labels[index]};r=${decision.remaining};t=${secondsUntil(decision)}`);
+      });
+    }
+    return [first, states, second, policies];
+  };
+}
+
+/**
+ * For the styles that cannot state concurrency, whose readers take the numbers for those of a listed rate. Slots are
+ * shown only if they refuse or are all there is, and then beside no policy.
+ */
+function withoutSlots(write: Write): Write {
+  return (binding, shown) => {
+    if (!shown.some(hasSlots)) return write(binding, shown);
+    const rates = shown.flatMap(({ adverts, decisions }) => decisions.filter((_, index) => !adverts.isSlots(index)));
+    const rate = rates.length > 0 ? tightest(rates) : undefined;
+    const isShown = rate?.allowed === binding.allowed && rate.retryAfterMs >= binding.retryAfterMs;
+    return isShown ? write(rate, shown) : write(binding, []);
+  };
+}
+
+const hasSlots = ({ adverts }: ShownLimits): boolean => adverts.hasSlots;
+
 /** Only one style of several may state the policy. */
-function writerOf(style: HeaderStyle, names: readonly string[], statesPolicy: boolean, now: () => number): Write {
+function numberedWriter(style: HeaderStyle, names: readonly string[], statesPolicy: boolean, now: () => number): Write {
   const [first, second, third, fourth] = names as [string, string, string, string];
   if (style === 'legacy') {
     return (binding) => {
       const at = Math.ceil((now() + (binding.allowed ? binding.resetMs : secondsUntil(binding) * 1000)) / 1000);
       return [first, `${binding.limit}`, second, `${binding.remaining}`, third, `${at}`];
-    };
-  }
-  if (style === 'draft-8') {
-    return (_, shown) => {
-      let [states, policies] = ['', ''];
-      for (const { adverts, decisions } of shown) {
-        policies = joined(policies, adverts.named.policies);
-        decisions.forEach((decision, index) => {
-          states = joined(states, `${adverts.named.labels[index]};r=${decision.remaining};t=${secondsUntil(decision)}`);
-        });
-      }
-      return [first, states, second, policies];
     };
   }
   if (style === 'draft-7') {

@@ -27,6 +27,23 @@ it('an outage that denies everything blocks nobody', async () => {
   expect(api.events.map(({ type }) => type)).toEqual(['store-down', 'unavailable']);
 });
 
+it('shows slots in the numbered headers only when they refuse, and then beside no policy', async () => {
+  const api = await guarded({ headers: ['draft-6', 'legacy'], rules: [{ limit: ['50/min', { concurrency: 2 }] }] });
+  expect((await api.send()).headers).toMatchObject({
+    'ratelimit-limit': '50',
+    'ratelimit-remaining': '49',
+    'ratelimit-policy': '50;w=60',
+    'x-ratelimit-limit': '50',
+  });
+  const sent = times(2, () => api.send('/', { hold: 1 }));
+  await until(() => api.held.length, 2);
+  const { headers } = await api.send();
+  expect(headers).toMatchObject({ 'ratelimit-limit': '2', 'ratelimit-remaining': '0', 'retry-after': '1' });
+  expect(headers).not.toHaveProperty('ratelimit-policy');
+  for (const response of api.held) response.end();
+  await Promise.all(sent);
+});
+
 describe.each(['memory', 'Redis'])('on %s', (kind) => {
   /** Guards of one test share a name, like the processes of a fleet. */
   function fleet() {
@@ -147,6 +164,25 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
       expect(await api.statuses(keys('valid'), bad('x', 'x', 'y', 'z'), keys('valid'))).toEqual([
         200, 401, 401, 401, 429, 200,
       ]);
+    });
+
+    it('count when that error came from another process', async () => {
+      const join = fleet();
+      const [api, other] = [await join(policy), await join(policy)];
+      await api.statuses(
+        ['x', 'y', 'z', 'valid'].map((key) => ({ key, status: 404 })),
+        keys('valid'),
+      );
+      expect(await other.statuses(bad('x', 'x', 'y', 'z'), keys('valid'))).toEqual([401, 401, 401, 429, 200]);
+    });
+
+    it('count while their first request awaits its answer', async () => {
+      const api = await start(policy);
+      const sent = ['x', 'y', 'z'].map((key) => api.send('/', { key, status: 404, hold: 1 }));
+      await until(() => api.held.length, 3);
+      expect(await api.statuses(bad('x', 'y', 'z'))).toEqual([401, 401, 429]);
+      for (const response of api.held) response.end();
+      await Promise.all(sent);
     });
 
     it('count when their caller hangs up before the answer', async () => {

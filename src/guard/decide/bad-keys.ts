@@ -1,22 +1,35 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
-import { isLease } from '../../stores/store.js';
+import { StoreError } from '../../core/errors.js';
+import { MINUTE } from '../../core/time/duration.js';
+import { type Limit, PAUSE } from '../../limits/limit.js';
+import { type Claim, isLease, type Store } from '../../stores/store.js';
 import { countsReservation } from '../billing/shared-reservations.js';
 import { type Charge, chargeOf } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { ActiveRule } from '../state/active-rule.js';
-import { flattened, mapInOrder } from '../steps.js';
-import { type GroupDecision, type NewKey, type RuleDecision, ruleDecision } from './decisions.js';
+import { flattened, inBackground, mapInOrder, orElse } from '../steps.js';
+import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
 
-// Each invented key would get a fresh limit. So the first request with a key, if the application rejects it, counts
-// against the address, and an address that has spent its `badKeys` limit can try no new keys. Other errors may come
-// before the application has looked at the key, so they leave it new.
+// Each invented key would get a fresh limit. So a new key that the application rejects counts against the address,
+// and an address that has spent its `badKeys` limit can try no new keys. A key is new until an answer accepts or
+// rejects it: other errors may come before the application has looked at the key.
+
+/** Marks a key that has usage and is still new. The marks are in the store, so that processes agree. */
+const IN_DOUBT: readonly Limit[] = [{ ...PAUSE, stateId: 'in-doubt' }];
+/** Marks a key that has just been counted, so that its other requests in flight are not. */
+const COUNTED: readonly Limit[] = [{ ...PAUSE, stateId: 'counted' }];
+const COUNTED_MS = MINUTE;
+
+/** Lets a take book a debt. It is finite, since some stores send claims as JSON. */
+const ANY_DEBT = -Number.MAX_SAFE_INTEGER;
+
+const markOn = ({ caller }: Charge, mark: readonly Limit[], ms = 0): Claim =>
+  caller.counters.allowance(mark).set.claims(caller.key, ms)[0]!;
 
 /** Whether a refusal by the application would show the key to be invented. */
 export function isUnproven({ isUnlisted, rule, caller }: Charge): boolean {
-  return isUnlisted && rule.badKeys !== undefined && rule.state.standingOf(caller.key) !== 'good';
+  return isUnlisted && rule.badKeys !== undefined && !rule.state.isGoodKey(caller.key);
 }
-
-const isDoubtful = ({ rule, caller }: Charge): boolean => rule.state.standingOf(caller.key) === 'doubtful';
 
 /** Whether the rule's key can be judged before the rule is decided, since no function has a say in it. */
 export const canBeScreened = ({ badKeys, shadow, by }: ActiveRule): boolean =>
@@ -31,24 +44,30 @@ export function penaltyFor(rule: ActiveRule, address: string): Charge {
   return chargeOf(rule, rule.state.badKeys.caller(address), rule.badKeys ?? []);
 }
 
-/**
- * Looks which of the unproven keys are new. A key's own usage answers that, so that processes on one store agree,
- * and nothing is written for a key that is then refused.
- */
+/** Looks which of the unproven keys are new. Nothing is written for a key that is then refused. */
 export function findNewKeys({ source, context }: Incoming, unproven: readonly Charge[]): Awaitable<readonly NewKey[]> {
   if (source === null) return [];
   const look = (charge: Charge): Awaitable<NewKey[]> => {
     const penalty = penaltyFor(charge.rule, source.key);
-    const claims = penalty.claims.concat(charge.allowance.set.claims(charge.caller.key, 0));
-    return andThen(context.store.peek(claims), ({ decisions }) => {
-      const ofKey = [...decisions];
+    const claims = [markOn(charge, IN_DOUBT), ...penalty.claims, ...charge.allowance.set.claims(charge.caller.key, 0)];
+    return andThen(context.store.peek(claims), ({ decisions: [doubt, ...ofKey] }) => {
       const ofAddress = ofKey.splice(0, penalty.claims.length);
-      if (ofKey.some(({ used }) => used > 0) && !isDoubtful(charge)) return [];
+      const isUsed = ofKey.some(({ used }) => used > 0);
+      if (isUsed && (doubt!.allowed || doubt!.unavailable)) return [];
       const outcome = ofAddress.every(({ allowed, unavailable }) => allowed || unavailable) ? undefined : 'bad-keys';
-      return [{ charge, penalty: { ...ruleDecision(penalty, outcome, ofAddress), plan: charge.plan } }];
+      return [{ charge, isUsed, penalty: { ...ruleDecision(penalty, outcome, ofAddress), plan: charge.plan } }];
     });
   };
   return andThen(mapInOrder(unproven, look), flattened);
+}
+
+/** Keeps the new keys of an admitted request new, for as long as it may run or its usage may last. */
+export function doubtKeys({ context }: Incoming, { byRule, newKeys }: GroupDecision): void {
+  const marks = newKeys.map(({ charge }) => {
+    const { decisions } = byRule.find((each) => each.charge === charge)!;
+    return markOn(charge, IN_DOUBT, Math.ceil(Math.max(context.timeoutMs, ...decisions.map(({ resetMs }) => resetMs))));
+  });
+  if (marks.length > 0) inBackground([context.store.charge(marks)], context.failed);
 }
 
 /** Learns from the application's answer. Returns the store's steps. */
@@ -58,45 +77,47 @@ export function judgeKeys(
   status: number | undefined,
 ): unknown[] {
   const { store } = incoming.context;
+  const charges = byRule.map(({ charge }) => charge);
+  const asNew = (charge: Charge): NewKey | undefined => newKeys.find((each) => each.charge === charge);
   if (rejectsKey(status)) {
-    if (byRule.length === 0) return newKeys.map(({ charge }) => judgeScreened(incoming, charge));
-    const firsts = newKeys.filter(
-      (each) => endDoubt(each.charge) || wasFirst(byRule.find(({ charge }) => charge === each.charge)!),
-    );
-    return firsts.map(({ penalty }) => store.charge(penalty.charge.claims));
+    if (byRule.length === 0) return newKeys.map(({ charge }) => countIfNew(incoming, charge, spendingOf(charge)));
+    return charges.filter(isUnproven).map((charge) => {
+      const found = asNew(charge);
+      return found ? count(store, found) : countIfNew(incoming, charge);
+    });
   }
-  for (const { charge } of byRule) {
-    // The application may never have looked at an alternative.
-    if (!isUnproven(charge) || charge.isAlternative) continue;
-    const { rule, caller } = charge;
-    if (status! < 400) rule.state.setStanding(caller.key, 'good');
-    else if (newKeys.some((each) => each.charge === charge)) rule.state.setStanding(caller.key, 'doubtful');
-  }
-  return [];
+  if (status! >= 400) return [];
+  // The application may never have looked at an alternative.
+  const accepted = charges.filter((charge) => !charge.isAlternative);
+  for (const { rule, caller } of accepted.filter(isUnproven)) rule.state.addGoodKey(caller.key);
+  return accepted.filter(asNew).map((charge) => endDoubt(store, charge));
 }
 
-/** Returns whether the key was in doubt, so that only one of its rejections counts. */
-function endDoubt(charge: Charge): boolean {
-  if (!isDoubtful(charge)) return false;
-  charge.rule.state.setStanding(charge.caller.key, undefined);
-  return true;
+/** A key that is turned down before its rule is decided is charged then, so that it is no longer new. */
+const spendingOf = ({ claims }: Charge): Claim[] =>
+  claims.filter((claim) => !isLease(claim) && !countsReservation(claim));
+
+/** The first look may be out of date: the rule has been decided since, or another process had yet to mark the key. */
+function countIfNew(incoming: Incoming, charge: Charge, spending: readonly Claim[] = []): Awaitable<unknown> {
+  return andThen(
+    findNewKeys(incoming, [charge]),
+    ([found]) => found && count(incoming.context.store, found, found.isUsed ? [] : spending),
+  );
 }
 
-/**
- * A key that is still new was turned down before its rule was decided. It is charged now, so that it counts against
- * the address only once, as any other does.
- */
-function judgeScreened(incoming: Incoming, charge: Charge): Awaitable<unknown> {
-  const spending = charge.claims.filter((claim) => !isLease(claim) && !countsReservation(claim));
-  return andThen(findNewKeys(incoming, [charge]), ([still]) => {
-    if (still === undefined) return undefined;
-    endDoubt(charge);
-    return incoming.context.store.charge([...still.penalty.charge.claims, ...spending]);
-  });
+function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Promise<unknown> {
+  // With this headroom, a pause fits only where none is in force.
+  const once = { ...markOn(charge, COUNTED, COUNTED_MS), headroom: -COUNTED_MS };
+  const debts = [...penalty.charge.claims, ...spending].map((claim) => ({ ...claim, headroom: ANY_DEBT }));
+  return Promise.all([store.take([once, ...debts]), endDoubt(store, charge)]);
 }
 
-/** On a shared store, several requests may all have found the key unused. Only one take left nothing but its own cost. */
-function wasFirst({ charge, decisions }: RuleDecision): boolean {
-  const { limits } = charge.allowance.set;
-  return decisions.every(({ used }, index) => used <= charge.claims[index]!.cost / (limits[index]!.scale ?? 1));
+/** A reset fails during an outage, which the store reports. The key then stays new until its next answer. */
+function endDoubt(store: Store, charge: Charge): Awaitable<void> {
+  return orElse(
+    () => store.reset([markOn(charge, IN_DOUBT)]),
+    (error) => {
+      if (!(error instanceof StoreError)) throw error;
+    },
+  );
 }

@@ -8,7 +8,7 @@ import type { Incoming } from '../resolve/incoming.js';
 import { PLAN_UNKNOWN } from '../resolve/plans.js';
 import { mapInOrder, NONE } from '../steps.js';
 import type { Outcome } from '../types.js';
-import { findNewKeys, isUnproven } from './bad-keys.js';
+import { doubtKeys, findNewKeys, isUnproven } from './bad-keys.js';
 import { strike } from './blocks.js';
 import {
   bindingOf,
@@ -51,11 +51,14 @@ export function cancel(store: Store, { receipt, byRule }: GroupDecision): void {
 }
 
 function takeUnlessBarred(incoming: Incoming, charges: readonly Charge[], isQuiet: boolean): Awaitable<GroupDecision> {
-  return andThen(screenKeys(incoming, charges), (screened) =>
-    screened.refusal
-      ? screened
-      : andThen(take(incoming, charges, isQuiet), (decided) => ({ ...decided, newKeys: screened.newKeys })),
-  );
+  return andThen(screenKeys(incoming, charges), (screened) => {
+    if (screened.refusal) return screened;
+    return andThen(take(incoming, charges, isQuiet), (taken) => {
+      const decided = { ...taken, newKeys: screened.newKeys };
+      if (decided.receipt) doubtKeys(incoming, decided);
+      return decided;
+    });
+  });
 }
 
 /** Finds the new keys, and refuses them if their address has sent too many bad ones. Charges nothing. */

@@ -18,9 +18,10 @@ export interface RuleDecision extends RuleResult, ShownLimits {
   readonly reserved?: Reserved;
 }
 
-/** The first request with a key, as far as the store remembers. */
+/** A key that no answer has accepted or rejected, as far as the store remembers. */
 export interface NewKey {
   readonly charge: Charge;
+  readonly isUsed: boolean;
   /** What the address pays if the key turns out to be bad, and whether it can still afford that. */
   readonly penalty: RuleDecision;
 }

@@ -9,10 +9,7 @@ import { Counters } from './counters.js';
 import { RuleStatistics } from './statistics.js';
 
 /** Each of two generations; at least 60,000 keys. */
-const JUDGED_KEY_BYTES = 12_000_000;
-
-/** A key is `doubtful` if it was new, and has since got only errors that say nothing about it, such as 404. */
-type Standing = 'good' | 'doubtful';
+const GOOD_KEY_BYTES = 12_000_000;
 
 /** What a rule keeps through updates of the policy. Each part is made when it is first needed. */
 export class RuleState implements CounterOwner {
@@ -31,7 +28,7 @@ export class RuleState implements CounterOwner {
   #addresses: Counters | undefined;
   #badKeys: Counters | undefined;
   #grantedQuotas: GrantedQuotas | undefined;
-  #standings: RecentMap<Standing> | undefined;
+  #goodKeys: RecentMap<true> | undefined;
 
   constructor(context: GuardContext, scope: string, name: string) {
     this.#context = context;
@@ -63,15 +60,14 @@ export class RuleState implements CounterOwner {
     return this.#grantedQuotas;
   }
 
-  /** What the application's answers have lately shown about the key. */
-  standingOf(key: string): Standing | undefined {
-    return this.#standings?.get(key);
+  /** Whether the application has lately accepted the key. */
+  isGoodKey(key: string): boolean {
+    return this.#goodKeys?.get(key) === true;
   }
 
-  setStanding(key: string, standing: Standing | undefined): void {
-    this.#standings ??= new RecentMap(JUDGED_KEY_BYTES, bytesOfEntry);
-    if (standing) this.#standings.set(key, standing);
-    else this.#standings.delete(key);
+  addGoodKey(key: string): void {
+    this.#goodKeys ??= new RecentMap(GOOD_KEY_BYTES, bytesOfEntry);
+    this.#goodKeys.set(key, true);
   }
 }
 
