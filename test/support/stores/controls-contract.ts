@@ -24,7 +24,7 @@ export function bareGuard(policy, options) {
   }
   async function listed(period = 'current') {
     const rows = [];
-    for await (const part of listUsage(guard.lookups(), period)) rows.push(...part);
+    for await (const part of await listUsage(guard.lookups(), period)) rows.push(...part);
     return rows;
   }
   return { ...guard.controls, guard, status, statuses, listed };
