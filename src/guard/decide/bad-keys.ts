@@ -1,12 +1,13 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { StoreError } from '../../core/errors.js';
 import { MINUTE } from '../../core/time/duration.js';
-import { type Limit, PAUSE } from '../../limits/limit.js';
 import { type Claim, isLease, type Store } from '../../stores/store.js';
+import { claimOn } from '../billing/ledger.js';
 import { countsReservation } from '../billing/shared-reservations.js';
 import { type Charge, chargeOf } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { ActiveRule } from '../state/active-rule.js';
+import type { KeyMarks } from '../state/rule-state.js';
 import { flattened, inBackground, mapInOrder, orElse } from '../steps.js';
 import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
 
@@ -14,17 +15,14 @@ import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
 // and an address that has spent its `badKeys` limit can try no new keys. A key is new until an answer accepts or
 // rejects it: other errors may come before the application has looked at the key.
 
-/** Marks a key that has usage and is still new. The marks are in the store, so that processes agree. */
-const IN_DOUBT: readonly Limit[] = [{ ...PAUSE, stateId: 'in-doubt' }];
-/** Marks a key that has just been counted, so that its other requests in flight are not. */
-const COUNTED: readonly Limit[] = [{ ...PAUSE, stateId: 'counted' }];
+/** Long enough for the key's other requests in flight to be answered. */
 const COUNTED_MS = MINUTE;
 
 /** Lets a take book a debt. It is finite, since some stores send claims as JSON. */
 const ANY_DEBT = -Number.MAX_SAFE_INTEGER;
 
-const markOn = ({ caller }: Charge, mark: readonly Limit[], ms = 0): Claim =>
-  caller.counters.allowance(mark).set.claims(caller.key, ms)[0]!;
+const markOn = ({ rule, caller }: Charge, mark: keyof KeyMarks, ms = 0): Claim =>
+  claimOn(rule.state.keyMarks[mark], `${caller.counters.scope} ${caller.key}`, ms);
 
 /** Whether a refusal by the application would show the key to be invented. */
 export function isUnproven({ isUnlisted, rule, caller }: Charge): boolean {
@@ -49,7 +47,7 @@ export function findNewKeys({ source, context }: Incoming, unproven: readonly Ch
   if (source === null) return [];
   const look = (charge: Charge): Awaitable<NewKey[]> => {
     const penalty = penaltyFor(charge.rule, source.key);
-    const claims = [markOn(charge, IN_DOUBT), ...penalty.claims, ...charge.allowance.set.claims(charge.caller.key, 0)];
+    const claims = [markOn(charge, 'inDoubt'), ...penalty.claims, ...charge.allowance.set.claims(charge.caller.key, 0)];
     return andThen(context.store.peek(claims), ({ decisions: [doubt, ...ofKey] }) => {
       const ofAddress = ofKey.splice(0, penalty.claims.length);
       const isUsed = ofKey.some(({ used }) => used > 0);
@@ -65,7 +63,11 @@ export function findNewKeys({ source, context }: Incoming, unproven: readonly Ch
 export function doubtKeys({ context }: Incoming, { byRule, newKeys }: GroupDecision): void {
   const marks = newKeys.map(({ charge }) => {
     const { decisions } = byRule.find((each) => each.charge === charge)!;
-    return markOn(charge, IN_DOUBT, Math.ceil(Math.max(context.timeoutMs, ...decisions.map(({ resetMs }) => resetMs))));
+    return markOn(
+      charge,
+      'inDoubt',
+      Math.ceil(Math.max(context.timeoutMs, ...decisions.map(({ resetMs }) => resetMs))),
+    );
   });
   if (marks.length > 0) inBackground([context.store.charge(marks)], context.failed);
 }
@@ -107,7 +109,7 @@ function countIfNew(incoming: Incoming, charge: Charge, spending: readonly Claim
 
 function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Promise<unknown> {
   // With this headroom, a pause fits only where none is in force.
-  const once = { ...markOn(charge, COUNTED, COUNTED_MS), headroom: -COUNTED_MS };
+  const once = { ...markOn(charge, 'counted', COUNTED_MS), headroom: -COUNTED_MS };
   const debts = [...penalty.charge.claims, ...spending].map((claim) => ({ ...claim, headroom: ANY_DEBT }));
   return Promise.all([store.take([once, ...debts]), endDoubt(store, charge)]);
 }
@@ -115,7 +117,7 @@ function count(store: Store, { charge, penalty }: NewKey, spending: readonly Cla
 /** A reset fails during an outage, which the store reports. The key then stays new until its next answer. */
 function endDoubt(store: Store, charge: Charge): Awaitable<void> {
   return orElse(
-    () => store.reset([markOn(charge, IN_DOUBT)]),
+    () => store.reset([markOn(charge, 'inDoubt')]),
     (error) => {
       if (!(error instanceof StoreError)) throw error;
     },

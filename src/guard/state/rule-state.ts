@@ -1,7 +1,8 @@
 import { digest } from '../../core/digest.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
+import { PAUSE } from '../../limits/limit.js';
 import { fingerprint } from '../../limits/parse.js';
-import type { CounterOwner, OutagePolicy, Store } from '../../stores/store.js';
+import type { Counter, CounterOwner, OutagePolicy, Store } from '../../stores/store.js';
 import { GrantedQuotas } from '../billing/granted-quotas.js';
 import type { GuardContext } from '../context.js';
 import type { Rule } from '../policy/parse-rule.js';
@@ -10,6 +11,19 @@ import { RuleStatistics } from './statistics.js';
 
 /** Each of two generations; at least 60,000 keys. */
 const GOOD_KEY_BYTES = 12_000_000;
+
+/** What is known of a rule's new keys. The marks are in the store, so that processes agree. */
+export interface KeyMarks {
+  /** The key has usage and is still new. */
+  readonly inDoubt: Counter;
+  /** The key has just been counted as bad, so its other requests in flight are not. */
+  readonly counted: Counter;
+}
+
+/** All rules' marks share it, since tables of their own would double the memory that a rule takes. */
+const MARKS_SCOPE = 'guard:key-marks';
+const IN_DOUBT = { ...PAUSE, stateId: 'in-doubt' };
+const COUNTED = { ...PAUSE, stateId: 'counted' };
 
 /** What a rule keeps through updates of the policy. Each part is made when it is first needed. */
 export class RuleState implements CounterOwner {
@@ -27,6 +41,7 @@ export class RuleState implements CounterOwner {
   #keys: Counters | undefined;
   #addresses: Counters | undefined;
   #badKeys: Counters | undefined;
+  #keyMarks: KeyMarks | undefined;
   #grantedQuotas: GrantedQuotas | undefined;
   #goodKeys: RecentMap<true> | undefined;
 
@@ -53,6 +68,15 @@ export class RuleState implements CounterOwner {
   get badKeys(): Counters {
     this.#badKeys ??= new Counters(this.#context, this.scope, this.#name, 'bad-keys', this);
     return this.#badKeys;
+  }
+
+  get keyMarks(): KeyMarks {
+    const { store, clock } = this.#context;
+    this.#keyMarks ??= {
+      inDoubt: store.counter(MARKS_SCOPE, IN_DOUBT, clock, this),
+      counted: store.counter(MARKS_SCOPE, COUNTED, clock, this),
+    };
+    return this.#keyMarks;
   }
 
   get grantedQuotas(): GrantedQuotas {
