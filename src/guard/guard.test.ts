@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { manualClock } from '../testing/manual-clock.js';
 import { Guard } from './guard.js';
@@ -37,16 +38,21 @@ it('finds the caller refused most in a flood of others, whose state then runs ou
   expect(guard.controls.stats().store.keys).toBe(0);
 });
 
-it.each(['ip', 'header:key'])('takes under 5 kB for a rule by %s with one key', (by) => {
+/** A guard that was collected during another's measurement would hide its size. */
+const measured = [];
+
+it.each(['ip', 'header:key'])('takes under 5 kB for a rule by %s with one key', async (by) => {
   const used = () => {
     gc();
     return process.memoryUsage().heapUsed + process.memoryUsage().arrayBuffers;
   };
-  const rules = Array.from({ length: 2000 }, (_, index) => ({ name: `rule ${index}`, by, limit: '5/h' }));
+  const rules = Array.from({ length: 5000 }, (_, index) => ({ name: `rule ${index}`, by, limit: '5/h' }));
   const before = used();
   const guard = new Guard(reader, { rules });
-  const { followUp } = guard.check({ key: 'a' });
+  measured.push(guard);
+  guard.check({ key: 'a' }).followUp?.answered(bareAnswer(200));
+  // The request's own objects can outlive the turn in which they were made.
+  await sleep(100);
   expect((used() - before) / rules.length).toBeLessThan(5000);
-  followUp?.answered(bareAnswer(200));
-  expect(guard.controls.stats().store.keys).toBe(2000);
+  expect(guard.controls.stats().store.keys).toBe(rules.length);
 });
