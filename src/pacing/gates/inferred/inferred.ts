@@ -10,7 +10,7 @@ import type { Lesson } from './lesson.js';
 import { lockoutOf } from './lockout.js';
 import { Rate } from './rate.js';
 import { nextTryAt } from './search.js';
-import { isFullCount, Window } from './window.js';
+import { isFullCount, isSameCount, Window } from './window.js';
 
 /** Fewer successes than this before a refusal are no sign of a limit. */
 const LEAST_RUN = 3;
@@ -253,7 +253,9 @@ export class Inferred implements Gate {
       block.isOverload && (block.statedUntil !== undefined || endedAt - block.firstAt > LONGEST_SHEDDING_MS);
     const isEvidence = !isOutage && block.isBelieved && this.#idleMs <= (endedAt - startedAt) / 2 && periodMs <= DAY;
     const isFull = window !== undefined && isFullCount(inWindow, window.count);
-    const isLong = inWindow >= LEAST_RUN && periodMs >= SHORTEST_WINDOW_MS;
+    // A window that follows the clock may have been entered midway, and then its count comes back early.
+    const isRepeated = window !== undefined && isSameCount(inWindow, window.count);
+    const isLong = inWindow >= LEAST_RUN && (periodMs >= SHORTEST_WINDOW_MS || isRepeated);
     const endsWindow =
       isLong && (isWindow(inWindow, periodMs, block.sureUntil - block.firstAt) || (isFull && !this.#rate.isProbing));
     const endsRun = isEvidence && !endsWindow && inRun >= (this.#emptyAt === undefined ? LEAST_RUN : 1);
