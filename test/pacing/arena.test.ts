@@ -40,6 +40,17 @@ describe('a job of exactly four windows needs no fifth, and is never refused', (
   });
 });
 
+test('a short hidden window on the clock is used in full after a wait that was rounded up', async () => {
+  const scenario = batch(600, 1, { rttMs: 25, limits: [{ meter: 'aligned', limit: 100, perMs: 2000 }] });
+  const results = [];
+  for (let seed = 1; seed <= 10; seed++) {
+    // The first draw is the time of day, and this one begins a window.
+    const [random, first] = [seeded(`${seed}`), [0]];
+    results.push(await play(ratepact, scenario, () => first.pop() ?? random()));
+  }
+  expect(score(results).pace).toBeGreaterThanOrEqual(OVERALL.pace);
+});
+
 test('five a minute is kept to by calls that take seconds', async () => {
   const calls = times(20, (index) => ({ atMs: 0, workMs: 1000 + ((index * 3700) % 7000) }));
   const limits = [{ meter: 'sliding', dialect: 'draft-6', limit: 5, perMs: 60_000 }];

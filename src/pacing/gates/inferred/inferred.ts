@@ -272,6 +272,7 @@ export class Inferred implements Gate {
     // A short block that showed nothing leaves a long window running.
     const opensWindow = isEvidence ? !endsRun : endedAt - block.firstAt >= SHORTEST_WINDOW_MS;
     this.adopt({ rate, window, cycles: this.#cycles + 1, emptyAt: block.sureUntil, resumedAt }, opensWindow);
+    if (isEvidence && endsWindow && isRepeated && !block.isSearched) this.#window.reopened(resumedAt);
     if (isEvidence) this.#onCycle(before, this.lesson, inRun);
   }
 }

@@ -51,6 +51,8 @@ export class Window {
   readonly #ledger: Ledger;
   readonly #link: Link;
   #openedAt = -Infinity;
+  /** Calls that left before this no longer count, since the window was seen to start afresh. */
+  #clearedAt = -Infinity;
   #passed = 0;
   #above = 0;
 
@@ -75,7 +77,7 @@ export class Window {
 
   isFull(now: number): boolean {
     const estimate = this.#estimate;
-    return estimate !== undefined && isFullCount(this.#sends.after(now - estimate.windowMs), estimate.count);
+    return estimate !== undefined && isFullCount(this.#usedAt(now, estimate), estimate.count);
   }
 
   adopt(estimate: WindowEstimate | undefined, openedAt: number): void {
@@ -87,7 +89,8 @@ export class Window {
     const estimate = this.#estimate;
     if (estimate === undefined) return now;
     const heldMs = estimate.windowMs + this.#link.marginMs(estimate.windowMs);
-    const freeAt = this.#sends.whenAtMost(estimate.count - count) + heldMs;
+    const oldestAt = this.#sends.whenAtMost(estimate.count - count);
+    const freeAt = oldestAt < this.#clearedAt ? -Infinity : oldestAt + heldMs;
     const gapMs = estimate.mayBeLockout ? SLOW_PROBE.firstGapMs * SLOW_PROBE.share ** this.#above : 0;
     const probeAt = gapMs < 1 ? now : Math.max(now, lastSentAt + gapMs);
     if (this.#above > 0) {
@@ -101,7 +104,7 @@ export class Window {
     const estimate = this.#estimate;
     if (estimate === undefined) return;
     if (sentAt >= this.#openedAt + estimate.windowMs) this.#openedAt = sentAt;
-    const used = this.#sends.after(sentAt - estimate.windowMs) + 1;
+    const used = this.#usedAt(sentAt, estimate) + 1;
     if (used > estimate.count && this.#isDue(estimate, sentAt)) this.#above++;
     this.#passed++;
     if (used > REFUTED_AT * (estimate.count + REFUTED_AT)) this.adopt(undefined, this.#openedAt);
@@ -148,6 +151,17 @@ export class Window {
       mayBeLockout:
         !this.#estimate && windowMs >= SLOW_PROBE.fromWindowMs && block.firstAt - openedAt <= SLOW_PROBE.longestBurstMs,
     };
+  }
+
+  /** Hears that a call passed after a full window. If a sliding one would have refused it, the whole count is back. */
+  reopened(at: number): void {
+    if (this.#estimate === undefined) return;
+    const { count, windowMs } = this.#estimate;
+    if (this.#sends.after(at - windowMs + this.#link.marginMs(windowMs)) > count) this.#clearedAt = at;
+  }
+
+  #usedAt(now: number, { windowMs }: WindowEstimate): number {
+    return this.#sends.after(Math.max(now - windowMs, this.#clearedAt - 1));
   }
 
   #isDue({ patience }: WindowEstimate, now: number): boolean {
