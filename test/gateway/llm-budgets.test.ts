@@ -425,6 +425,9 @@ describe('a stream', () => {
     [[opened, wrote, { type: 'error' }], 380],
     [[{ choices: [{ delta: { content: 'abcdef' } }] }, { error: { message: 'Sorry' } }], 7],
     [[{ error: { message: 'Sorry' } }, { choices: [] }], 50_005],
+    [[{ id: 'a', error: { code: 502 }, choices: [{ delta: { content: 'abcdef' }, finish_reason: 'error' }] }], 7],
+    [[{ sequence_number: 1, type: 'response.failed', response: { usage: null } }], 5],
+    [[{ type: 'response.output_item.done', item: { type: 'mcp_call', error: 'Sorry' } }], 50_005],
   ])('is charged only what it has sent if it ends with an error: %j', async (events, tokens) => {
     const { call, used } = await budgeted((_, response) =>
       response.writeHead(200, STREAM).end(events.map(event).join('')),
@@ -432,6 +435,24 @@ describe('a stream', () => {
     await call({ stream: true, max_tokens: 50_000 });
     expect(await used()).toBe(tokens);
   });
+
+  const busy = { error: { code: 503, message: 'Try again later.', status: 'UNAVAILABLE' } };
+  const piece = event({ candidates: [{ content: { parts: [{ text: 'abcdef' }] } }] });
+  it.each([
+    ['after its events', STREAM, `${piece}${JSON.stringify(busy, null, 2)}\n`, 7],
+    ['in place of its events', STREAM, JSON.stringify(busy), 5],
+    ['between its events', STREAM, `${JSON.stringify(busy)}\n\n${piece}`, 50_005],
+    ['as its whole body', {}, `\n \n${JSON.stringify(busy)}`, 5],
+    ['that is a timeout', {}, JSON.stringify({ error: { code: 504 } }), 50_005],
+    ['that names no status', {}, JSON.stringify({ error: 'The answer was not valid.' }), 50_005],
+  ])(
+    'with the status 200 and an error in plain JSON %s is charged what it can have cost',
+    async (_, head, body, tokens) => {
+      const { call, used } = await budgeted((_, response) => response.writeHead(200, head).end(body));
+      await call({ stream: head === STREAM, max_tokens: 50_000 });
+      expect(await used()).toBe(tokens);
+    },
+  );
 
   it('is passed on at once, settled exactly if it ends within the timeout after its caller left, and else closed', async () => {
     const model = (_, response) => response.writeHead(200, STREAM).write(word);

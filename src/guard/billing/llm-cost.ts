@@ -114,7 +114,7 @@ function missingPrice({ model, tiers, media }: LlmCall, price: Price | undefined
     : 'Name a model.';
 }
 
-/** A model whose stream ends with an error has stopped there. `written` estimates what it had sent. */
+/** A model whose answer ends with an error has stopped there. `written` estimates what it had sent. */
 export function usageOfFailed(call: LlmCall, rule: Rule, reported: Usage | undefined, written: number): Usage {
   const reserved = reservedTokens(call, rule);
   const output = Math.max(reported?.output ?? 0, Math.min(written, reserved.output));

@@ -6,6 +6,7 @@ import type { Claim, Receipt } from '../../stores/store.js';
 import { decodedFor, isEncoded, type Sink } from '../../wire/codings.js';
 import { type LlmCall, meteredMembers } from '../../wire/llm/call.js';
 import type { Usage } from '../../wire/llm/counts.js';
+import { TIMEOUTS } from '../../wire/llm/failures.js';
 import { withNamedModels } from '../../wire/llm/named-models.js';
 import { type UsageReader, usageReader } from '../../wire/llm/usage.js';
 import type { RuleDecision } from '../decide/decisions.js';
@@ -20,8 +21,6 @@ import { claimsForLongAnswer } from './long-answers.js';
 import type { Thresholds } from './thresholds.js';
 import { reportUnpriced } from './unpriced-media.js';
 
-/** After these the model may have worked on, unseen. */
-const TIMEOUTS = [408, 504, 524];
 /** Most languages print a small number with an exponent, as in `2.5e-05`. */
 const AMOUNT = /^\s*(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
 /** Below this, an amount stays whole in millionths. */

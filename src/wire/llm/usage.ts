@@ -1,6 +1,7 @@
 import { createParser } from 'eventsource-parser';
 import { textOf } from '../../core/bodies.js';
 import { asPrompt, COUNTS, type Counts, type Usage, usageOf } from './counts.js';
+import { failsAfterEvents, isFailure, isFailureWithStatus } from './failures.js';
 import { countsIn } from './find-counts.js';
 
 /** Finds the usage in an answer that is fed to it in chunks, decoded. It keeps little, however long the answer is. */
@@ -13,12 +14,14 @@ export interface UsageReader {
   isInterim(): boolean;
   /** Whether a stream has given its counts after the model finished, so that they hold even if it then breaks. */
   isFinal(): boolean;
-  /** If a stream's last word is an error, about how many tokens of text came before. */
+  /** If an answer's last word is an error, about how many tokens of text came before. */
   failedAfter(): number | undefined;
 }
 
 /** Providers put the usage near the end of a JSON answer, so this much of the end is kept. */
 const TAIL_BYTES = 64 * 1024;
+/** An error that follows a stream's events is shorter than this, in characters. */
+const LONGEST_ERROR = 8192;
 /** A stream with a longer event, in characters, is read no further. The last event may repeat a generated image. */
 const LONGEST_EVENT = 32 * 2 ** 20;
 
@@ -43,7 +46,7 @@ function jsonReader(answers: number): UsageReader {
     read: () => usageOf(answers === 0 ? asPrompt(countsIn(tail)) : withSearches(countsIn(tail) ?? {}, searches)),
     isInterim: () => false,
     isFinal: () => false,
-    failedAfter: () => undefined,
+    failedAfter: () => (isFailureWithStatus(tail) ? 0 : undefined),
   };
 }
 
@@ -55,13 +58,14 @@ function eventStreamReader(answers: number): UsageReader {
   let unfinished = Math.max(1, answers);
   let lastReport = '';
   let characters = 0;
+  let tail = '\n';
   const parser = createParser({
     maxBufferSize: LONGEST_EVENT,
     onError({ type }) {
       isTooLong ||= type === 'max-buffer-size-exceeded';
     },
     onEvent({ data }) {
-      hasFailed = (hasFailed && data === '[DONE]') || FAILURE.test(data);
+      hasFailed = (hasFailed && data === '[DONE]') || isFailure(data);
       unfinished = data.startsWith('[DONE]') ? 0 : unfinished - (data.match(FINISH)?.length ?? 0);
       characters += charactersIn(data);
       const reported = countsIn(data);
@@ -74,16 +78,20 @@ function eventStreamReader(answers: number): UsageReader {
   const isInterim = (): boolean => PROGRESS.test(lastReport) || (unfinished > 0 && PIECE.test(lastReport));
   return {
     write(chunk) {
-      if (!isTooLong) parser.feed(decoder.decode(chunk, { stream: true }));
+      if (isTooLong) return;
+      const text = decoder.decode(chunk, { stream: true });
+      parser.feed(text);
+      tail += text;
+      if (tail.length > 2 * LONGEST_ERROR) tail = tail.slice(-LONGEST_ERROR);
     },
     read: () => (isTooLong ? undefined : usageOf(withSearches(counts, searchesIn(lastReport)))),
     isInterim,
     isFinal: () => isReportedAtEnd && !isInterim(),
-    failedAfter: () => (hasFailed && !isTooLong ? Math.ceil(characters / CHARACTERS_PER_TOKEN) : undefined),
+    failedAfter: () =>
+      !isTooLong && (hasFailed || failsAfterEvents(tail)) ? Math.ceil(characters / CHARACTERS_PER_TOKEN) : undefined,
   };
 }
 
-const FAILURE = /^\s*\{\s*"(?:error"\s*:\s*[{"]|type"\s*:\s*"(?:error|response\.failed)")/;
 /** The events of Anthropic, of Responses and of Gemini's Interactions that may hold counts and are never the last. */
 const PROGRESS =
   /"(?:event_)?type"\s*:\s*"(?:message_start|response\.(?!completed|incomplete|failed|done)[\w.]+|interaction\.(?:created|queued|in_progress)|step\.\w+)"/;
