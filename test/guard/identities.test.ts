@@ -212,6 +212,47 @@ describe('a JWKS', () => {
     },
   );
 
+  const answerTo = async (api, token) => api.send('/', await bearer(token));
+  const TRY_AGAIN = { status: 503, headers: { 'retry-after': '1' } };
+
+  it('that has never answered does not get a customer counted by address', async () => {
+    const [{ state, api }, token] = [await issuer(), signed('one', first)];
+    state.status = 503;
+    expect(await answerTo(api, token)).toMatchObject(TRY_AGAIN);
+    expect(typesOf(api)).toEqual(['jwks-down', 'unavailable']);
+    expect(await api.guard.usage({ address: '127.0.0.1' })).toMatchObject([{ used: 0 }]);
+    const hopeless = [{ iss: 'them' }, { iss: 'us', exp: NOW - 301 }, { iss: 'us', tid: { toString: 1 }, exp: 0 }];
+    for (const claims of hopeless)
+      expect(await limitOf(api, bearer(sign(claims, first.privateKey, { alg: 'ES256', kid: 'one' })))).toBe(500);
+    expect(await limitOf(api, {})).toBe(500);
+    state.status = 200;
+    await api.clock.advance('5s');
+    expect(await believes(api, token)).toBe(true);
+  });
+
+  it('that may not be fetched yet puts off the tokens of a new key, until it has answered without that key', async () => {
+    const { state, api } = await issuer();
+    await believes(api, signed('one', first));
+    expect(await limitOf(api, bearer(signed('forged', second)))).toBe(500);
+    state.keys.push(jwk('two', second));
+    for (const kid of ['two', 'withdrawn']) expect(await answerTo(api, signed(kid, second))).toMatchObject(TRY_AGAIN);
+    await api.clock.advance('5s');
+    expect(await believes(api, signed('two', second))).toBe(true);
+    for (const kid of ['forged', 'withdrawn', 'one']) expect(await limitOf(api, bearer(signed(kid, second)))).toBe(500);
+    expect(state.fetches).toBe(3);
+  });
+
+  it('that is down does not tell a customer whose plan is a claim that the free quota is spent', async () => {
+    const { state, api, jwks } = await issuer();
+    state.status = 503;
+    api.guard.update({
+      jwt: { jwks, issuer: 'us' },
+      plan: 'jwt:plan',
+      rules: [{ ...rules[0], by: 'ip', limit: '2/month' }],
+    });
+    expect(await api.statuses(times(3, await bearer(signed('one', first))), [{}])).toEqual([200, 200, 503, 429]);
+  });
+
   it('withdraws the remembered tokens of a key that it drops', async () => {
     const [{ state, api }, token] = [await issuer(), signed('one', first)];
     expect(await believes(api, token)).toBe(true);
@@ -230,11 +271,11 @@ describe('a JWKS', () => {
       expect(await believes(api, signed('one', first))).toBe(true);
       expect(await believes(api, signed('unknown', first))).toBe(false);
     }
-    expect([state.fetches, typesOf(api)]).toEqual([4, ['jwks-down']]);
+    expect([state.fetches, typesOf(api)]).toEqual([4, ['jwks-down', ...times(3, 'unavailable')]]);
     state.status = 200;
     await api.clock.advance('5s');
     await believes(api, signed('one', first));
-    await until(() => typesOf(api), ['jwks-down', 'jwks-up']);
+    await until(() => typesOf(api), ['jwks-down', ...times(3, 'unavailable'), 'jwks-up']);
   });
 });
 

@@ -2,6 +2,7 @@ import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { sleep } from '../../core/time/clock.js';
 import { undo } from '../../limiter/settle.js';
 import type { Receipt, Store } from '../../stores/store.js';
+import { KEY_UNKNOWN } from '../identity/tokens.js';
 import { CUT_SHORT, type Unreadable } from '../reader.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
@@ -161,7 +162,7 @@ function withStrikes(
 
 function outcomeOf(unreadable: Unreadable): Outcome {
   if (unreadable === CUT_SHORT) return 'abandoned';
-  return unreadable === PLAN_UNKNOWN ? 'unavailable' : 'invalid';
+  return unreadable === PLAN_UNKNOWN || unreadable === KEY_UNKNOWN ? 'unavailable' : 'invalid';
 }
 
 function refusedAs(outcome: Outcome, charge: Charge, charges: readonly Charge[]): GroupDecision {

@@ -2,8 +2,8 @@ import { readUpTo, textOf } from '../../core/bodies.js';
 import { SECOND } from '../../core/time/duration.js';
 import type { GuardContext } from '../context.js';
 
-/** Requests wait for the answer, so it must come soon. */
-const TIMEOUT_MS = 2 * SECOND;
+/** Requests wait for the answer, so it must come soon. Keys get longer, since no token is served without them. */
+const TIMEOUTS_MS = { jwks: 4 * SECOND, plan: 2 * SECOND };
 const LARGEST_ANSWER = 2 ** 20;
 
 const NAMES = { jwks: 'The JWKS URL', plan: 'The plan URL' };
@@ -42,9 +42,10 @@ export class Service {
   }
 
   async #fetch(init: RequestInit): Promise<unknown> {
+    const timeoutMs = TIMEOUTS_MS[this.#kind];
     // A redirect could carry a caller's key elsewhere, or bring signing keys from there.
-    const response = await fetch(this.#url, { ...init, redirect: 'manual', signal: AbortSignal.timeout(TIMEOUT_MS) });
-    const { bytes, whole } = await readUpTo(response.body, LARGEST_ANSWER, TIMEOUT_MS);
+    const response = await fetch(this.#url, { ...init, redirect: 'manual', signal: AbortSignal.timeout(timeoutMs) });
+    const { bytes, whole } = await readUpTo(response.body, LARGEST_ANSWER, timeoutMs);
     if (response.status === 204 || response.status === 404) return null;
     if (!response.ok) throw new Error(`it answered ${response.status}`);
     if (!whole) throw new Error('its answer was cut short, or is over 1 MiB');

@@ -1,4 +1,5 @@
 import type { CryptoKey, JWSHeaderParameters } from 'jose';
+import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import { MINUTE, SECOND } from '../../core/time/duration.js';
 import type { GuardContext } from '../context.js';
 import type { Jwt } from '../policy/parse-identity.js';
@@ -15,6 +16,8 @@ export interface SigningKeys {
   readonly isDown?: boolean;
   /** Those that fit the header's algorithm and key id. Reading past the known ones looks for newer ones. */
   find(header: JWSHeaderParameters): AsyncIterable<Key>;
+  /** Whether `find` had no key for this header, and their server has not answered since the first such header came. */
+  mayLack?(header: JWSHeaderParameters): boolean;
   /** Called for each request, so that the keys stay fresh without a timer. */
   renewIfOld?(now: number): void;
 }
@@ -46,12 +49,19 @@ const RENEW_AFTER_MS = 10 * MINUTE;
 const LEAST_GAP_MS = 5 * SECOND;
 /** A token without a key id is tried with each key of its kind, up to this many. */
 const MOST_CANDIDATES = 4;
+/** Each of two generations: about 1,000 key ids. Only forged tokens name more than a few. */
+const MISSING_BYTES = 2 ** 17;
+
+const nameOf = ({ alg, kid }: JWSHeaderParameters): string => JSON.stringify([alg, kid]);
 
 /** A JWKS. The remote set of `jose` would forget its keys during an outage, and then fetch for every token. */
 class KeySet implements SigningKeys {
   version = '';
   readonly #service: Service;
   readonly #context: GuardContext;
+  /** For each key that the set lacked, how often the server had answered when a token first named it. */
+  readonly #missing = new RecentMap<number>(MISSING_BYTES, bytesOfEntry);
+  #answers = 0;
   #select: ((header: JWSHeaderParameters) => Promise<Key>) | undefined;
   #fetching: Promise<void> | undefined;
   #renewsAt = -Infinity;
@@ -70,9 +80,16 @@ class KeySet implements SigningKeys {
     if (now >= this.#renewsAt) this.#fetch(now);
   }
 
+  mayLack(header: JWSHeaderParameters): boolean {
+    return this.#missing.get(nameOf(header)) === this.#answers;
+  }
+
   async *find(header: JWSHeaderParameters): AsyncIterable<Key> {
-    const { version } = this;
-    yield* await this.#candidates(header);
+    const [version, answers] = [this.version, this.#answers];
+    const known = await this.#candidates(header);
+    if (known.length === 0 && this.#missing.get(nameOf(header)) === undefined)
+      this.#missing.set(nameOf(header), answers);
+    yield* known;
     // An issuer may give a new key the old one's id, or use no ids.
     const now = this.#context.clock.now();
     if (!this.#fetching && !this.isDown && Math.abs(now - this.#searchedAt) >= LEAST_GAP_MS) {
@@ -104,6 +121,7 @@ class KeySet implements SigningKeys {
           if (!(Object(answer).keys?.length > 0)) throw new Error('it gave no keys');
           this.#select = createLocalJWKSet(answer as never);
           this.version = JSON.stringify(answer);
+          this.#answers++;
           this.#renewsAt = now + RENEW_AFTER_MS;
         }),
       )

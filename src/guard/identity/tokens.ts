@@ -1,3 +1,4 @@
+import type { JWTPayload } from 'jose';
 import type { Awaitable } from '../../core/async/awaitable.js';
 import { ownCopy } from '../../core/own-copy.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
@@ -30,6 +31,8 @@ const SUSPICIOUS_FAILURES = 5;
 // Counting by address would do here too, but then spending the ration would free a valid token from its own limits.
 const TOO_MANY_FAILURES = new Unreadable(429, 'Too many invalid tokens came from your address.');
 const TOO_LONG = new Unreadable(400, `A token may have at most ${LONGEST_TOKEN} characters.`);
+// Counting by address would leave a customer's requests off its bill, and refuse them by a limit that is not its own.
+export const KEY_UNKNOWN: Unreadable = new Unreadable(503, 'Your token cannot be verified at the moment.');
 
 /** Verifies the tokens of one `jwt` setting, each only once. */
 export class Tokens {
@@ -37,7 +40,7 @@ export class Tokens {
   readonly #context: GuardContext;
   readonly #keys: SigningKeys;
   readonly #failures = new Ration(FAILURES);
-  readonly #verifying = new Map<string, Promise<Claims>>();
+  readonly #verifying = new Map<string, Promise<Claims | Unreadable>>();
   #verified = new RecentMap<Verified>(REMEMBERED_BYTES, bytesOfEntry);
   #version = '';
   #hasWarned = false;
@@ -95,8 +98,8 @@ export class Tokens {
     this.#verified = new RecentMap(REMEMBERED_BYTES, bytesOfEntry);
   }
 
-  async #verify(sent: string, address: string): Promise<Claims> {
-    const { decodeProtectedHeader, errors, jwtVerify } = await import('jose');
+  async #verify(sent: string, address: string): Promise<Claims | Unreadable> {
+    const { decodeJwt, decodeProtectedHeader, errors, jwtVerify } = await import('jose');
     const { algorithms } = this.jwt;
     const { clock } = this.#context;
     const token = tokenIn(sent);
@@ -126,12 +129,22 @@ export class Tokens {
       if (wrongKeys > 0) this.#failures.giveBack(address, wrongKeys);
       const misfit = misfitOf(claims, this.jwt);
       if (misfit !== undefined) return this.#turnDown(misfit, address);
-      const expiresAt = ((claims.exp ?? Infinity) + LEEWAY_SECONDS) * SECOND;
+      const expiresAt = expiryOf(claims);
       this.#forgetIfKeysChanged();
       this.#verified.set(ownCopy(sent), { claims, expiresAt });
       return clock.now() < expiresAt ? claims : NO_CLAIMS;
     }
-    return this.#noKeyFits();
+    return this.#keys.mayLack?.(header) && this.#wouldCount(() => decodeJwt(token)) ? KEY_UNKNOWN : this.#noKeyFits();
+  }
+
+  /** Whether a token's unverified claims would count if its signature were right. */
+  #wouldCount(read: () => JWTPayload): boolean {
+    try {
+      const claims = read();
+      return misfitOf(claims, this.jwt) === undefined && this.#context.clock.now() < expiryOf(claims);
+    } catch {
+      return false;
+    }
   }
 
   #noKeyFits(): Claims {
@@ -154,6 +167,8 @@ export class Tokens {
     return NO_CLAIMS;
   }
 }
+
+const expiryOf = ({ exp }: JWTPayload): number => ((exp ?? Infinity) + LEEWAY_SECONDS) * SECOND;
 
 /** Some libraries accept other spellings of a signature. Those must not free a token from its limits. */
 function tokenIn(sent: string): string {

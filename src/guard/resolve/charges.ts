@@ -5,6 +5,7 @@ import { type Claim, isLease } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
 import { reservationFor, whyUnpriced } from '../billing/llm-cost.js';
 import { escapesMeter, UNMETERED } from '../billing/unmetered.js';
+import { KEY_UNKNOWN } from '../identity/tokens.js';
 import type { Grant, Terms } from '../policy/clients.js';
 import { checkRuleCost } from '../policy/parse-rule.js';
 import { CUT_SHORT, Unreadable } from '../reader.js';
@@ -154,17 +155,20 @@ function chargeFor(incoming: Incoming, rule: ActiveRule, key: Key, isAlternative
     );
   }
   return plan instanceof Promise
-    ? plan.then((late) => priced(incoming, identity, late))
+    ? plan.then((late) => (late === KEY_UNKNOWN ? onUnknownPlan(incoming, identity) : priced(incoming, identity, late)))
     : priced(incoming, identity, plan);
 }
 
-/** The rule's own limit can admit a caller whose plan is not known. It cannot refuse one, who may have paid for more. */
-async function onUnknownPlan(incoming: Incoming, identity: Identity, key: Key): Promise<Charge> {
+/**
+ * The rule's own limit can admit a caller whose plan is not known. It cannot refuse one, who may have paid for more.
+ * With `key`, the plan URL is asked once more.
+ */
+async function onUnknownPlan(incoming: Incoming, identity: Identity, key?: Key): Promise<Charge> {
   const { rule, caller } = identity;
   const assumed = await priced(incoming, identity, undefined);
   const { decisions } = await incoming.context.store.peek(assumed.claims);
   if (decisions.every(({ allowed, unavailable }) => allowed || unavailable)) return { ...assumed, isPlanUnknown: true };
-  const plan = await planAtUrl(incoming, rule, key, true);
+  const plan = key && (await planAtUrl(incoming, rule, key, true));
   return plan === undefined ? chargeOf(rule, caller, NONE, PLAN_UNKNOWN) : priced(incoming, identity, plan);
 }
 

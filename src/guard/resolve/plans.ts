@@ -3,6 +3,7 @@ import { invalid } from '../../core/errors.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import type { Limit } from '../../limits/limit.js';
 import { planIn } from '../identity/claims.js';
+import { KEY_UNKNOWN } from '../identity/tokens.js';
 import type { Terms } from '../policy/clients.js';
 import { parseRuleLimits, type Rule } from '../policy/parse-rule.js';
 import { Unreadable } from '../reader.js';
@@ -21,7 +22,10 @@ export const PLAN_UNKNOWN: Unreadable = new Unreadable(503, 'Your plan cannot be
 /** Limits that `plan` callbacks have returned, by their JSON. */
 const customLimits = new RecentMap<readonly Limit[]>(200_000, bytesOfEntry);
 
-/** The plan that the `plan` callback names, or else the policy's source. `key` is undefined if the request lacks it. */
+/**
+ * The plan that the `plan` callback names, or else the policy's source. `key` is undefined if the request lacks it.
+ * It resolves to `KEY_UNKNOWN` if the plan is a claim of a token that cannot be verified yet.
+ */
 export function planFor(incoming: Incoming, rule: ActiveRule, key: Key | undefined): Awaitable<unknown> {
   const { options } = incoming.context;
   if (options.plan === undefined) return planInSource(incoming, rule, key);
@@ -35,9 +39,10 @@ function planInSource(incoming: Incoming, rule: ActiveRule, key: Key | undefined
   if (plan.source === 'url') return key && asksUrl(incoming, rule) ? planAtUrl(incoming, rule, key, false) : undefined;
   if (rule.plans.size === 0) return undefined;
   if (plan.source === 'header') return incoming.header(plan.name);
-  return andThen(incoming.claims, (claims) =>
-    claims instanceof Unreadable ? undefined : planIn(claims, plan.name, rule.plans),
-  );
+  return andThen(incoming.claims, (claims): unknown => {
+    if (claims instanceof Unreadable) return claims === KEY_UNKNOWN ? claims : undefined;
+    return planIn(claims, plan.name, rule.plans);
+  });
 }
 
 export const asksUrl = ({ setup }: Incoming, { keyIndex }: ActiveRule): boolean =>
