@@ -97,6 +97,37 @@ describe('advise', () => {
     expect(await advised(lines, { trustProxy: 1 })).toMatchObject({ clients: 5, notes: [], policy: { trustProxy: 1 } });
   });
 
+  test("says when its clients are a CDN's addresses, which are many and public", async () => {
+    const behind = (peer, forwarded) =>
+      repeat(100, (index) => logLine(peer(index), index, 'GET /', 200, ` "${forwarded(index)}"`));
+    const [caller, edge] = [(index) => `192.0.2.${index % 5}`, (index) => `198.51.100.${index % 50}`];
+    const proxies = [expect.stringMatching(/probably proxies.*--trust-proxy/)];
+    expect((await advised(behind(edge, caller))).notes).toEqual(proxies);
+    expect((await advised(behind(edge, caller), { trustProxy: 1 })).notes).toEqual([]);
+    expect((await advised(behind(caller, (index) => `${caller(index)}, ${edge(index)}`))).notes).toEqual([]);
+
+    const throughTwo = behind(
+      () => '10.0.0.1',
+      (index) => `${caller(index)}, ${edge(index)}`,
+    );
+    expect((await advised(throughTwo, { trustProxy: 1 })).notes).toEqual(proxies);
+    expect(await advised(throughTwo, { trustProxy: 2 })).toMatchObject({ clients: 5, notes: [] });
+  });
+
+  test.each([
+    ['CF-Connecting-IP', (index) => `192.0.2.${index}`],
+    ['X-Real-IP', (index) => `2001:db8:${index}::1`],
+    ['Forwarded', (index) => `for=192.0.2.${index};proto=https`],
+    ['CloudFront-Viewer-Address', (index) => `2001:db8:${index}::1:50123`],
+  ])('is checked by a replay that finds callers in the addressHeader %s', async (addressHeader, valueFor) => {
+    const lines = repeat(5, (index) => {
+      const headers = { 'X-Forwarded-For': ['198.51.100.1'], [addressHeader]: [valueFor(index)] };
+      return JSON.stringify({ ts: START / 1000, request: { remote_ip: '10.0.0.1', uri: '/', headers } });
+    });
+    const policy = { trustProxy: 1, addressHeader, rules: [{ limit: '1/min' }] };
+    expect(await replayed(policy, lines)).toMatchObject({ clients: 5, refused: 0, notes: [] });
+  });
+
   test('counts the refusals of invented keys, as a replay does', async () => {
     const lines = repeat(130, (index) => logLine('192.0.2.1', 0, `GET /?key=k${index}`, 401));
     const { refused, policy } = await advised(lines, { by: 'query:key' });

@@ -3,7 +3,7 @@ import type { PolicyOptions } from '../../guard/policy/options.js';
 import { parsePolicy } from '../../guard/policy/parse-policy.js';
 import { parseKeyParts } from '../../rules/key-source.js';
 import { parseProxyTrust } from '../../rules/proxy-trust.js';
-import { addressesOf, callersBy } from '../logs/callers.js';
+import { addressesOf, callersBy, forwardingOf } from '../logs/callers.js';
 import { rowsWhere } from '../logs/columns.js';
 import { notesOnLogs } from '../logs/notes.js';
 import { groupByCaller, peaksOf } from '../logs/peaks.js';
@@ -61,7 +61,7 @@ export async function advise(options: AdviseOptions): Promise<Advice> {
   const parsed = parsePolicy(policyOf(['1/s']));
   const endpoints = new Endpoints();
   const fields = new Map([...(field ? [[by, field] as const] : []), ...(options.fields ?? [])]);
-  const wanted = { keys: by === 'ip' ? [] : [by], forwarded: !!parsed.trust, routeOf: endpoints.routeOf };
+  const wanted = { keys: by === 'ip' ? [] : [by], ...forwardingOf(parsed), routeOf: endpoints.routeOf };
   const { traffic, summary } = await readLogs({ ...options, fields }, wanted);
   if (traffic.keys.get(by)?.texts.length === 1) {
     throw invalid('--by', options.by, `no request in the logs has it; if a field does, give that field's name`);
@@ -103,7 +103,7 @@ export async function advise(options: AdviseOptions): Promise<Advice> {
     .map(({ endpoint, limit }, index) => ({ name: `endpoint-${index + 1}`, match: endpoint, by, limit, shadow: true }));
   const notes = [
     ...notesOnEvidence(traffic),
-    ...notesOnLogs(traffic, summary.formats, by === 'ip' ? addresses : undefined, 'add --trust-proxy 1'),
+    ...notesOnLogs(traffic, summary.formats, by === 'ip' ? addresses : undefined, parsed, '--trust-proxy'),
   ];
   if (field) notes.push(`The policy takes ${field} to be ${by}. Change its "by" if requests carry it elsewhere.`);
   return {

@@ -4,9 +4,9 @@ import type { Rule } from '../../guard/policy/parse-rule.js';
 import { sourceOf } from '../../guard/resolve/addresses.js';
 import { formatAddress, parseAddress } from '../../rules/address.js';
 import type { KeyPart } from '../../rules/key-source.js';
-import { forwardedCaller } from '../../rules/proxy-trust.js';
+import { callerInHeader, forwardedCaller } from '../../rules/proxy-trust.js';
 import { Dictionary } from './columns.js';
-import type { TextColumn, Traffic } from './traffic.js';
+import type { TextColumn, Traffic, TrafficOptions } from './traffic.js';
 
 /** Who made each request, as a rule would tell callers apart. The texts may be secrets: show them with `labelOf`. */
 export interface Callers extends Pick<TextColumn, 'ids' | 'texts'> {
@@ -18,6 +18,7 @@ export interface Callers extends Pick<TextColumn, 'ids' | 'texts'> {
 const KEY_MARK = '\r';
 const PART_SEPARATOR = '\0\r';
 const SAMPLE_SIZE = 200;
+const IPV6_BITS = 128;
 const HOST_NAME = /^(?:(?:[a-z\d_-]{1,63}\.)+[a-z][a-z\d]{1,15}\.?|localhost|unix:)$/i;
 
 /** The peer's address, and the forwarding header before it. */
@@ -25,6 +26,17 @@ export function splitChain(chain: string): [peer: string, forwardedFor: string |
   if (!chain.includes(',')) return [chain, undefined];
   const comma = chain.lastIndexOf(',');
   return [chain.slice(comma + 1), chain.slice(0, comma)];
+}
+
+/** What must be read from the logs to find callers behind the policy's proxies. */
+export function forwardingOf(policy: ParsedPolicy): Pick<TrafficOptions, 'forwarded' | 'addressHeader'> {
+  const { trust, addressHeader: name } = policy;
+  if (!trust || !name || name === 'x-forwarded-for') return { forwarded: !!trust };
+  const callerIn = (value: string): string | undefined => {
+    const caller = callerInHeader(name, value, trust);
+    return caller === undefined ? undefined : formatAddress(caller, IPV6_BITS).replace(`/${IPV6_BITS}`, '');
+  };
+  return { forwarded: true, addressHeader: { name, callerIn } };
 }
 
 /** Callers by address: through trusted proxies, and in the guard's spelling. */

@@ -1,23 +1,27 @@
 import { MINUTE } from '../../core/time/duration.js';
-import { parseAddress } from '../../rules/address.js';
+import type { ParsedPolicy } from '../../guard/policy/parse-policy.js';
+import { formatAddress, parseAddress } from '../../rules/address.js';
 import { isPrivate } from '../../rules/proxy-trust.js';
 import { type Callers, mostlyAddresses } from './callers.js';
 import { OTHER_TEXT } from './formats/loose-format.js';
 import type { Traffic } from './traffic.js';
 
 const MOST_PROXIES = 20;
+/** One or two addresses in that place may be the server's own. */
+const FEWEST_ORIGINS = 3;
 
 /** Spreadsheets drop the seconds when they save a time. */
 export function lacksSeconds({ times }: Traffic): boolean {
   return times.length >= 10 && times.every((time) => time % MINUTE === 0);
 }
 
-/** What about the logs could make a report mislead. `remedy` says how to name the proxies. */
+/** What about the logs could make a report mislead. `setting` is where the user names proxies. */
 export function notesOnLogs(
   traffic: Traffic,
   formats: readonly string[],
-  addresses?: Callers,
-  remedy?: string,
+  addresses: Callers | undefined,
+  { trust, ipv6Prefix }: ParsedPolicy,
+  setting: string,
 ): string[] {
   const notes = [];
   if (lacksSeconds(traffic)) {
@@ -29,12 +33,26 @@ export function notesOnLogs(
   if (addresses && !mostlyAddresses(traffic.chains.texts)) {
     notes.push('Most clients do not look like addresses. If the wrong field was read, name one: --field client=NAME.');
   }
-  if (addresses && isMostlyPrivate(addresses)) {
+  const remedy = `${trust ? 'add them to' : 'name them with'} ${setting}`;
+  if (addresses && isMostlyForwarded(traffic, addresses, ipv6Prefix)) {
+    notes.push(
+      `Most requests were forwarded for other addresses, so the clients here are probably proxies or a CDN. If so, ${remedy}.`,
+    );
+  } else if (addresses && isMostlyPrivate(addresses)) {
     notes.push(
       `Most requests come from a few private addresses. If those are your proxies and the logs have X-Forwarded-For, ${remedy}.`,
     );
   }
   return notes;
+}
+
+/** A CDN's addresses are many and public, so only the forwarding header shows that they are not the callers'. */
+function isMostlyForwarded({ origins }: Traffic, { ids, texts }: Callers, ipv6Prefix: number): boolean {
+  const hidden = origins.filter((origin, row) => {
+    const address = parseAddress(origin);
+    return address !== undefined && !isPrivate(address, 0) && formatAddress(address, ipv6Prefix) !== texts[ids[row]!];
+  });
+  return hidden.length > origins.length / 2 && new Set(hidden).size >= FEWEST_ORIGINS;
 }
 
 function isMostlyPrivate({ ids, texts }: Callers): boolean {

@@ -58,7 +58,7 @@ export async function readLogs(
   wanted: Omit<TrafficOptions, 'dateOrder'>,
 ): Promise<{ traffic: Traffic; summary: LogSummary }> {
   for (const part of named.keys()) oneOf(part, [...PARTS, ...wanted.keys], '--field');
-  const fields = new Fields(wanted.keys, named);
+  const fields = new Fields(wanted.keys, named, wanted.addressHeader?.name);
   const wantsAllFields = wanted.keys.some((key) => key.startsWith('header:')) || wanted.forwarded || named.size > 0;
   const builder = new TrafficBuilder({ ...wanted, dateOrder });
   const mentions = new Mentions(builder);

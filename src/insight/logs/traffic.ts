@@ -1,4 +1,5 @@
 import { ConfigError } from '../../core/errors.js';
+import { ownCopy } from '../../core/own-copy.js';
 import { Column, Dictionary, sortRows } from './columns.js';
 import {
   CLIENT,
@@ -30,6 +31,8 @@ export interface Traffic {
   times: Float64Array;
   /** Any forwarded addresses, then the peer's, separated by commas. */
   chains: TextColumn;
+  /** For the first rows, the address on whose behalf the request was first forwarded. It is empty if the log has none. */
+  origins: readonly string[];
   /** As `routeOf` numbered them. */
   routes: Uint32Array;
   /** 0 where the log has none. */
@@ -44,11 +47,15 @@ export interface TrafficOptions {
   keys: readonly string[];
   /** Whether to keep forwarded addresses. */
   forwarded: boolean;
+  /** The header in which proxies name the caller, if not `X-Forwarded-For`, and how to find the address in it. */
+  addressHeader?: { name: string; callerIn(value: string): string | undefined } | undefined;
   /** Reduces a request to what the caller needs of it, since paths are too many to keep. Either may be empty. */
   routeOf: (method: string, target: string) => number;
   dateOrder?: DateOrder | undefined;
 }
 
+/** Enough to tell whether most requests came through a proxy. */
+const MOST_ORIGINS = 10_000;
 const PORT = /^(?:\[(.*)\](?::\d+)?|([^:]+):\d+)$/;
 
 /** Turns the entries of lines into columns. */
@@ -59,6 +66,7 @@ export class TrafficBuilder {
   #monthFirstTimes: Column<Float64Array> | undefined;
   #twoWayExample = '';
   readonly #chains = { ids: new Column(Uint32Array), dictionary: new Dictionary() };
+  readonly #origins: string[] = [];
   readonly #routes = new Column(Uint32Array);
   readonly #statuses = new Column(Uint16Array);
   readonly #keys;
@@ -83,16 +91,21 @@ export class TrafficBuilder {
   add(entry: Entry): string | undefined {
     const logged = this.#readTime(timeIn(entry));
     if (Number.isNaN(logged.time) && !logged.monthFirst) return 'no readable date and time';
-    if (entry[PATH]![0] !== '/') splitRequestLine(entry);
+    if (entry[PATH]![0] !== '/') mendPath(entry);
     for (const { slot, parameter } of this.#keys)
       if (parameter) entry[slot] = fromQuery(entry, parameter) ?? entry[slot]!;
-    const chain = chainOf(entry, this.#options.forwarded);
+    const { forwarded, addressHeader } = this.#options;
+    const logsOrigin = this.#origins.length < MOST_ORIGINS;
+    const origin = logsOrigin ? originOf(entry) : '';
+    if (addressHeader) entry[FORWARDED] = addressHeader.callerIn(entry[FORWARDED]!) ?? entry[FORWARDED]!;
+    const chain = chainOf(entry, forwarded);
     if (chain === '' && this.#keys.every(({ slot }) => entry[slot] === '')) return 'no client';
 
     if (logged.monthFirst !== undefined && logged.monthFirst !== logged.time) this.#keepBothReadings(timeIn(entry));
     this.#monthFirstTimes?.push(logged.monthFirst ?? logged.time);
     this.#times.push(logged.time);
     this.#chains.ids.push(this.#chains.dictionary.idOf(chain));
+    if (logsOrigin) this.#origins.push(origin);
     this.#routes.push(this.#options.routeOf(entry[METHOD]!, entry[PATH]!));
     this.#statuses.push(Number.parseInt(entry[STATUS]!, 10));
     for (const { slot, ids, dictionary } of this.#keys) ids.push(dictionary.idOf(entry[slot]!));
@@ -118,6 +131,7 @@ export class TrafficBuilder {
       rows: rowsByTime(times),
       times,
       chains: column(this.#chains),
+      origins: this.#origins,
       routes: this.#routes.values(),
       statuses: this.#statuses.values(),
       keys: new Map(this.#keys.map((key) => [key.name, column(key)])),
@@ -158,16 +172,22 @@ function timeIn(entry: Entry): string {
   return time.length < 9 ? date : time;
 }
 
-/** Some logs have `GET /path HTTP/1.1` as one field. */
-function splitRequestLine(entry: Entry): void {
+/** Some logs have `GET /path HTTP/1.1` as one field, and Akamai's leave out the path's first slash. */
+function mendPath(entry: Entry): void {
   const [, method, target] = /^([A-Z]+) (\S+)/.exec(entry[PATH]!) ?? [];
   if (method) [entry[METHOD], entry[PATH]] = [method, target!];
+  else if (/^[\w.~%-]+(?:[/?]|$)/.test(entry[PATH]!)) entry[PATH] = `/${entry[PATH]}`;
 }
 
 function fromQuery(entry: Entry, parameter: string): string | null {
   const start = entry[PATH]!.indexOf('?');
   const query = start < 0 ? entry[QUERY]! : entry[PATH]!.slice(start);
   return query === '' ? null : new URLSearchParams(query).get(parameter);
+}
+
+function originOf(entry: Entry): string {
+  const list = entry[CLIENT]!.includes(',') ? entry[CLIENT]! : entry[FORWARDED]!;
+  return ownCopy(list.split(',', 1)[0]!.trim());
 }
 
 /** A log without the peer's address has it last among the forwarded ones, where its server put it. */

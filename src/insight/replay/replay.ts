@@ -2,7 +2,7 @@ import { HOUR } from '../../core/time/duration.js';
 import type { Policy, PolicyOptions } from '../../guard/policy/options.js';
 import { parsePolicy } from '../../guard/policy/parse-policy.js';
 import type { Limits } from '../../limits/limit.js';
-import { addressesOf, countCallers, countKeys } from '../logs/callers.js';
+import { addressesOf, countCallers, countKeys, forwardingOf } from '../logs/callers.js';
 import { notesOnLogs } from '../logs/notes.js';
 import { type LogOptions, type LogSummary, readLogs } from '../logs/read.js';
 import { byPeriod, type Period, type Timeline, timelineOf } from '../logs/timeline.js';
@@ -54,7 +54,7 @@ export async function replay(policy: Policy, options: ReplayOptions): Promise<Re
   const classes = new RouteClasses(parsed);
   const parts = parsed.rules.flatMap(({ by }) => by).filter(({ source }) => source !== 'ip' && source !== 'global');
   const keys = [...new Set(parts.map(({ text }) => text))];
-  const { traffic, summary } = await readLogs(options, { keys, forwarded: !!parsed.trust, routeOf: classes.routeOf });
+  const { traffic, summary } = await readLogs(options, { keys, ...forwardingOf(parsed), routeOf: classes.routeOf });
   classes.fillParameters(traffic);
   breakTies(traffic, classes.all);
 
@@ -105,7 +105,7 @@ export async function replay(policy: Policy, options: ReplayOptions): Promise<Re
     byHour: byPeriod(traffic, outcome.isRefused, HOUR),
     notExercised,
     ...(options.compare && { compare: await compare(replayed, parsed, addresses, run('Comparing algorithms')) }),
-    notes: notesOnLogs(traffic, summary.formats, addresses, 'set trustProxy in the policy'),
+    notes: notesOnLogs(traffic, summary.formats, addresses, parsed, "the policy's trustProxy"),
     ...(options.plots && { spreads: ruleSpreads(parsed.rules, leftOut, classes.all, traffic, addresses, outcome) }),
     timeline: timelineOf(traffic, outcome.isRefused),
   };

@@ -30,16 +30,16 @@ export const fits = (slot: number, value: string): boolean => SHAPES[slot]?.test
 
 /** The names that each part goes by, best first, as `plainName` spells them. */
 const USUAL_NAMES = {
-  time: `requestcreationtime starttime startedat startutc edgestarttimestamp requesttimeepoch msec timestamp ts timeiso8601 datetime
+  time: `requestcreationtime starttime startedat startutc edgestarttimestamp requesttimeepoch reqtimesec msec timestamp ts timeiso8601 datetime
     timelocal localtime gmttime eventtime timegenerated time createdat requestedat loggedat receivedat epoch unixtime when requesttime`,
   date: 'date day eventdate',
-  client: `clientip clienthost cip remoteip remoteaddr remoteaddress downstreamremoteaddress clientaddr clientaddress
+  client: `clientip clienthost cip cliip remoteip remoteaddr remoteaddress downstreamremoteaddress clientaddr clientaddress
     clientipaddress networkclientip sourceip sourceipaddress srcip ipaddress ipaddr ip remotehost realip callerip userip
     visitorip address addr remote client clientport cdns idorigh caller`,
   forwarded: 'forwardedfor xff fwd',
   method: 'method clientrequestmethod verb',
   path: `requesturi uri uristem envoyoriginalpath envoyoriginpath clientrequesturi path urlpath url urloriginal originalurl urlfull
-    urldetailspath request requestline endpoint route resource resourcepath`,
+    urldetailspath request requestline endpoint route resource resourcepath routekey`,
   query: 'uriquery query querystring urlquery args',
   status: `status statuscode scstatus downstreamstatus elbstatuscode responsecode responsestatus responsestatuscode
     resstatuscode edgeresponsestatus code`,
@@ -48,6 +48,8 @@ const USUAL_NAMES = {
 export const PARTS = Object.keys(USUAL_NAMES);
 
 const MOST_NAMES_REMEMBERED = 1000;
+/** Before every usual name, however many prefixes it is logged with. */
+const ADDRESS_HEADER_RANK = -10_000;
 
 const USER_NAMES = 'user remoteuser username clientusername userid authuser';
 /** What logs put before a name to say that it is the request's, as in `request.headers.X-Api-Key` or `cs(Referer)`. */
@@ -80,18 +82,22 @@ export class Fields {
   readonly #places = new Map<string, Place[]>();
   readonly #seen = new Set<string>();
 
-  /** `keys` are such as `header:x-api-key` or `user`. `named` gives the logged field for a part or a key. */
-  constructor(keys: readonly string[], named: ReadonlyMap<string, string>) {
+  /**
+   * `keys` are such as `header:x-api-key` or `user`. `named` gives the logged field for a part or a key.
+   * `addressHeader` takes the place of `X-Forwarded-For` in the lines that have it.
+   */
+  constructor(keys: readonly string[], named: ReadonlyMap<string, string>, addressHeader?: string) {
     const slots = [...PARTS, ...keys];
     this.entry = slots.map(() => '');
     this.#ranks = slots.map(() => 0);
     slots.forEach((part, slot) => {
       const chosen = named.get(part);
       const names = chosen ? [plainName(chosen)] : (Object.values(USUAL_NAMES)[slot]?.split(/\s+/) ?? keyNames(part));
-      names.forEach((name, rank) => {
-        this.#places.set(name, [...(this.#places.get(name) ?? []), { slot, rank: chosen ? -1 : rank }]);
-      });
+      for (const [rank, name] of names.entries()) this.#know(name, { slot, rank: chosen ? -1 : rank });
     });
+    if (addressHeader && !named.has('forwarded')) {
+      for (const name of spellings(addressHeader)) this.#know(name, { slot: FORWARDED, rank: ADDRESS_HEADER_RANK });
+    }
   }
 
   /** Where the field of this name belongs; mostly nowhere. A name with a prefix, such as a header, ranks after. */
@@ -130,6 +136,10 @@ export class Fields {
     const places = this.#byName.get(name) ?? this.placesOf(name);
     if (this.#byName.size < MOST_NAMES_REMEMBERED) this.#byName.set(name, places);
     this.offer(places, value);
+  }
+
+  #know(name: string, place: Place): void {
+    this.#places.set(name, [...(this.#places.get(name) ?? []), place]);
   }
 
   #beats(slot: number, rank: number, value: string): boolean {

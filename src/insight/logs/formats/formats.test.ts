@@ -1,6 +1,6 @@
 import Fastify from 'fastify';
 import { describe, expect, test } from 'vitest';
-import { logReader, repeat, START, scratchFiles } from '../../../../test/support/logs.js';
+import { logLine, logReader, repeat, START, scratchFiles } from '../../../../test/support/logs.js';
 
 const read = logReader(scratchFiles());
 const ONE = '0 192.0.2.1 GET /a 200';
@@ -43,6 +43,32 @@ describe('any line with a time, an address and a request', () => {
     ['a client after the time', 'INFO app [13/Jan/2027:10:00:00 +0000] 192.0.2.1 "GET /a HTTP/1.1" 200 5'],
     ["Docker's wrapper", JSON.stringify({ log: 'INFO: 192.0.2.1:50123 - "GET /a HTTP/1.1" 200 OK\n', time: ISO })],
     [
+      "Caddy's console format",
+      '2027/01/13 10:00:00.000\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t{"request": {"remote_ip": "192.0.2.1", "method": "GET", "uri": "/a"}, "status": 200}',
+    ],
+    ['LTSV', `time:${ISO}\thost:192.0.2.1\tforwardedfor:-\treq:GET /a HTTP/1.1\tstatus:200\tua:curl/8`],
+    [
+      'NGINX Proxy Manager',
+      '[13/Jan/2027:10:00:00 +0000] - 502 200 - GET https a.example "/a" [Client 192.0.2.1] [Length 5] [Sent-to 10.0.0.2] "curl/8" "-"',
+    ],
+    ["CloudFront's real-time log", `${START / 1000}.000\t192.0.2.1\t0.001\t200\t404\tGET\thttps\ta.example\t/a\t57`],
+    [
+      'Istio, for a request that no proxy forwarded',
+      `[${ISO}] "GET /a HTTP/1.1" 200 - via_upstream - "-" 0 5 3 1 "-" "curl/8" "id" "api" "10.0.0.2:80" inbound|80|| 127.0.0.6:41854 10.0.0.2:80 192.0.2.1:37652 - default`,
+    ],
+    [
+      'Akamai',
+      JSON.stringify({
+        reqTimeSec: `${START / 1000}.000`,
+        cliIP: '192.0.2.1',
+        reqMethod: 'GET',
+        reqPath: 'a',
+        statusCode: '200',
+      }),
+    ],
+    ['API Gateway', JSON.stringify({ ip: '192.0.2.1', requestTime: ISO, routeKey: 'GET /a', status: '200' })],
+    ["systemd's journal", JSON.stringify({ _HOSTNAME: 'web', MESSAGE: logLine('192.0.2.1', 0, 'GET /a') })],
+    [
       'Kong',
       JSON.stringify({
         ...{ route: { created_at: 1700000000, paths: ['/'] }, tries: [{ ip: '10.0.0.2' }], upstream_uri: '/b' },
@@ -59,7 +85,19 @@ describe('any line with a time, an address and a request', () => {
     '[Wed Jan 13 10:00:00.1 2027] [core:error] [client 192.0.2.1:5] Invalid URI in request GET /a HTTP/1.1',
     `${ISO} INFO Net::Client calling GET http://10.0.0.2/a with version 1.2.3.4.5`,
     `${ISO} 192.0.2.1 connected`,
+    `[${ISO}] "GET /a HTTP/1.1" 200 - 0 5 3 1 "-" "curl/8" "id" "10.0.0.1:8080" "10.0.0.2:80"`,
+    '2027/01/13 10:00:00.000\tERROR\thttp.log.error\trefused\t{"request": {"remote_ip": "192.0.2.1", "method": "GET", "uri": "/a"}}',
   ])('is not: %s', (line) => expect(read(line)).rejects.toThrow('No request found'));
+
+  test.each([
+    ['10.0.0.1 (198.51.100.9, 192.0.2.1)', '198.51.100.9, 192.0.2.1,10.0.0.1'],
+    ['10.0.0.1 (-)', '10.0.0.1'],
+    ['192.0.2.1 10.0.0.1', '192.0.2.1,10.0.0.1'],
+    ['192.0.2.1:443 10.0.0.1', '10.0.0.1'],
+  ])('has its peer and forwarded addresses where Apache writes %s', async (start, chain) => {
+    const chainIn = async (forwarded) => (await read(logLine(start, 0), { forwarded })).requests;
+    expect([await chainIn(true), await chainIn(false)]).toEqual([[`0 ${chain} GET / 200`], ['0 10.0.0.1 GET / 200']]);
+  });
 });
 
 describe('tables', () => {

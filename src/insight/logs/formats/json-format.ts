@@ -1,5 +1,5 @@
-import { type Fields, isBlank, type Mention, PATH, type Place, STATUS, TIME } from './fields.js';
-import type { LooseFormat } from './loose-format.js';
+import { DATE, type Fields, isBlank, type Mention, PATH, type Place, STATUS, TIME } from './fields.js';
+import { type LooseFormat, timeIn } from './loose-format.js';
 import type { LineFormat } from './text-formats.js';
 
 /** A field's name, worked out once for all lines. */
@@ -41,14 +41,18 @@ export function jsonFormat(fields: Fields, readInner: LineFormat, readLoose: Loo
 
   return (line) => {
     const object = objectIn(line);
+    if (!object) return undefined;
+    const prefix = line[0] === '{' ? '' : line.slice(0, line.indexOf('{'));
     // Caddy writes a failed request twice: once here, and once in the access log.
-    if (!object || (isText(object.logger) && object.logger.startsWith('http.log.error'))) return undefined;
-    const wrapped = object.log ?? object.message ?? object.textPayload;
+    if ((isText(object.logger) ? object.logger : prefix).includes('http.log.error')) return undefined;
+    const wrapped = object.log ?? object.message ?? object.textPayload ?? object.MESSAGE;
     const innerFormat = isText(wrapped) && wrapped.includes('"') ? readInner(wrapped.trim()) : undefined;
     if (innerFormat) return innerFormat;
     fields.clear();
     collect(object, root, 1);
     const { entry } = fields;
+    // Caddy's console format has the time before the object.
+    if (entry[TIME] === '' && entry[DATE] === '') entry[TIME] = timeIn(prefix) ?? '';
     const message = object.msg ?? wrapped;
     if (message === undefined) return 'JSON';
     fields.mention = mentionIn(object, entry[STATUS] !== '');

@@ -1,4 +1,4 @@
-import { CLIENT, type Fields, fits, METHOD, PATH, STATUS, TIME } from './fields.js';
+import { CLIENT, type Fields, FORWARDED, fits, METHOD, PATH, STATUS, TIME } from './fields.js';
 import { addressIn } from './loose-format.js';
 import { wordsOf } from './words.js';
 
@@ -16,6 +16,9 @@ const LOAD_BALANCER = /^(?:(?:https?|h2|grpcs|wss?) )?\d{4}-\d\d-\d\dT[\d:.]+Z \
 /** The fields after the status, and what each position is called. Further ones are `extra1`, `extra2` and so on. */
 const COMBINED_TAIL = ['bytes', 'referer', 'user-agent'];
 const PLAIN_TAIL = /^ [\d-]+ "([^"]*)" "([^"]*)"(?: "-")? ?$/;
+const FORWARDED_LIST = /^(?:\d+\.\d+\.\d|[\da-f]*:)/i;
+/** Istio adds the cluster and two local addresses to Envoy's line, and then the caller's. */
+const ISTIO_CALLER = /^" \S+ \S+ \S+ (\S+:\d+) /;
 const ENVOY_QUOTED = ['x-forwarded-for', 'user-agent', 'x-request-id', 'authority', 'upstream'];
 const LOAD_BALANCER_FIELDS = `time elb client target - - - status - - - request user-agent - - - - - - -
   request_creation_time`.split(/\s+/);
@@ -35,7 +38,12 @@ export function textFormats(
 
   function combined(client: string, user: string, tail: string): string {
     fields.entry[CLIENT] = client === '-' ? '' : client;
-    if (!wantsTail) return 'Apache or NGINX';
+    if (!wantsTail) {
+      // This is only for the note on proxies, so the last field will do.
+      const last = tail.endsWith('"') ? tail.slice(tail.lastIndexOf('"', tail.length - 2) + 1, -1) : '';
+      if (fields.entry[CLIENT] && FORWARDED_LIST.test(last)) fields.entry[FORWARDED] = last;
+      return 'Apache or NGINX';
+    }
     fields.offerNamed('user', user);
     const plain = PLAIN_TAIL.exec(tail);
     if (plain) {
@@ -49,8 +57,7 @@ export function textFormats(
       fields.offerNamed(position, value);
       if (name) fields.offerNamed(name, value);
       // The format that NGINX ships with ends in this header.
-      else if (position === 'extra1' && quoted && /^(\d+\.\d+\.\d|[\da-f]*:)/i.test(value))
-        fields.offerNamed('xff', value);
+      else if (position === 'extra1' && quoted && FORWARDED_LIST.test(value)) fields.offerNamed('xff', value);
     });
     return 'Apache or NGINX';
   }
@@ -59,7 +66,7 @@ export function textFormats(
     const match = USUAL_LINE.exec(line);
     if (!match) return undefined;
     fill(match[3]!, match[4]!, match[5]!, match[6]!);
-    return combined(match[1]!, match[2]!, wantsTail ? line.slice(match[0].length) : '');
+    return combined(match[1]!, match[2]!, line.slice(match[0].length));
   };
 
   const prefixed: LineFormat = (line) => {
@@ -78,6 +85,8 @@ export function textFormats(
       .forEach(({ value }, index) => {
         fields.offerNamed(ENVOY_QUOTED[index]!, value);
       });
+    if (!fields.entry[FORWARDED])
+      fields.entry[CLIENT] = ISTIO_CALLER.exec(tail.slice(tail.lastIndexOf('"')))?.[1] ?? '';
     return 'Envoy';
   };
 
@@ -101,6 +110,14 @@ export function textFormats(
 function clientIn(head: string[]): string {
   const dash = head.lastIndexOf('-', -2);
   if (head.length <= 2) return head[0]!;
-  if (dash > 0) return head[dash - 1]!;
+  if (dash > 0) return withForwarded(head[dash - 2] ?? '', head[dash - 1]!, dash === 2);
   return head.at(-1) === '-' && /[.:]/.test(head.at(-2)!) ? head.at(-2)! : head.at(-3)!;
+}
+
+/** Behind AWS's load balancers, Apache is set to write `peer (forwarded)`, or `forwarded peer` at the start of the line. */
+function withForwarded(before: string, last: string, startsLine: boolean): string {
+  if (last[0] === '(') return fits(CLIENT, last.slice(1)) ? `${last.slice(1, -1)},${before}` : before;
+  // A virtual host may stand there too, but with its port.
+  const isForwarded = startsLine && fits(CLIENT, before) && !/\.\d+:\d+$/.test(before);
+  return isForwarded ? `${before},${last}` : last;
 }
