@@ -168,16 +168,30 @@ describe('@fastify/websocket', () => {
   });
 });
 
-it('holds the slot of a WebSocket that Hono accepts on Node for as long as it is open', async () => {
-  const app = new Hono().use(forHono({ concurrency: 1 })).get('/', (context) => context.body(null));
+function serveHono(policy, refusalHeaders = '') {
+  const app = new Hono().use(forHono(policy)).get('/', (context) => context.body(null));
   const sockets = new WebSocketServer({ noServer: true });
   // As Hono's packages for Node do it.
   const server = http.createServer().on('upgrade', async (incoming, socket, head) => {
     const { status } = await app.request('/', { headers: incoming.headers }, { incoming });
     if (status === 200) sockets.handleUpgrade(incoming, socket, head, () => {});
-    else socket.end(`HTTP/1.1 ${status} No\r\n\r\n`);
+    else socket.end(`HTTP/1.1 ${status} No\r\n${refusalHeaders}\r\n`);
   });
-  const url = await serve(server);
+  return serve(server);
+}
+
+it.each([
+  ['drops the headers', '', /^(59|60)$/],
+  ['sends its own', 'retry-after: 7\r\n', /^7$/],
+])('tells a handshake that Hono refuses when to return, where the server %s', async (_, own, wait) => {
+  const url = await serveHono('1/min', own);
+  await handshake(url);
+  const { status, headers } = await handshake(url);
+  expect([status, headers['ratelimit-limit'], headers['retry-after']]).toEqual([429, '1', expect.stringMatching(wait)]);
+});
+
+it('holds the slot of a WebSocket that Hono accepts on Node for as long as it is open', async () => {
+  const url = await serveHono({ concurrency: 1 });
   const { socket, status } = await handshake(url);
   expect([status, (await handshake(url)).status]).toEqual([101, 429]);
   socket.terminate();

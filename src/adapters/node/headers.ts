@@ -1,4 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
 import type { Verdict } from '../../guard/verdict.js';
 import { EXPOSE_HEADERS, mergeExposed } from '../../wire/write-headers.js';
 
@@ -46,4 +47,20 @@ export function expose<Name extends string>(
     return set.call(response, name, isList ? mergeExposed(value, names) : value);
   };
   setters[setter](EXPOSE_HEADERS, `${response.getHeader(EXPOSE_HEADERS) ?? ''}`);
+}
+
+/** `@hono/node-ws` ends a refused handshake with the status alone. This adds the headers that such an answer lacks. */
+export function addToHandshakeAnswer(socket: Duplex, { headers }: Verdict): void {
+  const end = socket.end.bind(socket) as (...args: unknown[]) => Duplex;
+  socket.end = (answer?: unknown, ...rest: unknown[]) => {
+    if (typeof answer !== 'string' || !answer.startsWith('HTTP/1.1 ')) return end(answer, ...rest);
+    const written = answer.toLowerCase();
+    const lines = headers.map((name, at) =>
+      at % 2 === 0 && !written.includes(`\r\n${name.toLowerCase()}:`) ? `${name}: ${headers[at + 1]}\r\n` : '',
+    );
+    return end(
+      answer.replace('\r\n', () => `\r\n${lines.join('')}`),
+      ...rest,
+    );
+  };
 }

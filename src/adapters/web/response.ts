@@ -4,8 +4,9 @@ import { SECOND } from '../../core/time/duration.js';
 import { LONGEST_PREFLIGHT_ANSWER } from '../../guard/decide/preflights.js';
 import { type Answer, type AnswerHead, bareAnswer, type FollowUp, type Verdict } from '../../guard/verdict.js';
 import { EXPOSE_HEADERS, mergeExposed } from '../../wire/write-headers.js';
+import { addToHandshakeAnswer } from '../node/headers.js';
 import { meteredStream, onceLeft } from './metered-stream.js';
-import { connectionFollower, leavingSignal, type RuntimeInfo } from './runtime.js';
+import { connectionFollower, handshakeSocketOf, leavingSignal, type RuntimeInfo } from './runtime.js';
 
 /** Marks a request with the verdict of the last guard that it passed. */
 const LATEST = Symbol('ratepact.latest');
@@ -24,6 +25,8 @@ export async function carryOut(
   const { followUp } = verdict;
   const marked = request as Request & { [LATEST]?: Verdict };
   marked[LATEST] = verdict;
+  const refusedSocket = verdict.refusal && handshakeSocketOf(info);
+  if (refusedSocket) addToHandshakeAnswer(refusedSocket, verdict);
   const left = followUp && leavingSignal(request, info);
   if (followUp?.holdsSlot) onceLeft(left!, () => followUp.endAtTimeout());
   const followConnection = followUp && connectionFollower(request, info);

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import { IS_WORKER } from '../../core/runtime.js';
 import { bareAnswer, type FollowUp } from '../../guard/verdict.js';
 import { authorityOf, peerOf } from '../node/reader.js';
@@ -34,6 +35,11 @@ export function nodeResponseOf(info: RuntimeInfo | undefined): ServerResponse | 
   return IS_WORKER || !info?.outgoing?.req ? undefined : info.outgoing;
 }
 
+/** The connection of a WebSocket handshake, if this is Node. */
+export function handshakeSocketOf(info: RuntimeInfo | undefined): Socket | undefined {
+  return IS_WORKER || info?.outgoing ? undefined : info?.incoming?.socket;
+}
+
 /** Aborts when the caller leaves. Deno's `request.signal` also aborts on success, and prints a warning about that. */
 export function leavingSignal(request: Request, info: RuntimeInfo | undefined): AbortSignal {
   if (IS_WORKER || !info?.completed) return request.signal;
@@ -51,13 +57,14 @@ export function connectionFollower(
   info: RuntimeInfo | undefined,
 ): ((followUp: FollowUp) => boolean) | undefined {
   if (IS_WORKER || !request.headers.has('upgrade')) return undefined;
-  const { incoming, outgoing, server = info } = info ?? {};
-  if (incoming?.socket && !outgoing) {
+  const socket = handshakeSocketOf(info);
+  if (socket) {
     return (followUp) => {
-      followSocket(followUp, incoming.socket);
+      followSocket(followUp, socket);
       return true;
     };
   }
+  const server = info?.server ?? info;
   if (!server?.requestIP?.(request)) return undefined;
   // Bun forgets the address of a request that it has upgraded, and aborts its signal when the WebSocket closes.
   return (followUp) => {
