@@ -22,9 +22,10 @@ import {
   ruleDecision,
   turnedAway,
 } from './decisions.js';
+import { forgetMarks, holdMarks, markClaims } from './marks.js';
 import { hasWaiters, newcomerClaims, queueFor, waitInQueue, wakeQueues, yieldingIn } from './queues.js';
 import { claimsOf, decisionsByRule } from './take.js';
-import { awaitAnswer, mayBeLifted, stopAwaiting, watchRefunds } from './unanswered.js';
+import { awaitAnswer, mayBeLifted, outlastsWait, stopAwaiting, watchRefunds } from './unanswered.js';
 
 /** Charges all of `charges` or none. With `isQuiet`, a refusal neither waits in a queue nor leads to a block. */
 export function decide(incoming: Incoming, charges: readonly Charge[], isQuiet = false): Awaitable<GroupDecision> {
@@ -47,7 +48,10 @@ export function refusedForBlock(charge: Charge, charges: readonly Charge[]): Gro
 
 /** Takes back the charges of a request that will not be served after all. */
 export function cancel(store: Store, { receipt, byRule }: GroupDecision): void {
-  if (receipt) undo(store, receipt, () => wakeQueues(byRule));
+  if (receipt) {
+    forgetMarks(receipt);
+    undo(store, receipt, () => wakeQueues(byRule));
+  }
   for (const { charge } of byRule) stopAwaiting(charge);
 }
 
@@ -89,6 +93,7 @@ function afterTake(
 ): Awaitable<GroupDecision> {
   if (receipt.allowed) {
     awaitAnswer(charges);
+    holdMarks(incoming.context, charges, receipt);
     return whenDue(incoming, groupOf(charges, receipt));
   }
   const yielding = incoming.context.store.shared && yieldingIn(charges, receipt);
@@ -112,7 +117,8 @@ async function wait(incoming: Incoming, queued: Charge, charges: readonly Charge
   const receipt = await waitInQueue(incoming, queued, charges, signal);
   if (receipt?.allowed) return whenDue(incoming, groupOf(charges, receipt));
   if (!receipt && signal?.aborted) return refusedAs('abandoned', queued, charges);
-  const state = receipt ?? (await incoming.context.store.peek(claimsOf(charges)));
+  const { store } = incoming.context;
+  const state = receipt ?? (await store.peek([...claimsOf(charges), ...markClaims(store, charges)]));
   const byRule = decisionsByRule(charges, { ...state, allowed: false });
   // If there is room, it belongs to those who are waiting.
   const behindOthers = (each: RuleDecision): RuleDecision =>
@@ -125,7 +131,10 @@ async function wait(incoming: Incoming, queued: Charge, charges: readonly Charge
       : each;
   // A crowd that succeeds, only too slowly for all to have their turn, is not to be blocked.
   const isExcused = (each: RuleDecision): boolean =>
-    watches.get(each.charge)!() && (state.allowed || mayBeLifted(each));
+    (watches.get(each.charge)!() && (state.allowed || mayBeLifted(each))) || showsRefundElsewhere(each);
+  // Marks end within a wait, so one that is left, like room, shows that a place has come free meanwhile.
+  const showsRefundElsewhere = (each: RuleDecision): boolean =>
+    state.allowed ? store.shared && !each.rule.queue : each.hasMarks === true && outlastsWait(each);
   return withStrikes(incoming, refusalAmong(state.allowed ? byRule.map(behindOthers) : byRule), isExcused);
 }
 

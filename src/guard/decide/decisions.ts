@@ -14,6 +14,8 @@ export interface RuleDecision extends RuleResult, ShownLimits {
   readonly charge: Charge;
   /** Whether a limit that refused may have room once the caller's other calls are settled. */
   readonly isHeld?: boolean;
+  /** Whether the store shows charges of this key that await their answers, in any process. */
+  readonly hasMarks?: boolean;
   /** Set on a store that processes share. */
   readonly reserved?: Reserved;
 }

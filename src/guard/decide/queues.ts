@@ -7,6 +7,7 @@ import type { Claim, Receipt } from '../../stores/store.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { RuleDecision } from './decisions.js';
+import { forgetMarks, holdMarks, markClaims } from './marks.js';
 import { claimsOf, decisionsByRule } from './take.js';
 import { awaitAnswer, mayBeLifted, stopAwaiting, WAIT_FOR_ANSWERS } from './unanswered.js';
 
@@ -19,11 +20,10 @@ export const hasWaiters = (charge: Charge): boolean =>
 /** The claims of a request's first take. Under a rule with a queue, it must not pass a waiter of another process either. */
 export function newcomerClaims({ context, priority }: Incoming, charges: readonly Charge[]): readonly Claim[] {
   const claims = claimsOf(charges);
-  if (!context.store.shared || !charges.some(hasQueue)) return claims;
-  return [
-    ...claims,
-    ...charges.filter(hasQueue).map(({ caller }) => caller.counters.turns!.claim(caller.key, priority)),
-  ];
+  if (!context.store.shared) return claims;
+  const turns = charges.filter(hasQueue).map(({ caller }) => caller.counters.turns!.claim(caller.key, priority));
+  const marks = markClaims(context.store, charges);
+  return turns.length + marks.length === 0 ? claims : [...claims, ...turns, ...marks];
 }
 
 /** After a refused take of `newcomerClaims`: if every rule had room, the charge under which another process has the turn. */
@@ -63,12 +63,15 @@ export async function waitInQueue(
   const { size, maxWaitMs } = queued.rule.queue ?? WAIT_FOR_ANSWERS;
   const { counters, key } = queued.caller;
   if (counters.line.sizeOf(key) >= size) return undefined;
-  const claims = claimsOf(charges);
+  const claims = [...claimsOf(charges), ...markClaims(store, charges)];
   const { queue } = queued.rule.state.statistics;
   const since = steadyClock.now();
   const contender = queued.rule.queue && counters.turns && new Contender(counters.turns, key, priority);
   const afterTake = (receipt: Receipt, isFirst: boolean): Awaitable<Receipt | Wait> => {
-    if (receipt.allowed) awaitAnswer(charges);
+    if (receipt.allowed) {
+      awaitAnswer(charges);
+      holdMarks(context, charges, receipt);
+    }
     const byRule = decisionsByRule(charges, receipt);
     const refusing = byRule.filter(({ outcome }) => outcome !== undefined && outcome !== 'exempt');
     if (receipt.allowed || (refusing.length > 0 && !queueFor(byRule))) return receipt;
@@ -86,6 +89,7 @@ export async function waitInQueue(
         ),
       undo(receipt) {
         if (!receipt.allowed) return;
+        forgetMarks(receipt);
         undo(store, receipt);
         charges.forEach(stopAwaiting);
       },

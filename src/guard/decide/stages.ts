@@ -6,6 +6,7 @@ import type { ActiveRule } from '../state/active-rule.js';
 import { mapInOrder, orElse } from '../steps.js';
 import { cancel, decide } from './decide.js';
 import { type GroupDecision, NOTHING_DECIDED } from './decisions.js';
+import { forgetMarks } from './marks.js';
 import type { Preflights } from './preflights.js';
 import { wakeQueues } from './queues.js';
 import { stopAwaiting } from './unanswered.js';
@@ -83,6 +84,7 @@ function decideLate(
 function withdraw({ context }: Incoming, first: GroupDecision, refused: GroupDecision): GroupDecision {
   if (refused.refusal!.charge.unreadable === undefined) cancel(context.store, first);
   else if (first.receipt) {
+    forgetMarks(first.receipt);
     ignoreFailure(context.store.release(first.receipt));
     for (const { charge } of first.byRule) stopAwaiting(charge);
     wakeQueues(first.byRule);

@@ -5,6 +5,7 @@ import type { Charge } from '../resolve/charges.js';
 import type { Outcome } from '../types.js';
 import { blockClaim, blocks, whileBlocked } from './blocks.js';
 import { type RuleDecision, ruleDecision } from './decisions.js';
+import { showsMarks } from './marks.js';
 
 // The claims of several rules travel to the store as one list, and their decisions come back as one.
 // These two functions are all that knows the order.
@@ -21,13 +22,17 @@ export function claimsOf(charges: readonly Charge[]): readonly Claim[] {
 }
 
 /** What a step on `claimsOf(charges)` means for each charge. Claims that follow those are passed over. */
-export function decisionsByRule(charges: readonly Charge[], { allowed, decisions }: Receipt): readonly RuleDecision[] {
+export function decisionsByRule(charges: readonly Charge[], receipt: Receipt): readonly RuleDecision[] {
+  const { allowed, decisions } = receipt;
   const only = charges[0]!;
   if (charges.length === 1 && only.claims.length === decisions.length)
     return [judged(only, allowed, decisions, undefined)];
   let read = 0;
   const next = (): Decision => decisions[read++]!;
-  return charges.map((charge) => judged(charge, allowed, charge.claims.map(next), blocks(charge) ? next() : undefined));
+  return charges.map((charge) => {
+    const decided = judged(charge, allowed, charge.claims.map(next), blocks(charge) ? next() : undefined);
+    return decided.outcome === 'refused' && showsMarks(receipt, charge) ? { ...decided, hasMarks: true } : decided;
+  });
 }
 
 function judged(

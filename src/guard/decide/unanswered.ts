@@ -49,11 +49,16 @@ export function stopAwaiting(charge: Charge): void {
   counters.wake(key);
 }
 
-/** Whether an answer in this process may yet lift the rule's refusal. No refund frees a slot. */
-export function mayBeLifted({ charge, decisions }: RuleDecision): boolean {
-  if (unansweredOf(charge) === undefined) return false;
+/** Whether an answer may yet lift the rule's refusal. No refund frees a slot. */
+export function mayBeLifted(refused: RuleDecision): boolean {
+  const { charge, decisions, hasMarks } = refused;
+  if (!hasMarks && unansweredOf(charge) === undefined) return false;
   if (decisions.some(({ allowed }, index) => !allowed && isLease(charge.claims[index]!))) return false;
   if (charge.rule.countsFailures || charge.rule.state.isRefundedByHand) return true;
   // The application may never refund. Its rule must not become a queue, so nobody waits whom time alone would admit.
-  return decisions.some(({ retryAfterMs }) => retryAfterMs > WAIT_FOR_ANSWERS.maxWaitMs);
+  return outlastsWait(refused);
 }
+
+/** Whether time alone would not lift the refusal within a wait for answers. */
+export const outlastsWait = ({ decisions }: RuleDecision): boolean =>
+  decisions.some(({ retryAfterMs }) => retryAfterMs > WAIT_FOR_ANSWERS.maxWaitMs);

@@ -4,6 +4,7 @@ import type { LlmCall } from '../../wire/llm/call.js';
 import type { Meter } from '../billing/meter.js';
 import { isUnproven, judgeKeys } from '../decide/bad-keys.js';
 import type { GroupDecision } from '../decide/decisions.js';
+import { releaseMarks } from '../decide/marks.js';
 import { answersPreflight, type Preflights } from '../decide/preflights.js';
 import { wakeQueues } from '../decide/queues.js';
 import { expectsRefund, stopAwaiting } from '../decide/unanswered.js';
@@ -151,7 +152,10 @@ export class Admission implements FollowUp {
   }
 
   #stopAwaiting(): void {
-    for (const { byRule } of this.#groups) for (const { charge } of byRule) stopAwaiting(charge);
+    for (const { byRule, receipt } of this.#groups) {
+      if (receipt) releaseMarks(this.#record.incoming.context, receipt);
+      for (const { charge } of byRule) stopAwaiting(charge);
+    }
   }
 
   #watch(steps: readonly unknown[]): void {

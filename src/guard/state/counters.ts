@@ -2,6 +2,7 @@ import { HASH_PREFIX } from '../../core/digest.js';
 import { Turns } from '../../limiter/turns.js';
 import { WaitingLine } from '../../limiter/waiting-line.js';
 import type { Limit } from '../../limits/limit.js';
+import { parseLimits } from '../../limits/parse.js';
 import { MemoryStore } from '../../stores/memory/memory-store.js';
 import type { Claim, Counter, CounterOwner } from '../../stores/store.js';
 import { claimOn, type Ledger } from '../billing/ledger.js';
@@ -21,6 +22,8 @@ export interface Caller {
 }
 
 const LONGEST_PLAIN_KEY = 128;
+/** Marks are only counted, so their limit is out of reach. Its `stateId` is part of the stored format. */
+const MARKS: Limit = { ...parseLimits({ concurrency: 1_000_000 }, 'marks')[0]!, stateId: 'unanswered' };
 
 /** One key's charges that await their answers, and how many of them have been refunded so far. */
 export interface Unanswered {
@@ -47,6 +50,7 @@ export class Counters {
   #ledgers: readonly Ledger[] = [];
   #line: WaitingLine | undefined;
   #turns: Turns | undefined;
+  #marks: Counter | undefined;
 
   /** `kind` is part of the stored format. */
   constructor(
@@ -74,6 +78,16 @@ export class Counters {
     const { store, clock } = this.#context;
     if (store.shared) this.#turns ??= new Turns(store, this.scope, clock);
     return this.#turns;
+  }
+
+  /** The leases by which processes show each other the charges that await their answers. */
+  get marks(): Counter {
+    this.#marks ??= this.#context.store.counter(this.scope, MARKS, this.#context.clock, this.#owner);
+    return this.#marks;
+  }
+
+  isMark({ counter }: Claim): boolean {
+    return counter === this.#marks;
   }
 
   /** One for each calendar quota that any plan has used here. */

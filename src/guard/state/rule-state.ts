@@ -30,6 +30,8 @@ export class RuleState implements CounterOwner {
   onFailure: OutagePolicy | undefined;
   /** Whether the application has been seen to call `refund` under the rule. */
   isRefundedByHand = false;
+  /** How many of its charges have been marked in the store as unanswered. */
+  marked = 0;
   /** Whether its key function has ever returned a key, and how often it returned none before that. */
   hasHadKey = false;
   keyless = 0;
