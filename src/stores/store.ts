@@ -108,6 +108,8 @@ export interface StoreStats {
 export interface Store {
   /** Whether other processes see the same state. */
   readonly shared: boolean;
+  /** Equal for store objects that may hold the same state. Never holds a password. */
+  readonly location?: string | undefined;
   /** Counters with the same scope and `stateId` share state. A store with a time of its own ignores `clock`. */
   counter(scope: string, limit: Limit, clock: Clock, owner?: CounterOwner): Counter;
   /** Charges all claims if all fit, and else none. A concurrency claim becomes a lease, held until `release`. */

@@ -27,6 +27,20 @@ it('an outage that denies everything blocks nobody', async () => {
   expect(api.events.map(({ type }) => type)).toEqual(['store-down', 'unavailable']);
 });
 
+it('keeps equal unnamed guards apart on two store objects for one Redis, also after a restart', async () => {
+  const prefix = randomUUID();
+  const join = () => {
+    const own = redisStore({ url: redis.url, prefix, timeout: '10s' });
+    onTestFinished(() => own.close());
+    return guarded('1/week', { store: own });
+  };
+  const [login, code] = [await join(), await join()];
+  expect([await login.statuses('/', '/'), await code.statuses('/')]).toEqual([[200, 429], [200]]);
+  await login.guard.reset('127.0.0.1');
+  const restarted = [await join(), await join()];
+  expect([await restarted[0].statuses('/'), await restarted[1].statuses('/')]).toEqual([[200], [429]]);
+});
+
 it('shows slots in the numbered headers only when they refuse, and then beside no policy', async () => {
   const api = await guarded({ headers: ['draft-6', 'legacy'], rules: [{ limit: ['50/min', { concurrency: 2 }] }] });
   expect((await api.send()).headers).toMatchObject({

@@ -2,11 +2,12 @@ import { digest } from '../../core/digest.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import { PAUSE } from '../../limits/limit.js';
 import { fingerprint } from '../../limits/parse.js';
-import type { Counter, CounterOwner, OutagePolicy, Store } from '../../stores/store.js';
+import type { Counter, CounterOwner, OutagePolicy } from '../../stores/store.js';
 import { GrantedQuotas } from '../billing/granted-quotas.js';
 import type { GuardContext } from '../context.js';
 import type { Rule } from '../policy/parse-rule.js';
 import { Counters } from './counters.js';
+import { type Activity, takePlace } from './places.js';
 import { RuleStatistics } from './statistics.js';
 
 /** Each of two generations; at least 60,000 keys. */
@@ -97,14 +98,6 @@ export class RuleState implements CounterOwner {
   }
 }
 
-/** The guards on each store that have a place of their own in each unnamed scope. */
-const ownersByStore = new WeakMap<Store, Map<string, Activity[]>>();
-
-export interface Activity {
-  /** Whether the guard has been given a request. */
-  isServing: boolean;
-}
-
 /** Gives each rule of a guard its state, and the rule's successor in an updated policy the same one. */
 export class RuleStates {
   readonly #context: GuardContext;
@@ -136,20 +129,9 @@ export class RuleStates {
     const named = `guard:${name ?? ''}:${rule.name}`;
     if (rule.isNamed || name !== undefined) return named;
     const scope = `${named}:${digest(`${identityOf(rule)} ${fingerprint(rule.limits)}`).slice(0, 12)}`;
-    const place = this.#places.get(scope) ?? this.#takePlace(scope);
-    return place === 1 ? scope : `${scope}:${place}`;
-  }
-
-  /** A guard that is made after its equal began to serve is that guard made anew, perhaps for each request. */
-  #takePlace(scope: string): number {
-    const { store } = this.#context;
-    const byScope = ownersByStore.get(store) ?? new Map<string, Activity[]>();
-    const owners = byScope.get(scope) ?? [];
-    ownersByStore.set(store, byScope.set(scope, owners));
-    const isMadeAnew = !this.#activity.isServing && owners.some(({ isServing }) => isServing);
-    const place = isMadeAnew ? 1 : owners.push(this.#activity);
+    const place = this.#places.get(scope) ?? takePlace(this.#context.store, scope, this.#activity);
     this.#places.set(scope, place);
-    return place;
+    return place === 1 ? scope : `${scope}:${place}`;
   }
 }
 

@@ -58,6 +58,7 @@ interface Backend {
 /** Holds state outside the process, so that many processes share one limit, and carries on through outages. */
 export class SharedStore implements Store {
   readonly shared = true;
+  readonly location: string | undefined;
   readonly notes: Notes = {
     write: async (scope, key, text, ttlMs) => {
       const shard = this.#shardOf(key);
@@ -84,6 +85,7 @@ export class SharedStore implements Store {
     const { clock = systemClock, onFailure: policy } = settings;
     const heldOf = (name: string): number => this.#leases.heldOf(name);
     this.#backend = backend;
+    this.location = backend.isPerRequest ? undefined : `${backend.label} ${settings.prefix}`;
     this.pages = pagesIn(() => this.#shardAt(0), !backend.isPerRequest && !backend.isBorrowed);
     this.onFailure = policy;
     const fallback = new Fallback({ policy, clock, decode: backend.decode, heldOf });
