@@ -158,6 +158,7 @@ export class Gateway {
     while (this.#proxy?.unsettled.size && performance.now() < deadline) await sleep(SETTLING_POLL_MS);
     this.#stopLogging?.();
     await this.#proxy?.upstream.close();
+    await this.#guard.idle();
     await Promise.all([this.#admin?.close(), this.#store.close?.()]);
   }
 }

@@ -96,6 +96,11 @@ export class Guard<Request, Rest = undefined> {
     return this.#context.clock.setTimer(callback, this.#context.timeoutMs, { background: true });
   }
 
+  /** Resolves when the quotas of the requests that have ended have been checked for their thresholds. */
+  idle(): Promise<void> {
+    return this.#state.thresholds.idle();
+  }
+
   traceWith(tracer: CheckTracer | undefined): void {
     this.#tracer = tracer;
   }

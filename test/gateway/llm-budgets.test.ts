@@ -5,7 +5,7 @@ import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
 import fc from 'fast-check';
 import OpenAI from 'openai';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { checkPolicyFile } from '../../src/gateway/check.js';
 import { withoutUsage } from '../../src/wire/llm/stream-usage.js';
 import { send, times } from '../support/guarded.js';
@@ -589,6 +589,19 @@ describe('the bill follows what the provider did', () => {
     await closed;
     expect(await next.used()).toBe(30);
   });
+});
+
+it('a stream that the end of `drain` cuts off still causes its quota-threshold, before the store closes', async () => {
+  const printed = vi.spyOn(console, 'log').mockImplementation(() => {});
+  onTestFinished(() => printed.mockRestore());
+  const settings = { store: `sqlite:${policyFile('', 'limits.db')}`, drain: '100ms' };
+  const model = (_, response) => response.writeHead(200, STREAM).write(word);
+  const { url, gateway, logged } = await budgeted(model, { limit: { quota: '1200/month', unit: 'tokens' } }, settings);
+  const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: 'k' });
+  await client.chat.completions.create({ model: 'a', messages, stream: true, max_tokens: 1000 });
+  await gateway.close();
+  expect(`${printed.mock.calls}`).toContain('quota-threshold');
+  expect(logged).not.toHaveBeenCalled();
 });
 
 describe('audio and images', () => {

@@ -1,4 +1,4 @@
-import { type Awaitable, andThen, ignoreFailure } from '../../core/async/awaitable.js';
+import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import type { Decision } from '../../limits/decision.js';
 import type { GuardContext } from '../context.js';
@@ -30,6 +30,7 @@ export class Thresholds {
   /** What does not count as used yet. */
   readonly reservations = new Reservations();
   readonly #listener: ((event: ThresholdEvent) => void) | undefined;
+  readonly #unfinished = new Set<Promise<unknown>>();
 
   /** `listener` hears these events alone, which spares the guard the making of all others. */
   constructor(context: GuardContext, listener?: (event: ThresholdEvent) => void) {
@@ -54,13 +55,30 @@ export class Thresholds {
 
   /** Looks again at the quotas of charges whose cost has become certain, once the store has made the `steps` for that. */
   release(charges: readonly Charge[], steps: readonly Awaitable<void>[] = NONE): void {
-    const { failed } = this.#context;
     for (const charge of charges) {
       this.reservations.delete(charge);
       if (!this.#isHeard || !charge.allowance.ledgers) continue;
       const made = mapInOrder(steps, (step) => step);
-      ignoreFailure(andThen(made, () => inBackground(this.#lookAgain(charge), failed)));
+      this.#follow(andThen(made, () => this.#inBackground(this.#lookAgain(charge))));
     }
+  }
+
+  /** Resolves when the store has answered all checks, so that closing it loses no event. */
+  async idle(): Promise<void> {
+    while (this.#unfinished.size > 0) await Promise.allSettled(this.#unfinished);
+  }
+
+  #inBackground(steps: readonly unknown[]): void {
+    inBackground(steps, this.#context.failed);
+    for (const step of steps) this.#follow(step);
+  }
+
+  /** Lets `idle` wait for a step, whose failure is reported elsewhere. */
+  #follow(step: unknown): void {
+    if (!(step instanceof Promise)) return;
+    const forget = (): void => void this.#unfinished.delete(step);
+    this.#unfinished.add(step);
+    step.then(forget, forget);
   }
 
   #lookAgain(charge: Charge): unknown[] {
@@ -118,6 +136,6 @@ export class Thresholds {
       this.#listener?.(event);
       report('info', event, `${key} has reached ${percent}% of "${name}" under rule "${rule.name}".`);
     });
-    inBackground([taken], this.#context.failed);
+    this.#inBackground([taken]);
   }
 }
