@@ -45,8 +45,8 @@ export const bareAnswer = (status: number): Answer => ({ status, header: () => u
 
 /** Sees an answer on its way to the caller. */
 export interface AnswerWatcher {
-  /** Call it once, before any of the body. */
-  begun(head: AnswerHead): void;
+  /** Call it once, before any of the body. Say `hasCallerLeft` where that can have made the handler abort its work. */
+  begun(head: AnswerHead, hasCallerLeft?: boolean): void;
   /** Keeps no hold on the piece. */
   wrote(piece: Uint8Array | string): void;
   /** The body is whole. Call it before the caller can know, so that its next request finds this one settled. */

@@ -134,7 +134,7 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   if (followUp.call === undefined) return undefined;
   return (source, head) => {
     isMeteredAtSource = true;
-    followUp.watcher!.begun(head);
+    followUp.watcher!.begun(head, hasClosed(response));
     return meteredStream(source, head, followUp, closeSignal(response)).stream;
   };
 }
@@ -205,7 +205,7 @@ function hideUsage(response: ServerResponse, answer: Answer, applies: () => bool
 function showTo(watcher: AnswerWatcher, response: ServerResponse, answer: Answer, isWatched: () => boolean): void {
   let hasBegun = false;
   const begin = (): void => {
-    if (!hasBegun && isWatched()) watcher.begun(answer);
+    if (!hasBegun && isWatched()) watcher.begun(answer, hasClosed(response));
     hasBegun = true;
   };
   const show = (piece: unknown): void => {

@@ -34,7 +34,7 @@ export async function carryOut(
   try {
     response = await answer();
   } catch (error) {
-    followUp?.watcher?.begun(bareAnswer(500));
+    followUp?.watcher?.begun(bareAnswer(500), left!.aborted);
     followUp?.answered(bareAnswer(500));
     followUp?.ended();
     throw error;
@@ -51,7 +51,7 @@ export async function carryOut(
   if (followUp === undefined || isConnected) return response;
   if (followUp.readsAnswer || followUp.holdsSlot || followUp.watcher) response = withOpenBody(response);
   const head = headOf(response);
-  followUp.watcher?.begun(head);
+  followUp.watcher?.begun(head, left!.aborted);
   if (left!.aborted || isHandedOn(head)) followUp.answered(undefined);
   else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
   if (followUp.call && response.body) {

@@ -25,6 +25,8 @@ import { reportUnpriced } from './unpriced-media.js';
 const AMOUNT = /^\s*(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?\s*$/i;
 /** Below this, an amount stays whole in millionths. */
 const TOO_MUCH = 1e9;
+/** A handler whose own call was aborted answers with 499, which NGINX made known for that, or with a server error. */
+const LOWEST_AFTER_ABORT = 499;
 
 export const isMetered = ({ rule: { cost }, claims, call }: Charge): boolean =>
   typeof cost === 'string' && claims.length > 0 && (cost !== 'llm' || call !== undefined);
@@ -87,8 +89,9 @@ export class Meter implements AnswerWatcher {
     });
   }
 
-  begun(head: AnswerHead): void {
-    const isRefused = head.status >= 300 && !TIMEOUTS.includes(head.status);
+  begun(head: AnswerHead, hasCallerLeft = false): void {
+    const mayHaveWorked = TIMEOUTS.includes(head.status) || (hasCallerLeft && head.status >= LOWEST_AFTER_ABORT);
+    const isRefused = head.status >= 300 && !mayHaveWorked;
     const costOfCall = isRefused ? NO_TOKENS : undefined;
     this.#settle((charge) => (charge.call ? costOfCall : costInHeader(charge, head)));
     if (!this.call || head.status >= 300) return;

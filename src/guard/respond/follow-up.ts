@@ -33,9 +33,9 @@ const isChallenge = (incoming: Incoming, { countsFailures, by }: Rule, status: n
 
 function both(seat: Seat, meter: Meter): AnswerWatcher {
   return {
-    begun(head) {
+    begun(head, hasCallerLeft) {
       seat.begun(head);
-      meter.begun(head);
+      meter.begun(head, hasCallerLeft);
     },
     wrote(piece) {
       seat.wrote();
