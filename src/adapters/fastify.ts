@@ -11,6 +11,7 @@ import { prepareReply, sendProblem } from './fastify/reply.js';
 import { configOf, fastifyRouting, hasBodyKeys, type RouteConfig, type RouteGuard } from './fastify/routes.js';
 import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
+import { discardStream } from './fastify/streamed-body.js';
 import { deferring, LateCheck } from './late/late-check.js';
 import { asError } from './node/middleware.js';
 import { watchAnswering } from './node/own-answer.js';
@@ -116,6 +117,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
 
   function refuse(refusal: Refusal, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (reply.sent) return;
+    discardStream(request);
     reply.code(refusal.status);
     if (options.onRefusal) refuseByCallback(refusal, request, reply).catch((error) => done(asError(error)));
     else sendProblem(reply, refusal);

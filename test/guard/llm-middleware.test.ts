@@ -1,4 +1,5 @@
 import { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { serve as serveHono } from '@hono/node-server';
@@ -57,8 +58,8 @@ const onExpress =
     const guard = forExpress(policy, { store: memoryStore(), ...options });
     const app = express().use(parser, guard, async (request, response) => {
       expect(Number(request.get('content-length'))).toBe(JSON.stringify(read(request.body)).length);
-      const { headers, body } = await answer(read(request.body));
-      await send(body, response.set(Object.fromEntries(headers)));
+      const { status, headers, body } = await answer(read(request.body));
+      await send(body, response.status(status).set(Object.fromEntries(headers)));
     });
     return { guard, url: await serve(app) };
   };
@@ -74,11 +75,14 @@ const onHono =
     return { guard, url: `http://127.0.0.1:${server.address().port}` };
   };
 
-const onFastify = (send) => async (answer) => {
+const asStream = (_, payload, done) => done(null, payload);
+
+const onFastify = (send, parser) => async (answer) => {
   const guard = forFastify(policy, { store: memoryStore() });
   const app = await Fastify({ forceCloseConnections: true }).register(guard);
   onTestFinished(() => app.close());
-  app.post(CHAT, async ({ body }, reply) => send(await answer(body), reply));
+  if (parser) app.addContentTypeParser('application/json', parser);
+  app.post(CHAT, async ({ body }, reply) => send(await answer(parser ? await json(body) : body), reply));
   return { guard, url: await app.listen({ port: 0, host: '127.0.0.1' }) };
 };
 
@@ -91,9 +95,10 @@ const adapters = {
     (body, response) => Readable.fromWeb(body).pipe(response),
   ),
   Fastify: onFastify((answer) => answer),
-  'Fastify with a stream of Node’s': onFastify(({ headers, body }, reply) =>
-    reply.headers(Object.fromEntries(headers)).send(Readable.fromWeb(body)),
+  'Fastify with a stream of Node’s': onFastify(({ status, headers, body }, reply) =>
+    reply.code(status).headers(Object.fromEntries(headers)).send(Readable.fromWeb(body)),
   ),
+  'Fastify with a parser that leaves a stream': onFastify((answer) => answer, asStream),
   Hono: onHono((_, next) => next()),
   'Hono after a reader': onHono((c, next) => c.req.json().then(next)),
   web(answer) {
@@ -102,10 +107,11 @@ const adapters = {
   },
 };
 
-const call = ({ url, handle = fetch }, body = {}, path = CHAT) =>
+const call = ({ url, handle = fetch }, body = {}, path = CHAT, signal = undefined) =>
   handle(
     new Request(url + path, {
       method: 'POST',
+      signal,
       headers: JSON_TYPE,
       body: JSON.stringify({ model: 'a', messages, ...body }),
     }),
@@ -148,6 +154,28 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
     for (const text of [...times(5, WORD), USAGE, DONE]) model.enqueue(Buffer.from(text));
     model.close();
     await expect.poll(() => usedAt(api)).toBe(0.001);
+  });
+
+  it.each([
+    ['throws', () => Promise.reject(new Error('aborted')), 0.09],
+    ['answers 499', () => new Response('aborted', { status: 499 }), 0.09],
+    ['passes on a refusal', () => new Response('{}', { status: 429 }), 0],
+  ])('charges a call whose caller leaves before the answer, and whose handler then %s', async (_, answer, dollars) => {
+    const caller = new AbortController();
+    const quiet = vi.spyOn(console, 'error').mockImplementation(() => {});
+    onTestFinished(() => quiet.mockRestore());
+    let hasAnswered = false;
+    const api = await start(async () => {
+      caller.abort();
+      // Nothing shows when the server has noticed.
+      await sleep(100);
+      hasAnswered = true;
+      return answer();
+    });
+    await call(api, { max_tokens: 9000 }, CHAT, caller.signal).catch(() => {});
+    await until(() => hasAnswered, true);
+    await sleep(30);
+    expect(await usedAt(api)).toBe(dollars);
   });
 
   it.each([false, true])('settles a compressed answer by its usage, with stream: %j', async (stream) => {
@@ -302,6 +330,39 @@ it.each([
     expect(await usedAt({ guard })).toBe(tokens);
   },
 );
+
+describe('a body that a parser of Fastify has left as a stream', () => {
+  async function echoing(rule) {
+    const guard = forFastify({ rules: [{ by: 'body:email', limit: '1/h', ...rule }] });
+    const app = await Fastify({ forceCloseConnections: true }).register(guard);
+    onTestFinished(() => app.close());
+    app.addContentTypeParser('application/json', asStream);
+    return { url: await app.post(CHAT, ({ body }) => json(body)).listen({ port: 0, host: '127.0.0.1' }) };
+  }
+  const long = { email: 'a', text: 'x'.repeat(2 ** 22) };
+
+  it('is searched for a key, within the bounds', async () => {
+    const api = await echoing();
+    const statuses = [];
+    for (const body of [{ email: 'a' }, { email: 'b' }, { email: 'a' }, long])
+      statuses.push((await call(api, body)).status);
+    expect(statuses).toEqual([200, 200, 429, 413]);
+  });
+
+  it('reaches the handler whole, if it is too long for a shadow rule', async () => {
+    expect(await (await call(await echoing({ shadow: true }), long)).json()).toMatchObject(long);
+  });
+});
+
+it('cost: llm gets to the end of a body that refers to itself', async () => {
+  const guard = forExpress(policy, { store: memoryStore() });
+  const tie = ({ body }, _, next) => {
+    body.messages.push(body.messages);
+    next();
+  };
+  const url = await serve(express().use(express.json(), tie, guard, (_, response) => response.end()));
+  expect((await call({ url })).status).toBe(200);
+});
 
 describe('a prompt of over 1 MiB that a parser has left as bytes', () => {
   const long = { messages: [{ role: 'user', content: 'word '.repeat(250_000) }] };

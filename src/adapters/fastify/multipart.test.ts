@@ -29,3 +29,17 @@ describe('a key in a form of @fastify/multipart', () => {
     expect(await logIn(app, ['a'])).toEqual([415]);
   });
 });
+
+it.each([true, 'keyValues'])(
+  'cost: llm reads a file and a repeated field with attachFieldsToBody: %s',
+  async (attachFieldsToBody) => {
+    const guard = rateLimit({ rules: [{ cost: 'llm', limit: { rate: '6000/h', unit: 'tokens' } }] });
+    const app = await Fastify().register(multipart, { attachFieldsToBody }).register(guard);
+    onTestFinished(() => app.close());
+    const url = await app.post('/*', ok).listen({ host: '127.0.0.1', port: 0 });
+    const body = new FormData();
+    body.append('file', new Blob([new Uint8Array(100_000)]));
+    for (const grain of ['word', 'segment']) body.append('timestamp_granularities[]', grain);
+    expect((await fetch(`${url}/v1/audio/transcriptions`, { method: 'POST', body })).status).toBe(200);
+  },
+);

@@ -8,10 +8,12 @@ import { callerByFramework } from '../node/framework-proxy.js';
 import { authorityOf, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
 import { closeSignal } from '../node/response.js';
 import type { SplitDecision } from './split-decision.js';
+import { amendStream, fieldsOfStream, isStream } from './streamed-body.js';
 
 function parsedBody(request: FastifyRequest): unknown {
   const { body, headers, raw } = request;
   if (isRaw(body)) return fieldsOfRaw(request, body);
+  if (isStream(body)) return fieldsOfStream(request, body);
   if (body === undefined) return hasBody(raw) ? undefined : null;
   return body && /^multipart\//i.test(headers['content-type'] ?? '') ? withoutParts(body) : body;
 }
@@ -19,10 +21,11 @@ function parsedBody(request: FastifyRequest): unknown {
 /** `@fastify/multipart` may wrap each value in a part. That refers back to all parts, which no caller's JSON can. */
 function withoutParts(body: object): object {
   return Object.fromEntries(
-    Object.entries(body).map(([name, part]) => [
-      name,
-      part?.fields?.[name] === part && part?.type === 'field' ? part.value : part,
-    ]),
+    Object.entries(body).map(([name, entry]) => {
+      const unwrap = (part: typeof entry): unknown =>
+        part?.type === 'field' && part.fields?.[name] === entry ? part.value : part;
+      return [name, Array.isArray(entry) ? entry.map(unwrap) : unwrap(entry)];
+    }),
   );
 }
 
@@ -58,6 +61,6 @@ export const fastifyReader = (
       ? split.untilParsed().then((isParsed) => (isParsed ? parsedBody(request) : CUT_SHORT))
       : parsedBody(request);
   },
-  amend: amendParsed,
+  amend: (request, amendment) => (isStream(request.body) ? amendStream : amendParsed)(request, amendment),
   signal: (_, reply) => closeSignal(reply.raw),
 });

@@ -26,11 +26,21 @@ const ASCII_TOKENS = Float64Array.from({ length: 128 }, (_, code) => {
 /** Of a longer text, this many characters are looked at, evenly spread. It is prime, so as to miss any pattern. */
 const SAMPLE = 509;
 
+/** A parser or a middleware may leave objects that refer back to each other. Past this many, each is opened only once. */
+const UNCHECKED_OBJECTS = 20_000;
+
 /** About how many tokens the parts of a prompt come to: their text, their structure and their attachments. */
 export function estimateTokens(parts: readonly unknown[]): number {
   let tokens = 0;
+  let objects = 0;
+  let opened: Set<object> | undefined;
   for (const pending = [...parts]; pending.length > 0; ) {
     const value = pending.pop();
+    if (typeof value === 'object' && value !== null && ++objects > UNCHECKED_OBJECTS) {
+      opened ??= new Set();
+      if (opened.has(value)) continue;
+      opened.add(value);
+    }
     if (typeof value === 'string') tokens += tokensIn(value);
     else if (Array.isArray(value)) for (const item of value) pending.push(item);
     else if (typeof value === 'object' && value !== null) tokens += openMembers(value, pending);
@@ -42,6 +52,8 @@ export function estimateTokens(parts: readonly unknown[]): number {
 /** Adds an object's values to `pending`, and gives the tokens of all that it does not add. */
 function openMembers(part: { type?: unknown }, pending: unknown[]): number {
   if (typeof part.type === 'string' && ATTACHMENT_TYPE.test(part.type)) return ATTACHMENT_TOKENS;
+  // A parser of forms may leave an uploaded file as bytes.
+  if (ArrayBuffer.isView(part)) return ATTACHMENT_TOKENS;
   if (part.type === 'redacted_thinking') return 0;
   let tokens = 0;
   for (const name in part) {
