@@ -1,4 +1,5 @@
 import { SECOND } from '../core/time/duration.js';
+import { ALL, Blame } from './blame.js';
 import type { Answer, Gate, Send } from './gate.js';
 import type { Inferred } from './gates/inferred/inferred.js';
 import { Judge, type Judgement } from './gates/inferred/judge.js';
@@ -6,8 +7,6 @@ import { Pause } from './gates/pause.js';
 import { Ledger } from './ledger.js';
 import type { Link } from './link.js';
 
-/** Stands for all endpoints, once two were refused together. */
-export const ALL = '*';
 const MOST_GROUPS = 64;
 /** Other endpoints have shown that a limit is not theirs when this many calls passed, over this long. */
 const PROOF_CALLS = 3;
@@ -29,7 +28,7 @@ export class Group {
   readonly #depth: number;
   /** By then its parent's calls will have shown whether they were refused too. */
   readonly #opensAt: number;
-  #blamed: string | undefined;
+  #blame: Blame | undefined;
   #rest: Group | undefined;
   #isProven = false;
   #firstSentAt = Infinity;
@@ -49,9 +48,9 @@ export class Group {
     this.gates = [this.pause, inferred, concurrency, start, wave];
   }
 
-  /** The one endpoint that it holds back, or `ALL`. */
-  get blamed(): string | undefined {
-    return this.#blamed;
+  /** The endpoints that it holds back, if any were refused. */
+  get blame(): Blame | undefined {
+    return this.#blame;
   }
 
   /** The number of the next call. */
@@ -65,12 +64,12 @@ export class Group {
 
   /** The group that an endpoint is in now. Blame lapses when there is nothing left to wait for. */
   find(endpoint: string, now: number): Group {
-    if (this.#blamed === undefined) return this;
+    if (this.#blame === undefined) return this;
     if (!this.#isApart && !this.isLimited(now)) {
-      if (this.judge.noise.suspicionAt(this.#sends - this.#ledger.pending) === 0) this.blame(undefined);
+      if (this.judge.noise.suspicionAt(this.#sends - this.#ledger.pending) === 0) this.setBlame(undefined);
       return this;
     }
-    if (this.#blamed === ALL || this.#blamed === endpoint) return this;
+    if (this.#blame.covers(endpoint)) return this;
     this.#rest ??= new Group(this.#link, this.#patienceMs, this);
     return this.#rest.find(endpoint, now);
   }
@@ -79,19 +78,21 @@ export class Group {
     return now < this.pause.readyAt() || this.judge.hasLimit;
   }
 
-  blame(endpoint: string | undefined): void {
-    if (endpoint !== this.#blamed) [this.#blamed, this.#rest] = [endpoint, undefined];
+  setBlame(blame: Blame | undefined): void {
+    [this.#blame, this.#rest] = [blame, undefined];
   }
 
   /** Blames a refusal at `endpoint`, and returns the group that must learn from it. */
-  accuse(endpoint: string, now: number): Group {
+  accuse(endpoint: string, answer: Answer): Group {
+    const now = answer.at;
     const parent = this.#parent;
     if (parent && (parent.#rest !== this || (!this.#isProven && parent.isLimited(now)))) {
       if (parent.#rest === this) parent.inferred.include(now, this.#passes);
-      return parent.accuse(parent.#rest === this ? ALL : endpoint, now);
+      return parent.accuse(endpoint, answer);
     }
-    if (this.#blamed === undefined && this.#depth < MOST_GROUPS) this.blame(endpoint);
-    else if (this.#blamed !== endpoint && (endpoint === ALL || !this.#isApart)) this.blame(ALL);
+    this.#blame ??= new Blame(this.#depth < MOST_GROUPS ? endpoint : ALL);
+    if (endpoint === ALL || !this.#isApart) this.#blame.add(endpoint, this.inferred.lesson.cycles, answer.waitMs);
+    if (this.#blame.name === ALL) this.#rest = undefined;
     return this;
   }
 

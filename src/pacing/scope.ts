@@ -1,12 +1,13 @@
 import { digest } from '../core/digest.js';
 import { DAY, HOUR, MINUTE, SECOND } from '../core/time/duration.js';
 import type { Reading } from '../wire/reading.js';
+import { ALL } from './blame.js';
 import { type Answer, type Demand, type Gate, LONE_CALL, type Send } from './gate.js';
 import { isCredible, LONGEST_CREDIBLE_MS } from './gates/advertised/advertised.js';
 import { type Bucket, Buckets, type Endpoint } from './gates/advertised/buckets.js';
 import type { Judgement } from './gates/inferred/judge.js';
 import type { StoreKeys } from './gates/told/plan.js';
-import { ALL, Group } from './group.js';
+import { Group } from './group.js';
 import { HangUps } from './line/time-left.js';
 import { Link } from './link.js';
 import type { Attempt, Effect, WaitCause } from './types.js';
@@ -175,12 +176,13 @@ export class Scope {
     bucket.advertised.answered(send, isShown && !isOwn ? answer : unread, place.bucket.advertised);
     bucket.pause.answered(send, answer);
     place.group.answered(send, answer);
+    if (kind === 'passed') place.group.blame?.passed(endpoint.id);
     if (!isRefused || !reading) return { pausedMs: 0, isExcused: false, bucket };
 
     // A refusal is blamed on the narrowest scope that explains it.
     const isBuckets = isSpent && !isOwn;
     const accused = reading.global ? this.root : place.group;
-    const group = isBuckets ? place.group : accused.accuse(reading.global ? ALL : endpoint.id, at);
+    const group = isBuckets ? place.group : accused.accuse(reading.global ? ALL : endpoint.id, answer);
     const isHidden = !isSpent && reading.retryable && !reading.spentQuota;
     const { isLimit, isLearning, isSearch, history }: Judgement = isHidden
       ? group.refused(send, answer, group === place.group)
@@ -198,7 +200,7 @@ export class Scope {
 
   /** Whether a long wait comes as a surprise, so that the endpoint's quota may only look like that of its bucket. */
   #mayBeOwnQuota({ advertised }: Bucket, waitMs: number, { bucket, isWaitStated }: Reading): boolean {
-    if (!isWaitStated || waitMs <= LONGEST_SHARED_WAIT_MS || bucket !== undefined || this.root.blamed === ALL)
+    if (!isWaitStated || waitMs <= LONGEST_SHARED_WAIT_MS || bucket !== undefined || this.root.blame?.name === ALL)
       return false;
     return waitMs > HOUR || advertised.meters.every((meter) => meter.left >= 1);
   }

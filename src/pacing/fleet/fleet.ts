@@ -3,6 +3,7 @@ import { digest } from '../../core/digest.js';
 import type { Clock } from '../../core/time/clock.js';
 import { DAY, MINUTE, SECOND } from '../../core/time/duration.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
+import { Blame } from '../blame.js';
 import { type Answer, type Demand, type Send, sendOf } from '../gate.js';
 import type { Endpoint, EndpointKeys } from '../gates/advertised/buckets.js';
 import type { Lesson } from '../gates/inferred/lesson.js';
@@ -30,7 +31,7 @@ interface Page {
   readonly waiting: number;
   readonly plea: Plea | undefined;
   /** For a reader who has missed pages: what each group had learned by the end of this one. */
-  readonly groups: readonly { blamed: string | undefined; lesson: Lesson }[];
+  readonly groups: readonly { blamed: string; refused?: readonly string[]; lesson: Lesson }[];
 }
 
 /** Once so many calls have left, and while there is room for so many more, calls are reported in batches. */
@@ -174,9 +175,9 @@ export class Fleet {
 
   #write(receipt: Receipt): void {
     const reports = [...this.#unreported];
-    const groups = this.#scope.root.all
-      .filter(({ blamed }) => blamed)
-      .map(({ blamed, inferred: { lesson } }) => ({ blamed, lesson }));
+    const groups = this.#scope.root.all.flatMap(({ blame, inferred: { lesson } }) =>
+      blame ? [{ blamed: blame.name, refused: blame.refused, lesson }] : [],
+    );
     const [author, isReset, waiting, plea] = [this.#author, this.#isReset, this.#ownWaiting, this.pleas.own];
     const page = { author, isReset, reports, waiting, plea, groups };
     this.#journal.write(receipt, page, keepMsOf(reports));
@@ -208,9 +209,9 @@ export class Fleet {
       const { answer, isOpen } = report;
       this.#progress(id, { answer: answer && { ...answer, at: Math.min(now, answer.at) }, isOpen });
     }
-    for (const { blamed, lesson } of isAfterGap ? groups : []) {
-      const group = scope.root.find(blamed!, now);
-      group.blame(blamed);
+    for (const { blamed, refused, lesson } of isAfterGap ? groups : []) {
+      const group = scope.root.find(blamed, now);
+      group.setBlame(new Blame(blamed, refused));
       group.inferred.adopt(lesson);
     }
     this.#dropSilent(now);

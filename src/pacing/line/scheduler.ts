@@ -7,6 +7,7 @@ import { Wait, waitFor } from '../../limiter/waiter.js';
 import { neverFits, WaitingLine, waitTooLong } from '../../limiter/waiting-line.js';
 import { PRIORITIES } from '../../limits/limit.js';
 import type { Claim, Receipt, Store } from '../../stores/store.js';
+import { ALL } from '../blame.js';
 import type { Fleet } from '../fleet/fleet.js';
 import { type Demand, sendOf } from '../gate.js';
 import type { Endpoint } from '../gates/advertised/buckets.js';
@@ -251,8 +252,8 @@ function standAsideMs({ call, endpoint, waitingSince }: Ticket, { hangUps }: Sco
 }
 
 /** Empty for the usual place, whose calls stay in whatever lane they have. */
-function partOf({ bucket, group }: Place, { id }: Endpoint): string {
-  return group.blamed === id ? `${bucket.name} ${id}` : bucket.name;
+function partOf({ bucket, group: { blame } }: Place, { id }: Endpoint): string {
+  return blame?.covers(id) && blame.name !== ALL ? `${bucket.name} ${blame.name}` : bucket.name;
 }
 
 /** Retries go first, except as probes, which would use up their attempts. */

@@ -63,7 +63,7 @@ export class Shortcut {
 
   /** Says how many of a scope's calls may take the shortcut from now on, given that none of them waits. */
   renew({ leeway, root, buckets, model }: Scope, { bucket, group }: Place, now: number): void {
-    const isSimple = root.sends >= BATCH_CALLS && root.blamed === undefined && buckets.isSingle && model === undefined;
+    const isSimple = root.sends >= BATCH_CALLS && root.blame === undefined && buckets.isSingle && model === undefined;
     if (!isSimple || group.isLimited(now)) return;
     if (bucket.pause.readyAt() > now || bucket.advertised.readyAt(CROWD, now) > now) return;
     leeway.calls = BATCH_CALLS;

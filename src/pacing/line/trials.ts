@@ -1,5 +1,6 @@
 import { HOUR, MINUTE, SECOND } from '../../core/time/duration.js';
 import type { Block } from '../gates/inferred/cycle.js';
+import { Group } from '../group.js';
 import type { Hold, Scope } from '../scope.js';
 import type { Ticket } from './ticket.js';
 
@@ -11,6 +12,8 @@ export const WAIT_TOLERANCE = 1.01;
 export const TRIAL_GAP_MS: number = MINUTE;
 /** A spent quota whose reset is further away than this is tried too, if calls fail for it: it may have been raised. */
 const LONG_RESET_MS = 5 * MINUTE;
+/** Most windows last a minute at most, so a much longer wait that no quota explains may be for one record alone. */
+const LONG_PAUSE_MS = 2 * MINUTE;
 /** Other calls wait this long for a trial's answer before they are given up on. */
 const TRIAL_ANSWER_MS = 10 * SECOND;
 /** A provider's word on when to come back is taken this many times in a row, which is more than one call's retries. */
@@ -25,8 +28,9 @@ export function isTrial(ticket: Ticket, scope: Scope, hold: Hold, leftMs: number
   // The wait rests only on the guess that a new endpoint shares the quota of the one other that is known.
   if (cause === 'advertised' && leastAt - now > LONG_RESET_MS && scope.buckets.isGuessFor(ticket.endpoint)) return true;
   const heldMs = (leastAt - now) / WAIT_TOLERANCE;
-  // The pause may hold for only one mailbox or record, and this call would fail for it.
-  if (heldMs > leftMs && cause === 'pause' && !hold.isQuota && (scope.pausedPath ?? path) !== path) return true;
+  // The pause may hold for only one mailbox or record, and this call would fail for it or wait for long.
+  const isDear = heldMs > leftMs || (heldMs > LONG_PAUSE_MS && hold.obstacle instanceof Group);
+  if (isDear && cause === 'pause' && !hold.isQuota && (scope.pausedPath ?? path) !== path) return true;
   if (heldMs > leftMs && (cause === 'pause' || heldMs > LONG_RESET_MS)) return now - triedAt! >= TRIAL_GAP_MS;
   const longMs = isHasty(ticket) ? HOUR : Math.min(maxWaitMs, HOUR);
   return heldMs > longMs && now - triedAt! >= (heldMs > maxWaitMs ? TRIAL_GAP_MS : HOUR);

@@ -144,7 +144,10 @@ export class WindowForecast {
     if (movedMs > 0 && movedMs === this.#longestResetMs - SECOND) this.#foundMs = movedMs;
     this.#resetAt = resetAt;
     const foundMs = shorterWindow((entry.sentAt - this.#oldestAt) * (1 + EARLY.share) + EARLY.ms);
-    if (this.isBlind && returned > 0 && remaining >= limit / 2 && foundMs > 0) {
+    // A quota that is back after a longer silence than any look would keep may have been back for most of it.
+    const isTimely =
+      foundMs <= longerWindow(Math.max(this.#ageMs, this.#leastMs), 'coarse') || this.#foundMs !== undefined;
+    if (this.isBlind && returned > 0 && remaining >= limit / 2 && foundMs > 0 && isTimely) {
       this.#held = foundMs >= (this.#foundMs ?? Infinity) ? this.#held + 1 : 0;
       if (this.#held === 0) this.#foundMs = Math.max(foundMs, longerWindow(this.#leastMs, 'fine'));
     }

@@ -48,6 +48,8 @@ export class Rate {
   #above = 0;
   /** How many estimates in a row were refused before they were tried. */
   #cuts = 0;
+  /** Whether the latest try was a draw that found nothing saved up, and no break has let the bucket fill since. */
+  #drewNothing = false;
   /** When a call was refused that the estimate had room for. Until the next refusal, calls try whether it holds at all. */
   doubtedAt: number | undefined;
 
@@ -73,6 +75,7 @@ export class Rate {
 
   adopt(estimate: RateEstimate | undefined, at: number): void {
     this.#cuts = estimate && this.#estimate?.proven && this.#above === 0 ? this.#cuts + 1 : 0;
+    if (this.#above > 0) this.#drewNothing = !this.#drewNothing && this.#above === 1;
     [this.#estimate, this.#passed, this.#above] = [estimate, 0, 0];
     if (estimate === undefined) this.doubtedAt = undefined;
     this.#nextAt = at + 1 / (estimate?.rate ?? Infinity);
@@ -93,7 +96,9 @@ export class Rate {
     const { proven, burst, rate, patience, locksOut } = estimate;
     const isWorthDrawing = this.doubtedAt !== undefined || (proven > 0 && !isShallow(burst, rate));
     const mayDraw = (isWorthDrawing && !locksOut) || (proven > 0 && now >= patience.dueAt);
-    const isDrawn = count === 1 && mayDraw && attempt <= 2 && this.#isDue(estimate, now);
+    // A limit that has nothing to draw may still allow a higher even pace, so the next try quickens gradually.
+    const isDry = this.#drewNothing && this.doubtedAt === undefined;
+    const isDrawn = count === 1 && mayDraw && !isDry && attempt <= 2 && this.#isDue(estimate, now);
     return isDrawn ? Math.min(at, this.#ledger.drainedAt(0)) : at;
   }
 
@@ -102,6 +107,7 @@ export class Rate {
     if (estimate === undefined) return;
     const isPressed = sentAt < this.#nextAt + (waitedMs > 0 ? TIMER_SLACK_MS : 0);
     if (isPressed && this.#isDue(estimate, sentAt)) this.#above++;
+    if (sentAt > this.#nextAt + SHALLOW.ms) this.#drewNothing = false;
     this.#passed++;
     // The next call makes up for a timer that was a little late.
     this.#nextAt = Math.max(Math.min(this.#nextAt, sentAt), sentAt - 2) + 1 / this.#pace(estimate);
