@@ -141,7 +141,7 @@ export class Guard<Request, Rest = undefined> {
     stats: () => ({
       ...this.#state.statistics.snapshot(),
       inFlight: this.#state.load.line.inFlight,
-      concurrency: this.#enforcer.shedder?.seatsFor('normal'),
+      concurrency: this.#enforcer.shedder?.concurrency,
       rules: this.#enforcer.rules.map(({ name, shadow, state }) => ({ name, shadow, ...state.statistics.snapshot() })),
       store: this.#context.store.stats(),
     }),

@@ -1,6 +1,9 @@
+import { constants, createGzip } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
 import { Capacity } from '../../src/guard/shed/capacity.js';
 import { FairLine } from '../../src/guard/shed/fair-line.js';
+import { watchProgress } from '../../src/guard/shed/stream-progress.js';
+import { manualClock } from '../../src/testing/manual-clock.js';
 import { guarded, times, until } from '../support/guarded.js';
 import { simulate } from '../support/overload.mjs';
 
@@ -15,9 +18,9 @@ const gate = (seats?: number) => (clock) => {
     },
   });
   return async (tenant, route) => {
-    const leave = await line.enter(tenant, 'normal', () => undefined);
-    const finish = leave && capacity.start(route, () => line.isHeavy(tenant));
-    return leave && (() => [finish(true), leave()]);
+    const place = await line.enter(tenant, 'normal', () => undefined);
+    const finish = place && seats === undefined ? capacity.start(route, place) : undefined;
+    return place && (() => [finish?.(true), place.leave()]);
   };
 };
 
@@ -61,6 +64,79 @@ describe('under a flood that is there from the first request, where all requests
       expect(slowdown).toBeLessThanOrEqual(3);
       expect(busy).toBeGreaterThanOrEqual(0.85);
     });
+  });
+});
+
+describe('under a flood on a quick route, while the others ask a route of 5 s as often as the quick one can answer', () => {
+  const usual = { workers: 8, serviceMs: 80, spread: 'even', slowPerSecond: 100, forMs: 10_000 };
+  describe.each([
+    ['from a cold start', {}],
+    ['after a quiet time', { floodFromMs: 8000 }],
+    ['where the others are one tenant', { tenants: 1 }],
+    ['where the slow answers vary widely', { slowSpread: 'exponential', waitsMs: 60_000 }],
+    ['10 s after half of the workers are lost', { change: { workers: 4 } }],
+    ['from six flooders', { flooders: 6, floodFromMs: 8000 }],
+  ])('%s, the others are served in time and the application stays busy', (_, scenario) => {
+    it.each([1, 2])('with seed %i', async (seed) => {
+      const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario, seed });
+      expect(served).toBeGreaterThanOrEqual(0.99);
+      expect(slowdown).toBeLessThanOrEqual(3);
+      expect(busy).toBeGreaterThanOrEqual(0.85);
+    });
+  });
+});
+
+it.each([false, true])('bounds many tenants who flood a route that was the slow one (shared: %s)', async (isShared) => {
+  const flood = { flooders: 50, floodWeight: 10, calmFlood: 0.3, floodFromMs: 8000 };
+  const scenario = { workers: 32, serviceMs: 20, spread: 'even', isShared, forMs: 5000 };
+  expect((await simulate(gate(), { ...scenario, ...flood })).backlog).toBeLessThanOrEqual(3);
+});
+
+describe('in the line', () => {
+  /** One seat, which the heavy tenant holds. */
+  async function crowd() {
+    const clock = manualClock();
+    const [line, outcomes] = [new FairLine(clock), []];
+    line.use({ seatsFor: () => 1, crowded() {}, isCertain: true });
+    (await line.enter('heavy', 'normal', () => undefined)).leave();
+    const held = await line.enter('heavy', 'normal', () => undefined);
+    async function ask(tenant, priority) {
+      const place = await line.enter(tenant, priority, () => undefined);
+      outcomes.push(`${priority} ${place ? 'served' : 'shed'}`);
+      place?.leave();
+    }
+    return { clock, held, ask, outcomes };
+  }
+
+  it.each([
+    ['critical', 50, 300],
+    ['critical', 500, 300],
+    ['critical', 900, 900],
+    ['normal', 50, 300],
+  ])(
+    "the heaviest tenant's %s request goes before a low one that comes %i ms later",
+    async (priority, laterMs, heldMs) => {
+      const { clock, held, ask, outcomes } = await crowd();
+      const answers = [ask('heavy', priority)];
+      await clock.advance(laterMs);
+      answers.push(ask('light', 'low'));
+      await clock.advance(heldMs);
+      held.leave();
+      await Promise.all(answers);
+      expect(outcomes).toEqual([`${priority} served`, 'low served']);
+    },
+  );
+
+  it.each([
+    ['normal', 100],
+    ['critical', 1000],
+  ])("with nobody behind it, the heaviest tenant's %s request is shed after %i ms", async (priority, waitMs) => {
+    const { clock, ask, outcomes } = await crowd();
+    void ask('heavy', priority);
+    await clock.advance(waitMs - 1);
+    expect(outcomes).toEqual([]);
+    await clock.advance(1);
+    expect(outcomes).toEqual([`${priority} shed`]);
   });
 });
 
@@ -140,6 +216,15 @@ it.each(['none', 'exponential', 'heavy'])(
   },
 );
 
+it('tells the events of a compressed stream from its pings', async () => {
+  let moves = 0;
+  const [gzip, sink] = [createGzip({ flush: constants.Z_SYNC_FLUSH }), watchProgress('gzip', () => moves++)];
+  gzip.on('data', sink.write);
+  for (const text of [': ping\n\n', 'event: ping\ndata: 1\n\n', 'data: 2\n\n']) gzip.write(text);
+  await until(() => moves, 1);
+  sink.end(false);
+});
+
 describe('through the guard', () => {
   const hold = (api, key, path = '/') => api.send(path, { key, hold: 1 }).catch(() => ({ status: 0 }));
   const keysOf = (api) => api.served.map(({ headers }) => headers.key);
@@ -204,6 +289,28 @@ describe('through the guard', () => {
     for (const response of api.held) response.end();
     await Promise.all(answers);
     expect(api.guard.stats().inFlight).toBe(0);
+  });
+
+  it.each([
+    ['comments', 0, [': ping\n\n']],
+    ['pings', 0, ['event: ping\ndata: {"type": "ping"}\n\n']],
+    ['pings in pieces', 0, ['event: pi', 'ng\r\n', 'data: 17\r\n\r\n']],
+    ['pings without a name', 0, ['data: {"type":"keepalive","at":17}\n\n', 'data:\n\n']],
+    ['events among pings', 1, [': ping\n\ndata: {"text":', '"ping"}\n\nevent: ping\ndata: 1\n\n']],
+    ['one long event', 1, [`data: ${'x'.repeat(5000)}`]],
+  ])('when the answer to a POST goes on with %s, it holds %i seats', async (_, seats, pieces) => {
+    const api = await guarded({ shed: { concurrency: 2 } });
+    const answer = api.send('/', { method: 'POST', hold: 1 });
+    await until(() => api.held.length, 1);
+    const [response] = api.held;
+    response.writeHead(200, { 'content-type': 'text/event-stream' }).write('data: 1\n\n');
+    for (let second = 0; second < 6; second++) {
+      for (const piece of pieces) response.write(piece);
+      await api.clock.advance('1s');
+    }
+    expect(api.guard.stats().inFlight).toBe(seats);
+    response.end();
+    await answer;
   });
 
   it('lets a surge wait while auto opens up, and sheds none of it', async () => {

@@ -45,11 +45,12 @@ const SPREADS = {
 /** `workers` serve one request each in order, or with `isShared` all requests at once, as a processor does. */
 function application(clock, settings, isShared) {
   const jobs = [];
-  const state = { busyMs: 0, capacityMs: 0 };
+  const state = { busyMs: 0, capacityMs: 0, jobMs: 0 };
   const step = () => {
     clock.setTimer(step, 1);
     const running = isShared ? jobs.length : Math.min(jobs.length, settings.workers);
     state.busyMs += Math.min(jobs.length, settings.workers);
+    state.jobMs += jobs.length;
     state.capacityMs += settings.workers;
     const [finished, speed] = [[], Math.min(1, settings.workers / running)];
     for (let index = running - 1; index >= 0; index--) {
@@ -64,9 +65,10 @@ function application(clock, settings, isShared) {
 
 /**
  * Five `tenants` ask for a fifth of the capacity, and one for `flood` times all of it, from `floodFromMs`,
- * in requests that are `floodWeight` times the work. `change` is
- * applied to `workers` and `serviceMs` 10 s before the measured part. `slowPerSecond` go to a route of 5 s that needs no
- * worker. Quick requests are spread over `routes`. The others' last answers are awaited for up to `waitsMs` more.
+ * in requests that are `floodWeight` times the work. That one may be many `flooders`, and ask for `calmFlood` times the
+ * capacity all along. `change` is applied to `workers` and `serviceMs` 10 s before the measured part. `slowPerSecond` go
+ * to a route of 5 s that needs no worker, and varies by `slowSpread`. Quick requests are spread over `routes`. The others'
+ * last answers are awaited for up to `waitsMs` more. `backlog` is the mean number of requests at work for each worker.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
@@ -78,6 +80,8 @@ export async function simulate(makeGate, scenario) {
     routes = 1,
     tenants = 5,
     floodWeight = 1,
+    flooders = 1,
+    calmFlood = 0,
     seed = 1,
   } = scenario;
   const settings = { workers: scenario.workers, serviceMs: scenario.serviceMs };
@@ -85,6 +89,7 @@ export async function simulate(makeGate, scenario) {
   const [enter, app] = [makeGate(clock), application(clock, settings, scenario.isShared)];
   const [latencies, unloaded, counts] = [[], [], { asked: 0, served: 0, refused: 0, shed: 0 }];
 
+  const slowMs = () => 5000 * SPREADS[scenario.slowSpread ?? 'none'](random);
   const quickRoute = () => (routes > 1 ? `/quick/${Math.floor(routes * random())}` : '/quick');
 
   async function call(tenant, isSlow, next) {
@@ -93,7 +98,8 @@ export async function simulate(makeGate, scenario) {
     const isMeasured = tenant !== 'flood' && since >= fromMs && since < fromMs + forMs;
     const workMs = Math.max(1, weight * settings.serviceMs * SPREADS[spread](random));
     counts.asked += Number(isMeasured);
-    const leave = await enter(tenant, isSlow ? slowRoute : weight > 1 ? '/heavy' : quickRoute());
+    const key = tenant === 'flood' && flooders > 1 ? `flood ${Math.floor(flooders * random())}` : tenant;
+    const leave = await enter(key, isSlow ? slowRoute : weight > 1 ? '/heavy' : quickRoute());
     if (!leave) {
       counts.shed++;
       counts.refused += Number(isMeasured);
@@ -107,7 +113,7 @@ export async function simulate(makeGate, scenario) {
       latencies.push(clock.now() - since);
       unloaded.push(workMs);
     };
-    if (isSlow) clock.setTimer(done, 5000);
+    if (isSlow) clock.setTimer(done, slowMs());
     else app.serve(workMs, done);
   }
 
@@ -132,6 +138,11 @@ export async function simulate(makeGate, scenario) {
       () => slowPerSecond / 1000,
       () => call(someone(), true),
     );
+  if (calmFlood)
+    arrive(
+      () => (calmFlood * capacity()) / floodWeight,
+      () => call('flood', false),
+    );
   if (connections) for (let index = 0; index < connections; index++) clock.setTimer(again, floodFromMs);
   else if (flood)
     arrive(
@@ -141,9 +152,10 @@ export async function simulate(makeGate, scenario) {
     );
   clock.setTimer(() => Object.assign(settings, change), fromMs - 10_000);
   await clock.runUntil(fromMs);
-  Object.assign(app.state, { busyMs: 0, capacityMs: 0 });
+  Object.assign(app.state, { busyMs: 0, capacityMs: 0, jobMs: 0 });
   await clock.runUntil(fromMs + forMs);
   const busy = app.state.busyMs / app.state.capacityMs;
+  const backlog = app.state.jobMs / app.state.capacityMs;
   await clock.runUntil(fromMs + forMs + (slowPerSecond ? 6000 : 2000));
   const lastMs = clock.now() + (scenario.waitsMs ?? 0);
   while (counts.served + counts.refused < counts.asked && clock.now() < lastMs) await clock.runUntil(clock.now() + 100);
@@ -153,5 +165,6 @@ export async function simulate(makeGate, scenario) {
     slowdown: p99(latencies) / p99(unloaded),
     busy,
     shed: counts.shed,
+    backlog,
   };
 }

@@ -38,7 +38,7 @@ function both(seat: Seat, meter: Meter): AnswerWatcher {
       meter.begun(head, hasCallerLeft);
     },
     wrote(piece) {
-      seat.wrote();
+      seat.wrote(piece);
       meter.wrote(piece);
     },
     finished: () => meter.finished(),

@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
+import type { Place } from './fair-line.js';
 import { InFlight } from './in-flight.js';
 import { latencyOf, Routes, type TimedRequest } from './latencies.js';
 import { Round } from './round.js';
@@ -29,9 +30,9 @@ export class Capacity {
     this.#round = new Round(this.#routes, clock.now());
   }
 
-  /** How many requests may be in flight when one comes that may use this share of the capacity. */
+  /** How many requests may hold a seat when one comes that may use this share of the capacity. */
   limitFor(share: number): number {
-    return Math.max(1, Math.round(this.#search.limit * share)) + this.#inFlight.aside;
+    return Math.max(1, Math.round(this.#search.limit * share));
   }
 
   get isOverloaded(): boolean {
@@ -39,16 +40,22 @@ export class Capacity {
   }
 
   /** Counts a request as in flight. */
-  start(route: string, isOfHeavyTenant: () => boolean): Finish {
+  start(route: string, place: Place): Finish {
     const since = this.#clock.now();
-    const request: TimedRequest = { route: this.#routes.of(route), since, endedAt: undefined, isVoid: false };
+    const request: TimedRequest = {
+      route: this.#routes.of(route),
+      since,
+      isHeavy: place.isOfHeavyTenant(),
+      endedAt: undefined,
+      isVoid: false,
+    };
     if (!this.#search.isCalm && since - this.#crowdedAt > QUIET_MS) {
       this.#search.calmDown(this.#inFlight.size);
       this.#endRound(since);
     }
     this.#inFlight.setSlowAside(since, this.#search.isCalm);
     this.#round.add(request);
-    this.#inFlight.add(request, isOfHeavyTenant);
+    this.#inFlight.add(request, place);
     this.#round.peak = Math.max(this.#round.peak, this.#inFlight.size);
     return (isSuccess) => this.#finish(request, isSuccess);
   }
@@ -90,9 +97,8 @@ export class Capacity {
   }
 
   #endRound(now: number): void {
-    const latencyMs = this.#round.latencyMs(now, this.#search.isCalm ? CALM_PACE : undefined);
-    const { usualMs } = this.#round;
-    if (latencyMs > 0 && usualMs !== undefined) this.#inFlight.keepPace({ latencyMs, usualMs });
+    const paceMs = this.#search.isCalm ? this.#round.latencyMs(now, CALM_PACE) : this.#round.paceMs(now);
+    if (paceMs > 0 && this.#round.usualMs !== undefined) this.#inFlight.keepPace(paceMs);
     this.#round = new Round(this.#routes, now);
   }
 }

@@ -6,7 +6,7 @@ import { PRIORITIES, type Priority } from '../../limits/limit.js';
 
 /** How many seats there are. */
 export interface Room {
-  /** How many requests may be in flight when one of this priority comes. */
+  /** How many requests may hold a seat when one of this priority comes. */
   seatsFor(priority: Priority): number;
   /** Whether a wait means overload. If not, the seats are a guess that may yet be raised. */
   readonly isCertain: boolean;
@@ -14,12 +14,21 @@ export interface Room {
   crowded(): void;
 }
 
-/** Gives a seat back. Call it once. */
-export type Leave = () => void;
+/** An admitted request's place. */
+export interface Place {
+  /** Whether its tenant has much of the line, or, if nobody waits, of all that is in flight. */
+  isOfHeavyTenant(): boolean;
+  /** Gives the seat back while the request goes on. It then no longer counts against its tenant's share. */
+  stepAside(): void;
+  /** The request is over. Call it once. */
+  leave(): void;
+}
 
 interface Tenant {
   readonly key: string;
   inFlight: number;
+  /** Of those in flight. */
+  seated: number;
   waiting: number;
 }
 
@@ -29,7 +38,7 @@ type Waiter = (isSeated: boolean) => void;
 /** The waiting requests of each tenant, oldest first. The tenant that was served last comes last. */
 type Lanes = Map<Tenant, Waiter[]>;
 
-/** How long the heaviest tenant's requests wait. */
+/** How long the heaviest tenant's requests wait, unless they are critical. */
 const SHORT_WAIT_MS = 100;
 /** The others wait for twice as long as a seat is usually held, within these bounds. */
 const LEAST_PATIENCE_MS = SECOND;
@@ -50,11 +59,17 @@ export class FairLine {
   readonly #clock: Clock;
   readonly #tenants = new Map<string, Tenant>();
   readonly #lanes: Readonly<Record<Priority, Lanes>> = { critical: new Map(), normal: new Map(), low: new Map() };
+  #seated = 0;
   #waiting = 0;
   #heldMs: number | undefined;
 
   constructor(clock: Clock) {
     this.#clock = clock;
+  }
+
+  /** How many of the requests in flight have stepped aside. */
+  get aside(): number {
+    return this.inFlight - this.#seated;
   }
 
   get isFull(): boolean {
@@ -73,16 +88,10 @@ export class FairLine {
     return this.isFull && !this.#hasSeatFor(priority) && this.#firstToGo(key, priority) === undefined;
   }
 
-  /** Whether a tenant has much of the line, or, if nobody waits, of all that is in flight. */
-  isHeavy(key: string): boolean {
-    const { inFlight = 0, waiting = 0 } = this.#tenants.get(key) ?? {};
-    return this.#waiting > 0 ? waiting > HEAVY_SHARE * this.#waiting : inFlight > HEAVY_SHARE * this.inFlight;
-  }
-
   /** Takes a seat, or gives nothing if the request is shed or its caller leaves. `signal` is asked only for a wait. */
-  enter(key: string, priority: Priority, signal: () => AbortSignal | undefined): Awaitable<Leave | undefined> {
+  enter(key: string, priority: Priority, signal: () => AbortSignal | undefined): Awaitable<Place | undefined> {
     if (this.#hasSeatFor(priority)) return this.#seat(this.#tenantOf(key));
-    this.#room.crowded();
+    this.#crowded();
     const left = signal();
     if (left?.aborted) return undefined;
     if (this.isFull) {
@@ -90,9 +99,15 @@ export class FairLine {
       if (displaced === undefined) return undefined;
       displaced(false);
     }
-    const seated = this.#wait(this.#tenantOf(key), this.#lanes[priority], left);
+    const seated = this.#wait(this.#tenantOf(key), priority, left);
     this.#seatWaiting();
     return seated;
+  }
+
+  /** The room may grow on hearing this, and those in line get the new seats before any newcomer. */
+  #crowded(): void {
+    this.#room.crowded();
+    this.#seatWaiting();
   }
 
   /** Hands out the seats that are free. */
@@ -100,7 +115,7 @@ export class FairLine {
     if (this.#waiting === 0) return;
     for (const priority of PRIORITIES) {
       const lanes = this.#lanes[priority];
-      while (lanes.size > 0 && this.inFlight < this.#room.seatsFor(priority)) {
+      while (lanes.size > 0 && this.#seated < this.#room.seatsFor(priority)) {
         const [tenant, lane] = nextOf(lanes, this.#room.seatsFor(priority));
         lane[0]!(true);
         if (lanes.delete(tenant)) lanes.set(tenant, lane);
@@ -109,12 +124,17 @@ export class FairLine {
   }
 
   #hasSeatFor(priority: Priority): boolean {
-    return this.inFlight < this.#room.seatsFor(priority) && this.#lanes[priority].size === 0;
+    return this.#seated < this.#room.seatsFor(priority) && this.#lanes[priority].size === 0;
+  }
+
+  /** The lowest priority in the line, were a request of this one in it. */
+  #lowestWith(priority: Priority): Priority {
+    return PRIORITIES.findLast((each) => each === priority || this.#lanes[each].size > 0)!;
   }
 
   /** Who makes way for a newcomer: the last in the longest lane of the lowest priority, unless that is the newcomer. */
   #firstToGo(key: string, priority: Priority): Waiter | undefined {
-    const lowest = PRIORITIES.findLast((each) => each === priority || this.#lanes[each].size > 0)!;
+    const lowest = this.#lowestWith(priority);
     const lanes = this.#lanes[lowest];
     let longest: Waiter[] = [];
     for (const lane of lanes.values()) if (lane.length > longest.length) longest = lane;
@@ -122,8 +142,9 @@ export class FairLine {
     return longest.length > own ? longest.at(-1) : undefined;
   }
 
-  #wait(tenant: Tenant, lanes: Lanes, left: AbortSignal | undefined): Promise<Leave | undefined> {
+  #wait(tenant: Tenant, priority: Priority, left: AbortSignal | undefined): Promise<Place | undefined> {
     return new Promise((resolve) => {
+      const lanes = this.#lanes[priority];
       const lane = lanes.get(tenant) ?? [];
       const waiter: Waiter = (isSeated) => {
         cancelTimer();
@@ -135,10 +156,9 @@ export class FairLine {
         resolve(isSeated ? this.#seat(tenant) : void this.#forgetIfIdle(tenant));
       };
       const look = (waitedMs: number): void => {
-        if (waitedMs >= this.#patienceFor(tenant)) return void waiter(false);
+        if (waitedMs >= this.#patienceFor(tenant, priority)) return void waiter(false);
         cancelTimer = this.#clock.setTimer(() => look(waitedMs + SHORT_WAIT_MS), SHORT_WAIT_MS);
-        this.#room.crowded();
-        this.#seatWaiting();
+        this.#crowded();
       };
       let cancelTimer = this.#clock.setTimer(() => look(SHORT_WAIT_MS), SHORT_WAIT_MS);
       const stopListening = left && onAbort(left, () => waiter(false));
@@ -149,31 +169,48 @@ export class FairLine {
     });
   }
 
-  #patienceFor({ inFlight, waiting }: Tenant): number {
-    if (!this.#room.isCertain) return MOST_PATIENCE_MS;
+  #patienceFor({ seated, waiting }: Tenant, priority: Priority): number {
+    // A request outwaits those of lower priorities, which would otherwise get the seat that it was refused.
+    if (!this.#room.isCertain || this.#lowestWith(priority) !== priority) return MOST_PATIENCE_MS;
     for (const other of this.#tenants.values()) {
-      if (other.inFlight + other.waiting <= inFlight + waiting) continue;
+      if (other.seated + other.waiting <= seated + waiting) continue;
       return Math.min(Math.max(LEAST_PATIENCE_MS, 2 * (this.#heldMs ?? MOST_PATIENCE_MS / 4)), MOST_PATIENCE_MS);
     }
-    return SHORT_WAIT_MS;
+    return priority === 'critical' ? LEAST_PATIENCE_MS : SHORT_WAIT_MS;
   }
 
-  #seat(tenant: Tenant): Leave {
+  #seat(tenant: Tenant): Place {
     const since = this.#clock.now();
+    let isSeated = true;
     this.inFlight++;
     tenant.inFlight++;
-    return () => {
+    this.#seated++;
+    tenant.seated++;
+    const stepAside = (): void => {
+      if (isSeated) {
+        isSeated = false;
+        this.#seated--;
+        tenant.seated--;
+      }
+      this.#seatWaiting();
+    };
+    const leave = (): void => {
       const heldMs = this.#clock.now() - since;
       this.#heldMs = (1 - SMOOTHING) * (this.#heldMs ?? heldMs) + SMOOTHING * heldMs;
       this.inFlight--;
       tenant.inFlight--;
       this.#forgetIfIdle(tenant);
-      this.#seatWaiting();
+      stepAside();
     };
+    return { isOfHeavyTenant: () => this.#isHeavy(tenant), stepAside, leave };
+  }
+
+  #isHeavy({ inFlight, waiting }: Tenant): boolean {
+    return this.#waiting > 0 ? waiting > HEAVY_SHARE * this.#waiting : inFlight > HEAVY_SHARE * this.inFlight;
   }
 
   #tenantOf(key: string): Tenant {
-    if (!this.#tenants.has(key)) this.#tenants.set(key, { key, inFlight: 0, waiting: 0 });
+    if (!this.#tenants.has(key)) this.#tenants.set(key, { key, inFlight: 0, seated: 0, waiting: 0 });
     return this.#tenants.get(key)!;
   }
 
@@ -186,8 +223,8 @@ export class FairLine {
 function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
   let next: [Tenant, Waiter[]] | undefined;
   for (const entry of lanes) {
-    const [{ inFlight }, { length }] = entry;
-    if (inFlight * lanes.size < seats && length < (next?.[1].length ?? Infinity)) next = entry;
+    const [{ seated }, { length }] = entry;
+    if (seated * lanes.size < seats && length < (next?.[1].length ?? Infinity)) next = entry;
   }
   return next!;
 }

@@ -1,4 +1,5 @@
-import { latencyOf, type TimedRequest } from './latencies.js';
+import type { Place } from './fair-line.js';
+import { latencyOf, type Route, type TimedRequest } from './latencies.js';
 import { LATE } from './search.js';
 
 /** A route or a request is slow if it takes this many times as long as the others. */
@@ -10,21 +11,15 @@ const FEWEST_ANSWERS = 10;
 /** Looking for slow requests goes through all that are in flight. */
 const SORT_EVERY_MS = 5;
 
-/** What requests take at present, and what they usually take. */
-export interface Pace {
-  readonly latencyMs: number;
-  readonly usualMs: number;
-}
-
 /** The requests in flight. Slow ones are set aside, since they would take every seat from the quick ones. */
 export class InFlight {
   aside = 0;
-  /** Each says whether its tenant is heavy. */
-  readonly #counted = new Map<TimedRequest, () => boolean>();
+  readonly #counted = new Map<TimedRequest, Place>();
   /** The heavy tenants' requests that are set aside: those past the gap, and those that are taken to be on their way. */
   readonly #pastGap = new Set<TimedRequest>();
   readonly #presumed = new Set<TimedRequest>();
-  #pace: Pace | undefined;
+  /** What requests take at present. */
+  #paceMs: number | undefined;
   #answers = 0;
   /** The slowest answer that was not past the gap. It fades with each round. */
   #slowestMs = 0;
@@ -39,12 +34,25 @@ export class InFlight {
     return this.#counted.size;
   }
 
-  hasHeavyTenant(): boolean {
-    return [...this.#counted.values()].some((isOfHeavyTenant) => isOfHeavyTenant());
+  /** With so much proven to be other work, a heavy tenant's requests need not each hold a seat to prove it. */
+  get #isExcused(): boolean {
+    return this.#pastGap.size > this.size;
   }
 
-  add(request: TimedRequest, isOfHeavyTenant: () => boolean): void {
-    this.#counted.set(request, isOfHeavyTenant);
+  hasHeavyTenant(): boolean {
+    return [...this.#counted.values()].some((place) => place.isOfHeavyTenant());
+  }
+
+  /** A slow route's requests would hold most seats if each had to prove slow, so they are set aside as they begin. */
+  add(request: TimedRequest, place: Place): void {
+    const { route, since, isHeavy } = request;
+    this.#counted.set(request, place);
+    route.begun(since);
+    if (!this.#isSlowRoute(route, since) || (isHeavy && !this.#isExcused)) return;
+    // When nothing else gets through in good time, the slow route may be the cause.
+    if (since - this.#clearedAt > SLOW * this.#paceMs!) return;
+    if (isHeavy) this.#presumed.add(request);
+    this.#setAside(request, isHeavy);
   }
 
   remove(request: TimedRequest, isSuccess: boolean, now: number): void {
@@ -52,23 +60,24 @@ export class InFlight {
     if (!wasCounted) this.aside--;
     const wasPresumed = this.#presumed.delete(request);
     this.#pastGap.delete(request);
+    request.route.ended(latencyMs, now);
     if (!isSuccess) return;
     this.#passedAt = Math.max(this.#passedAt, request.since);
     this.#answers++;
-    this.#pace ??= { latencyMs, usualMs: Infinity };
+    this.#paceMs ??= latencyMs;
     if (wasCounted || wasPresumed) this.#slowestMs = Math.max(this.#slowestMs, latencyMs);
-    if (latencyMs <= LATE * this.#pace.latencyMs) this.#clearedAt = Math.max(this.#clearedAt, request.since);
+    if (latencyMs <= LATE * this.#paceMs) this.#clearedAt = Math.max(this.#clearedAt, request.since);
   }
 
   /** Takes the pace of a round that has ended. */
-  keepPace(pace: Pace): void {
-    this.#pace = pace;
+  keepPace(paceMs: number): void {
+    this.#paceMs = paceMs;
     this.#slowestMs /= 2;
   }
 
   setSlowAside(now: number, isCalm: boolean): void {
-    if (this.#pace === undefined) return;
-    const { latencyMs, usualMs } = this.#pace;
+    const latencyMs = this.#paceMs;
+    if (latencyMs === undefined) return;
     if (now - this.#sortedAt <= Math.max(latencyMs / SLOW, SORT_EVERY_MS)) return;
     this.#sortedAt = now;
     // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
@@ -80,27 +89,32 @@ export class InFlight {
       this.#pastGap.add(request);
       request.isVoid = true;
     }
-    // With so much proven to be other work, a heavy tenant's requests need not each hold a seat to prove it.
-    const isExcused = this.#pastGap.size > this.size;
-    for (const [request, isOfHeavyTenant] of this.#counted) {
+    const isExcused = this.#isExcused;
+    for (const [request, { isOfHeavyTenant }] of this.#counted) {
       const [ageMs, isOvertaken] = [now - request.since, request.since < this.#clearedAt];
       if (isPastGap(request)) {
         this.#setAside(request, true);
         if (isOfHeavyTenant()) this.#pastGap.add(request);
         continue;
       }
-      const isOfSlowRoute = (request.route.usualMs ?? 0) > SLOW * usualMs;
       // Where slow requests have every seat, nothing can overtake them. While calm, a known route's may be in a queue.
       const isStuck = ageMs > STUCK * latencyMs && (!isCalm || isExcused || request.route.usualMs === undefined);
-      const isSlow = isOfSlowRoute || isStuck || (isOvertaken && ageMs > SLOW * latencyMs);
+      const isSlow = isStuck || (ageMs > SLOW * latencyMs && (isOvertaken || this.#isSlowRoute(request.route, now)));
       // A flood of slow requests may be the very cause of a queue. With few seats, those of the others would pass for one.
       if (!isSlow || (isOfHeavyTenant() && !isExcused)) continue;
       if (isOfHeavyTenant()) this.#presumed.add(request);
-      this.#setAside(request, this.#presumed.has(request) || (isOvertaken && !isOfSlowRoute && !isCalm));
+      this.#setAside(request, this.#presumed.has(request) || (isOvertaken && !isCalm));
     }
   }
 
+  /** One round of quick answers can lower the pace a long way, while the slowest answer only halves. */
+  #isSlowRoute(route: Route, now: number): boolean {
+    if (this.#answers < FEWEST_ANSWERS) return false;
+    return route.latelyMs(now) > Math.max(SLOW * this.#paceMs!, LATE * this.#slowestMs);
+  }
+
   #setAside(request: TimedRequest, isVoid: boolean): void {
+    this.#counted.get(request)!.stepAside();
     this.#counted.delete(request);
     this.aside++;
     request.isVoid = isVoid;

@@ -10,10 +10,14 @@ const MEMORY = 500;
 const BATCH = { least: 50, most: 250 };
 /** How far a usual latency may creep up from its best. Without a bound, a queue that grows slowly would be learned. */
 const MOST_CREEP = 1.25;
+/** The weight of one request in what its route has taken lately. */
+const SMOOTHING = 0.1;
 
 export interface TimedRequest {
   readonly route: Route;
   readonly since: number;
+  /** Whether its tenant was heavy when it began. */
+  readonly isHeavy: boolean;
   /** Undefined while it is in flight. */
   endedAt: number | undefined;
   /** Whether its time says nothing about the application's load. */
@@ -37,10 +41,12 @@ export function estimateLatency(
   return estimate(timings, share);
 }
 
-/** How long a route takes when nothing queues. */
+/** How long a route takes when nothing queues, and how long it has taken lately. */
 export class Route {
   /** Undefined until a dozen or so requests have been answered. */
   usualMs: number | undefined;
+  #firstAt: number | undefined;
+  #latelyMs: number | undefined;
   #answers = 0;
   #bestMs = Infinity;
   /** The requests to learn from next. They need not have ended. */
@@ -49,6 +55,19 @@ export class Route {
   /** If not, `usualMs` is only a first guess. */
   get isSettled(): boolean {
     return this.#answers > 0;
+  }
+
+  /** A geometric mean, which a few slow requests hardly move. Until one has ended, it is the age of the first. */
+  latelyMs(now: number): number {
+    return this.#latelyMs ?? now - (this.#firstAt ?? now) + NOISE_MS;
+  }
+
+  begun(now: number): void {
+    this.#firstAt ??= now;
+  }
+
+  ended(latencyMs: number, now: number): void {
+    this.#latelyMs = this.latelyMs(now) ** (1 - SMOOTHING) * latencyMs ** SMOOTHING;
   }
 
   /** Takes these requests for usual. */

@@ -67,6 +67,12 @@ export class Round {
     return valueSoFar(estimateLatency(this.requests, now, undefined, share));
   }
 
+  /** The latency of all, or that of the heavy tenants if it is less: the seats are there to bound their requests. */
+  paceMs(now: number): number {
+    const heavy = this.requests.filter(({ isHeavy }) => isHeavy);
+    return Math.min(this.latencyMs(now), estimateLatency(heavy, now).value);
+  }
+
   /** Takes its latencies for usual. */
   takeForUsual(now: number): void {
     this.#teach(now, () => true);

@@ -1,10 +1,12 @@
+import { bytesOf } from '../../core/bodies.js';
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
+import type { Sink } from '../../wire/codings.js';
 import { type AnswerHead, type AnswerWatcher, isEventStream } from '../verdict.js';
 import type { Finish } from './capacity.js';
-import type { Leave } from './fair-line.js';
+import { watchProgress } from './stream-progress.js';
 
-/** A generated answer that has paused for this long, or up to twice that, is waiting for events. */
+/** A generated answer that has sent only pings for this long, or up to twice that, is waiting for events. */
 const IDLE_MS = 2 * SECOND;
 
 /** A request's place under `shed`, from its admission until its work is over or it only keeps a connection open. */
@@ -12,13 +14,14 @@ export class Seat implements AnswerWatcher {
   readonly #method: string;
   readonly #clock: Clock;
   readonly #finish: Finish | undefined;
-  #leave: Leave | undefined;
+  #leave: (() => void) | undefined;
   #status: number | undefined;
+  #stream: Sink | undefined;
   #hasMoved = false;
   #cancelTimer: (() => void) | undefined;
 
   /** `finish` is given where the capacity is being found. */
-  constructor(method: string, clock: Clock, leave: Leave, finish: Finish | undefined) {
+  constructor(method: string, clock: Clock, leave: () => void, finish: Finish | undefined) {
     this.#method = method;
     this.#clock = clock;
     this.#leave = leave;
@@ -30,19 +33,26 @@ export class Seat implements AnswerWatcher {
     this.#status = head.status;
     const isStream = isEventStream(head);
     if (head.status === 101 || (isStream && this.#method !== 'POST')) this.#giveUp(undefined);
-    else if (isStream) this.#giveUpOnceIdle();
+    else if (isStream) this.#watch(head);
   }
 
-  wrote(): void {
-    this.#hasMoved = true;
+  wrote(piece: Uint8Array | string): void {
+    this.#stream?.write(typeof piece === 'string' ? bytesOf(piece) : piece);
   }
 
   ended(): void {
     this.#giveUp(this.#status !== undefined && this.#status < 400);
   }
 
-  #giveUpOnceIdle(): void {
+  #watch(head: AnswerHead): void {
     if (this.#leave === undefined) return;
+    this.#stream = watchProgress(head.header('content-encoding'), () => {
+      this.#hasMoved = true;
+    });
+    this.#giveUpOnceIdle();
+  }
+
+  #giveUpOnceIdle(): void {
     const look = (): void => (this.#hasMoved ? this.#giveUpOnceIdle() : this.#giveUp(undefined));
     this.#hasMoved = false;
     this.#cancelTimer = this.#clock.setTimer(look, IDLE_MS, { background: true });
@@ -53,6 +63,8 @@ export class Seat implements AnswerWatcher {
     if (leave === undefined) return;
     this.#leave = undefined;
     this.#cancelTimer?.();
+    this.#stream?.end(false);
+    this.#stream = undefined;
     if (finish === undefined) return void leave();
     // Requests also queue in the event loop, before the guard sees them. Holding the seat until the loop has turned makes
     // that delay part of the latency, and lets the limit bound the work of one turn.

@@ -18,7 +18,7 @@ import { type ActiveRule, activate } from '../state/active-rule.js';
 import type { Caller } from '../state/counters.js';
 import { RuleState } from '../state/rule-state.js';
 import { Capacity } from './capacity.js';
-import { FairLine, type Leave, type Room } from './fair-line.js';
+import { FairLine, type Place, type Room } from './fair-line.js';
 import { Seat } from './seat.js';
 
 const LOW_SHARE = 0.5;
@@ -91,6 +91,11 @@ export class Shedder implements Room {
     return this.#capacity?.isOverloaded ?? true;
   }
 
+  /** How many normal requests may be in flight now, with those that hold no seat. */
+  get concurrency(): number {
+    return this.seatsFor('normal') + this.#line.aside;
+  }
+
   seatsFor(priority: Priority): number {
     const share = this.#shares[priority];
     return this.#capacity?.limitFor(share) ?? Math.max(1, Math.floor((this.#shed.concurrency as number) * share));
@@ -130,15 +135,15 @@ export class Shedder implements Room {
     return andThen(charged ? nameOf(charged.charge.caller) : readTenant(incoming, rule), (tenant) =>
       andThen(
         this.#line.enter(tenant, incoming.priority, () => incoming.signal()),
-        (leave) => leave && this.#seatOf(incoming, tenant, leave),
+        (place) => place && this.#seatOf(incoming, place),
       ),
     );
   }
 
-  #seatOf({ context: { reader, clock }, request }: Incoming, tenant: string, leave: Leave): Seat {
+  #seatOf({ context: { reader, clock }, request }: Incoming, place: Place): Seat {
     const method = reader.method(request);
-    const finish = this.#capacity?.start(routeOf(method, reader.target(request)), () => this.#line.isHeavy(tenant));
-    return new Seat(method, clock, leave, finish);
+    const finish = this.#capacity?.start(routeOf(method, reader.target(request)), place);
+    return new Seat(method, clock, place.leave, finish);
   }
 
   #tenantRule(rules: readonly ActiveRule[]): ActiveRule | undefined {
