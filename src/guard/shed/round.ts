@@ -36,6 +36,11 @@ export class Round {
     return judges.filter((route) => route.isSettled && !this.#unknown.has(route)).length > judges.length / 2;
   }
 
+  /** Whether a route with many requests has no usual latency yet. */
+  get hasUnmeasured(): boolean {
+    return [...this.#byRoute.keys()].some((route) => route.usualMs === undefined && this.#judgeOf(route) === route);
+  }
+
   /** What most of its requests take without a queue. */
   get usualMs(): number | undefined {
     const known = this.requests.flatMap(({ route }) => this.#judgeOf(route).usualMs ?? []);

@@ -107,8 +107,9 @@ export class Search {
       if (round.isCrowded) this.#doubleBlindly(state, look);
       return false;
     }
-    // A crowded round has twice the seats of the one before it, so a queue in both would show.
-    this.#isProven ||= round.hasBaseline && (!round.isCrowded || slowdown.most < TARGET);
+    // A crowded round has twice the seats of the one before it, so a queue in both would show, unless the further seats
+    // went to a route that has yet to answer.
+    this.#isProven ||= round.hasBaseline && (!round.isCrowded || (slowdown.most < TARGET && !round.hasUnmeasured));
     if (!round.isCrowded || slowdown.least <= NO_QUEUE) round.takeForUsual(now);
     const limit = round.isCrowded ? 2 * this.limit : Math.max(CALM_LIMIT, 2 * round.peak);
     return this.#goOn(this.#isProven ? calm() : state, limit);
