@@ -11,6 +11,8 @@ export class RefusalFilter implements ExceptionFilter {
   }
 
   catch(exception: RateLimitException, host: ArgumentsHost): void {
+    // A resolver has no response of its own, and must fail.
+    if (host.getType() !== 'http') throw exception;
     this.#checks.refuse(host.switchToHttp().getResponse(), exception);
   }
 }

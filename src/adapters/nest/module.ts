@@ -4,7 +4,6 @@ import type { Policy } from '../../guard/policy/options.js';
 import { Checks } from './checks.js';
 import { RefusalFilter } from './filter.js';
 import { RatepactGuard } from './guard.js';
-import { DecoratedRoutes } from './routes.js';
 import type { NestGuardOptions, NestRequest } from './types.js';
 
 type PolicyWithOptions = { policy: Policy<NestRequest> } & NestGuardOptions;
@@ -17,7 +16,7 @@ export interface RatepactAsyncOptions extends Pick<ModuleMetadata, 'imports'>, P
 
 const CONFIGURED = Symbol('ratepact options');
 
-/** Limits every HTTP route of the application: `imports: [RatepactModule.forRoot('100/min')]`. */
+/** Limits every HTTP route and GraphQL endpoint of the application: `imports: [RatepactModule.forRoot('100/min')]`. */
 // biome-ignore lint/complexity/noStaticOnlyClass: Nest knows a module by its class.
 export class RatepactModule {
   static forRoot(policy: Policy<NestRequest> = { rules: [] }, options: NestGuardOptions = {}): DynamicModule {
@@ -53,7 +52,10 @@ function bind(
   const { policy, ...options } = (
     'policy' in Object(configured) ? configured : { policy: configured }
   ) as PolicyWithOptions;
-  const checks = new Checks(policy, options, new DecoratedRoutes(discovery), host, app);
+  const checks = new Checks(policy, options, discovery, host, app);
+  // GraphQL modules must be initialised after this one. Nest 10 does not yet put global modules first by itself.
+  const own = discovery.getProviders().find(({ token }) => token === Checks)?.host;
+  if (own) own.distance = Number.MAX_VALUE;
   app.useGlobalGuards(new RatepactGuard(checks));
   app.useGlobalInterceptors({ intercept: (context, next) => checks.afterGuards(context).then(() => next.handle()) });
   // Nest tries the first filter last, so the application's own take precedence.

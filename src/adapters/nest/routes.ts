@@ -6,6 +6,8 @@ import type { NestRequest } from './types.js';
 
 export interface Route extends LimitedRoute<NestRequest> {
   name: string;
+  /** Set for a GraphQL endpoint, which the server may not know as a route. */
+  path?: string;
 }
 
 type Class = { name: string; prototype?: Record<string, object> };

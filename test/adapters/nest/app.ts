@@ -121,6 +121,16 @@ function users(path, decorator) {
   return Users;
 }
 
+export function byParameter(match) {
+  @Controller('items')
+  class Items {
+    @Get(':id')
+    @RateLimit({ match, by: 'param:id', limit: '1/h' })
+    one() {}
+  }
+  return { controllers: [Items] };
+}
+
 export const MISTAKES = {
   badLimit: () => ({ controllers: [users('bad', RateLimit('lots'))] }),
   twoDecorators: () => RateLimit('1/s')(users('twice', RateLimit('9/h'))),

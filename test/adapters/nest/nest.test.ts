@@ -1,25 +1,10 @@
-import { readFileSync, rmSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { resolve } from 'node:path';
-import { buildSync } from 'esbuild';
+import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { send, statusesOf, times } from '../../support/guarded.js';
+import { compileIn } from './compile.js';
 
 /** Where each version is installed. */
 const VERSIONS = { 10: 'peers/nest-10', 11: 'peers/nest-11', 12: '.' };
-
-function compileIn(folder) {
-  const outfile = resolve(folder, `.compiled/nest-${process.pid}.mjs`);
-  const tsconfigRaw = { compilerOptions: { experimentalDecorators: true } };
-  const entryPoints = ['test/adapters/nest/app.ts'];
-  buildSync({ entryPoints, outfile, tsconfigRaw, bundle: true, packages: 'external', format: 'esm', platform: 'node' });
-  try {
-    // Most Nest applications are CommonJS, and so load the package in this way.
-    return createRequire(import.meta.url)(outfile);
-  } finally {
-    rmSync(outfile);
-  }
-}
 
 const byUser = { name: 'user', by: (request) => request.user?.id ?? request.ip, limit: '2/h' };
 const as = (user, path = '/private') => ({ path, user });
@@ -32,7 +17,7 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
       const installed = JSON.parse(readFileSync(`${folder}/node_modules/@nestjs/${name}/package.json`, 'utf8'));
       expect(installed.version.split('.')[0], name).toBe(version);
     }
-    nest = compileIn(folder);
+    nest = compileIn(folder, 'app');
   });
 
   describe.each(['Express', 'Fastify'])('on %s', (platform) => {
@@ -164,6 +149,12 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
     ])('takes %s from a factory', async (_, useFactory) => {
       const module = nest.RatepactModule.forRootAsync({ imports: [nest.Settings], inject: ['LIMIT'], useFactory });
       expect(await (await start(module)).statuses('/open', '/open')).toEqual([200, 429]);
+    });
+
+    it("counts by a parameter of a decorator's match, and names a route that has no match", async () => {
+      const { statuses } = await start(undefined, {}, nest.byParameter('/items/:id'));
+      expect(await statuses('/items/7', '/items/007', '/items/8')).toEqual([200, 429, 200]);
+      await expect(start(undefined, {}, nest.byParameter())).rejects.toThrow(/@RateLimit of Items.one: .*a match/);
     });
 
     it('does not start with a mistake, and names it', async () => {

@@ -1,0 +1,23 @@
+import type { ServerResponse } from 'node:http';
+import type { Refusal } from '../../../guard/verdict.js';
+import { HeldAnswer } from '../../late/held-answer.js';
+import type { Reply } from '../../late/late-check.js';
+
+/**
+ * A GraphQL server answers a resolver's exception with 200, and fails if something else has answered first. So it is
+ * left to finish, and the refusal takes the place of what it writes.
+ */
+export function replaceAnswer(reply: Reply, refusal: Refusal): void {
+  const response = reply.raw ?? (reply as unknown as ServerResponse);
+  if (response.headersSent) return;
+  const headers = reply.getHeaders();
+  const replace = (): void =>
+    answer.replace(refusal, () => {
+      for (const name of response.getHeaderNames()) response.removeHeader(name);
+      return headers;
+    });
+  const answer: HeldAnswer = new HeldAnswer(response, () => {
+    queueMicrotask(replace);
+    return true;
+  });
+}
