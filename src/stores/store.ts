@@ -120,8 +120,8 @@ export interface Store {
   charge(claims: readonly Claim[]): Awaitable<Receipt>;
   /** Gives `amounts[i]` of claim `i` back to the window that was charged, if it still counts. Leases are left alone. */
   refund(receipt: Receipt, amounts: readonly number[]): Awaitable<void>;
-  /** Ends the leases of an allowed take. Call it once. */
-  release(receipt: Receipt): Awaitable<void>;
+  /** Ends the leases of an allowed take, or those among `only`. A shared store passes over any that have ended. */
+  release(receipt: Receipt, only?: readonly Claim[]): Awaitable<void>;
   /** Forgets usage and pauses. Leases stay, since their holders still run. */
   reset(claims: readonly Claim[]): Awaitable<void>;
   stats(): StoreStats;

@@ -29,14 +29,17 @@ async function twoProcesses(rule, status = 200, headStartMs = 0) {
     first.held[0].end();
     return held;
   };
-  return { first, waiting, answer };
+  return { first, second, waiting, answer };
 }
 
-it('waits for a success in another process', async () => {
-  const { waiting, answer } = await twoProcesses({ count: 'failures' });
-  await answer();
-  expect((await waiting).status).toBe(200);
-});
+it.each([[['1/15min']], [['1/15min', { concurrency: 2 }]]])(
+  'waits for a success in another process: %j',
+  async (limit) => {
+    const { waiting, answer } = await twoProcesses({ count: 'failures', limit });
+    await answer();
+    expect((await waiting).status).toBe(200);
+  },
+);
 
 it('waits for the very first refund by hand in another process', async () => {
   const { first, waiting, answer } = await twoProcesses({ block });
@@ -55,4 +58,14 @@ it('blocks a caller that stalls its request in another process', { timeout: 20_0
   const { waiting, answer } = await twoProcesses({ count: 'failures', block }, 200, 1000);
   expect((await waiting).headers['retry-after']).toBe('3600');
   await answer();
+});
+
+it('keeps the slot of a stalled request after the wait for its answer is over', { timeout: 20_000 }, async () => {
+  const limit = ['1/15min', { concurrency: 2 }];
+  const { second, waiting, answer } = await twoProcesses({ count: 'failures', limit, block }, 200, 1000);
+  const slotsInUse = async () => (await second.guard.usage('127.0.0.1'))[1].used;
+  expect((await waiting).headers['retry-after']).toBe('3600');
+  expect(await slotsInUse()).toBe(1);
+  await answer();
+  await expect.poll(slotsInUse).toBe(0);
 });

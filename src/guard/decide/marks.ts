@@ -11,8 +11,8 @@ import { expectsRefund, WAIT_FOR_ANSWERS } from './unanswered.js';
 /** A rule that has admitted this many requests without a refund is taken to have none, and stops paying for marks. */
 const MARKS_WITHOUT_REFUND = 1000;
 
-/** For each take whose marks are held, what cancels their timer. */
-const held = new WeakMap<Receipt, () => void>();
+/** For each take whose marks are held, those claims and what cancels their timer. */
+const held = new WeakMap<Receipt, { readonly marks: readonly Claim[]; cancelTimer(): void }>();
 
 function isMarked(charge: Charge): boolean {
   const { countsFailures, state } = charge.rule;
@@ -23,9 +23,9 @@ function isMarked(charge: Charge): boolean {
 const markAt = ({ claims }: Receipt, { caller: { counters, key } }: Charge): number =>
   claims.findIndex((claim) => claim.key === key && counters.isMark(claim));
 
-/** The claims to add to a take. There are none beside a slot, since a take's leases all end together. */
+/** The claims to add to a take. */
 export function markClaims({ shared }: Store, charges: readonly Charge[]): readonly Claim[] {
-  if (!shared || !charges.some(isMarked) || charges.some(({ allowance }) => allowance.set.hasLeases)) return NONE;
+  if (!shared || !charges.some(isMarked)) return NONE;
   return charges.filter(isMarked).map(({ caller }) => claimOn(caller.counters.marks, caller.key, 1));
 }
 
@@ -40,15 +40,20 @@ export function holdMarks(context: GuardContext, charges: readonly Charge[], rec
   if (marked.length === 0) return;
   for (const { rule } of marked) rule.state.marked++;
   const release = (): void => releaseMarks(context, receipt);
-  held.set(receipt, context.steadyClock.setTimer(release, WAIT_FOR_ANSWERS.maxWaitMs, { background: true }));
+  const cancelTimer = context.steadyClock.setTimer(release, WAIT_FOR_ANSWERS.maxWaitMs, { background: true });
+  held.set(receipt, { marks: marked.map((charge) => receipt.claims[markAt(receipt, charge)]!), cancelTimer });
 }
 
-/** For a take whose leases are released in another way. Says whether its marks were still held. */
-export function forgetMarks(receipt: Receipt): boolean {
-  held.get(receipt)?.();
-  return held.delete(receipt);
+/** For a take whose leases are all released together. */
+export function forgetMarks(receipt: Receipt): void {
+  held.get(receipt)?.cancelTimer();
+  held.delete(receipt);
 }
 
+/** The take's slots stay held, since the work may go on after the answer. */
 export function releaseMarks({ store, failed }: GuardContext, receipt: Receipt): void {
-  if (forgetMarks(receipt)) inBackground([store.release(receipt)], failed);
+  const marks = held.get(receipt)?.marks;
+  if (marks === undefined) return;
+  forgetMarks(receipt);
+  inBackground([store.release(receipt, marks)], failed);
 }

@@ -1,5 +1,6 @@
 import { IS_WORKER } from '../../core/runtime.js';
 import { isBasicUser } from '../../rules/key-source.js';
+import type { Claim } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
 import type { Meter } from '../billing/meter.js';
 import { isUnproven, judgeKeys } from '../decide/bad-keys.js';
@@ -12,7 +13,7 @@ import type { Rule } from '../policy/parse-rule.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { Seat } from '../shed/seat.js';
-import { inBackground } from '../steps.js';
+import { flattened, inBackground } from '../steps.js';
 import type { Answer, AnswerWatcher, FollowUp } from '../verdict.js';
 import { endIfAbandoned } from './abandoned.js';
 import { refund } from './corrections.js';
@@ -21,6 +22,9 @@ import type { RequestRecord } from './record.js';
 
 const holdsLease = ({ receipt, byRule }: GroupDecision): boolean =>
   receipt !== undefined && byRule.some(({ charge }) => charge.allowance.set.hasLeases);
+
+const ownClaims = ({ byRule }: GroupDecision): readonly Claim[] =>
+  byRule.length === 1 ? byRule[0]!.charge.claims : flattened(byRule.map(({ charge }) => charge.claims));
 
 const countsByStatus = ({ byRule }: GroupDecision): boolean => byRule.some(({ rule }) => rule.count !== undefined);
 
@@ -121,7 +125,8 @@ export class Admission implements FollowUp {
     this.#meter?.ended();
     this.#seat?.ended();
     for (const group of this.#groups.filter(holdsLease)) {
-      this.#watch([this.#record.incoming.context.store.release(group.receipt!)]);
+      // The take's marks stay until its refund has been made.
+      this.#watch([this.#record.incoming.context.store.release(group.receipt!, ownClaims(group))]);
       wakeQueues(group.byRule);
     }
   }

@@ -121,8 +121,8 @@ export class MemoryStore implements Store {
     });
   }
 
-  release(receipt: Receipt): void {
-    for (const claim of receipt.claims) if (isLease(claim)) giveBack(claim, claim.cost, receipt);
+  release(receipt: Receipt, only = receipt.claims): void {
+    for (const claim of only) if (isLease(claim)) giveBack(claim, claim.cost, receipt);
   }
 
   reset(claims: readonly Claim[]): void {

@@ -22,6 +22,8 @@ interface Holding {
 interface LeaseReceipt extends SharedReceipt {
   readonly holder: LeaseHolder;
   readonly shard: Shard;
+  /** Its leases that have not been released. A holder keeps only a count, so a second release would end another's. */
+  readonly open: Set<Claim>;
 }
 
 /** The concurrency slots that this process holds. The store learns of those from an outage with the next renewal. */
@@ -56,7 +58,7 @@ export class Leases {
       receipt = await shard.run(Op.take, claims, names, { holder });
       // From here on the holder counts them, as it does all others.
       if (receipt.allowed && receipt.local) this.#fallback.store.release(receipt.local);
-      return { ...receipt, holder, shard };
+      return { ...receipt, holder, shard, open: new Set(leases.map(({ claim }) => claim)) };
     } finally {
       for (const { claim, name } of leases) {
         const holding = holder.change(shard, claim, name, receipt?.allowed ? claim.cost : 0, -claim.cost);
@@ -65,10 +67,10 @@ export class Leases {
     }
   }
 
-  /** Ends the leases of a take that was allowed. */
-  release(receipt: SharedReceipt): Promise<unknown> {
-    const { claims, holder, shard } = receipt as LeaseReceipt;
-    return Promise.all(claims.filter(isLease).map((claim) => holder.release(shard, claim)));
+  /** Ends those of `claims` that an allowed take still holds. A take without leases has no `open`. */
+  release(receipt: SharedReceipt, claims: readonly Claim[]): Promise<unknown> {
+    const { holder, shard, open } = receipt as LeaseReceipt;
+    return Promise.all(claims.filter((claim) => open?.delete(claim)).map((claim) => holder.release(shard, claim)));
   }
 
   renew(): void {

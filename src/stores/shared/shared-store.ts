@@ -142,9 +142,9 @@ export class SharedStore implements Store {
     await Promise.all(steps);
   }
 
-  async release(receipt: Receipt): Promise<void> {
+  async release(receipt: Receipt, only = receipt.claims): Promise<void> {
     if (this.#closing) throw this.#closed();
-    await Promise.all(partsOf(receipt).map((part) => this.#leases.release(part)));
+    await Promise.all(partsOf(receipt).map((part) => this.#leases.release(part, only)));
   }
 
   async reset(claims: readonly Claim[]): Promise<void> {

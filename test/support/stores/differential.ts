@@ -90,7 +90,7 @@ async function play(store, clock, limits, rounds) {
         return Array.from({ length: times }, () => [op, store[op](claims.map((c) => claimOf(c, op)))]);
       const [receipt] = granted[op].splice(pick % (granted[op].length || 1), 1);
       const back = receipt?.claims.map(({ cost }) => Math.min(cost, claims[0].cost));
-      return receipt ? [[op, store[op](receipt, back)]] : [];
+      return receipt ? [[op, op === 'refund' ? store.refund(receipt, back) : store.release(receipt)]] : [];
     });
     for (const [op, answer] of started) {
       const receipt = await answer;

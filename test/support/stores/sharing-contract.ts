@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test, vi } from 'vitest';
 import { createClient } from '../../../src/entries/client.js';
 import { createLimiter } from '../../../src/limiter/limiter.js';
+import { parseLimits } from '../../../src/limits/parse.js';
 import { manualClock } from '../../../src/testing/manual-clock.js';
 import { API, startFake } from '../client.js';
 import { guarded, until } from '../guarded.js';
@@ -123,6 +124,19 @@ export function sharingContract(openStore) {
     await Promise.all(Array.from({ length: 30 }, (_, call) => (call % 2 ? one : other).run('k', task)));
     expect(most).toBeLessThanOrEqual(3);
     await expect.poll(() => one.usage('k')).toMatchObject([{ remaining: 3 }]);
+  });
+
+  test('the leases of a take can end one by one, and each ends only once', async () => {
+    const { store } = openPair('1/s', { lease: '1h' });
+    const counter = store.counter('leases', parseLimits({ concurrency: 5 }, 'limit')[0]);
+    const claims = () => ['a', 'b'].map((key) => ({ counter, key, cost: 1, headroom: 0 }));
+    const used = async () => (await store.peek(claims())).decisions.map((decision) => decision.used);
+    await store.take(claims());
+    const receipt = await store.take(claims());
+    await store.release(receipt, [receipt.claims[1]]);
+    expect(await used()).toEqual([2, 1]);
+    await store.release(receipt);
+    expect(await used()).toEqual([1, 1]);
   });
 
   test('two guards share their rules, all or nothing', async () => {
