@@ -77,19 +77,23 @@ describe.each(['Apollo on Express', 'Apollo on Fastify', 'Mercurius'])('GraphQL 
     expect(nest.ran.sort()).toEqual(['me', 'me', 'open', 'open', 'open']);
   });
 
-  it('counts a user whom only a later field of a mutation finds', async () => {
-    const { ask, statuses, guard } = await start({ rules: [byUser('2/h')] });
-    const mixed = post('mutation { vote save again: vote }', 'ann');
-    expect(await statuses(post('{ me }', 'ann'), mixed)).toEqual([200, 200]);
-    expect(await guard.usage('ann')).toMatchObject([{ used: 2 }]);
-    const { data, errors } = JSON.parse((await ask(mixed)).body);
-    expect([data, errors[0].message]).toEqual([
-      { vote: 'vote', save: null, again: null },
-      expect.stringContaining('used up'),
-    ]);
-    expect(await statuses(mixed)).toEqual([429]);
-    expect(nest.ran).toEqual(['me', 'vote', 'save', 'vote', 'vote']);
-  });
+  it.each([undefined, 'anonymous'])(
+    'counts a user whom only a later field of a mutation finds, after %s',
+    async (fallback) => {
+      const by = (request) => request.user?.id ?? fallback;
+      const { ask, statuses, guard } = await start({ rules: [{ by, limit: '2/h' }] });
+      const mixed = post('mutation { vote save again: vote }', 'ann');
+      expect(await statuses(post('{ me }', 'ann'), mixed)).toEqual([200, 200]);
+      expect(await guard.usage('ann')).toMatchObject([{ used: 2 }]);
+      const { data, errors } = JSON.parse((await ask(mixed)).body);
+      expect([data, errors[0].message]).toEqual([
+        { vote: 'vote', save: null, again: null },
+        expect.stringContaining('used up'),
+      ]);
+      expect(await statuses(mixed)).toEqual([429]);
+      expect(nest.ran).toEqual(['me', 'vote', 'save', 'vote', 'vote']);
+    },
+  );
 
   it('counts a mutation of several fields without a user once, and frees its slot', async () => {
     const { statuses, guard } = await start({ rules: [byUser(['2/h', { concurrency: 1 }])] });
