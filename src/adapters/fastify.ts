@@ -5,9 +5,11 @@ import type { Policy } from '../guard/policy/options.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { Refusal, Verdict } from '../guard/verdict.js';
 import { hasBody } from '../wire/has-body.js';
+import { holdsPrompt } from './body/bounds.js';
 import { type FastifyLateCheck, lateHooks } from './fastify/late-hooks.js';
 import { fastifyReader } from './fastify/reader.js';
 import { prepareReply, sendProblem } from './fastify/reply.js';
+import { runAfterValidation } from './fastify/route-context.js';
 import { configOf, fastifyRouting, hasBodyKeys, type RouteConfig, type RouteGuard } from './fastify/routes.js';
 import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
@@ -115,6 +117,19 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     split.resume(done);
   }
 
+  const afterValidation = (request: FastifyRequest, _reply: FastifyReply, done: Done): void =>
+    resumeSplit(request, done);
+
+  /** A schema removes members, converts them and fills in defaults. A call is priced and amended as its handler gets it. */
+  function beforeValidation(request: FastifyRequest, reply: FastifyReply, done: Done): void {
+    const waits = splits.has(request) && holdsPrompt(request) && fastifyOptions.hook === undefined;
+    if (!waits || !request.routeOptions.schema?.body) return void resumeSplit(request, done);
+    // This still counts a request that the schema or a hook turns away.
+    if (!lateChecks.has(request)) lateChecks.set(request, openLateCheck(request, reply));
+    runAfterValidation(request, afterValidation);
+    done();
+  }
+
   function refuse(refusal: Refusal, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (reply.sent) return;
     discardStream(request);
@@ -146,7 +161,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
       splits.set(request, split);
       decide(guards, 0, request, reply, split.done);
     });
-    app.addHook('preValidation', (request, _reply, done) => resumeSplit(request, done));
+    app.addHook('preValidation', beforeValidation);
   }
 
   const marks = { [Symbol.for('skip-override')]: true, [Symbol.for('fastify.display-name')]: 'ratepact' };

@@ -7,6 +7,7 @@ import type { RequestReader } from '../guard/reader.js';
 import { METHOD_HEADERS } from '../guard/resolve/methods.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { Refusal, Verdict } from '../guard/verdict.js';
+import type { Members } from '../wire/llm/request.js';
 import { boundsOf, expectPrompt } from './body/bounds.js';
 import { fieldsOf } from './body/fields.js';
 import { addToHead } from './node/headers.js';
@@ -49,6 +50,9 @@ const reader: RequestReader<Context> = {
     if (!amendBody(req.raw, await unread.text(), amendment, leavingSignal(req.raw, env))) return;
     req.raw = asAmended(req.raw);
     req.bodyCache = {};
+    // An earlier validator has kept its own copy for the handler.
+    const valid = req.valid('json' as never) as Members | undefined;
+    if (valid?.constructor === Object) req.addValidatedData('json', { ...valid, ...amendment(valid) });
   },
   signal: ({ req, env }) => leavingSignal(req.raw, env),
 };

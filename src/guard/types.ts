@@ -69,7 +69,7 @@ export type GuardEvent =
   | ControlEvent
   | { type: 'shed'; priority: string }
   | { type: 'untrusted-proxy'; address: string }
-  | { type: 'unparsed-body' | 'missing-key' | 'unsaved-quota'; rule: string }
+  | { type: 'unparsed-body' | 'missing-key' | 'missing-usage' | 'unsaved-quota'; rule: string }
   | { type: 'missing-price'; model: string; missing: string[] }
   | { type: 'jwks-down' | 'plan-down' | 'jwt-mismatch'; reason: string }
   | { type: 'jwks-up' | 'plan-up' }

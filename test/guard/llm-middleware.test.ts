@@ -7,6 +7,7 @@ import express from 'express';
 import Fastify from 'fastify';
 import { Hono } from 'hono';
 import { compress } from 'hono/compress';
+import { validator } from 'hono/validator';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { rateLimit as forExpress } from '../../src/entries/express.js';
 import { rateLimit as forFastify } from '../../src/entries/fastify.js';
@@ -65,10 +66,10 @@ const onExpress =
   };
 
 const onHono =
-  (before, after = (_, next) => next()) =>
+  (before, after = (_, next) => next(), read = (c) => c.req.json()) =>
   async (answer) => {
     const guard = forHono(policy, { store: memoryStore() });
-    const { fetch } = new Hono().use(before, guard, after).post(CHAT, async (c) => answer(await c.req.json()));
+    const { fetch } = new Hono().use(before, guard, after).post(CHAT, async (c) => answer(await read(c)));
     const server = serveHono({ fetch, port: 0, hostname: '127.0.0.1', overrideGlobalObjects: false });
     onTestFinished(() => void server.close());
     await new Promise((resolve) => server.once('listening', resolve));
@@ -77,14 +78,24 @@ const onHono =
 
 const asStream = (_, payload, done) => done(null, payload);
 
-const onFastify = (send, parser) => async (answer) => {
-  const guard = forFastify(policy, { store: memoryStore() });
-  const app = await Fastify({ forceCloseConnections: true }).register(guard);
-  onTestFinished(() => app.close());
-  if (parser) app.addContentTypeParser('application/json', parser);
-  app.post(CHAT, async ({ body }, reply) => send(await answer(parser ? await json(body) : body), reply));
-  return { guard, url: await app.listen({ port: 0, host: '127.0.0.1' }) };
-};
+const closedSchema = (more = {}) => ({
+  body: {
+    type: 'object',
+    additionalProperties: false,
+    properties: { model: {}, messages: { type: 'array' }, stream: {}, stream_options: {}, max_tokens: {}, ...more },
+  },
+});
+
+const onFastify =
+  (send, parser, route = {}) =>
+  async (answer) => {
+    const guard = forFastify(policy, { store: memoryStore() });
+    const app = await Fastify({ forceCloseConnections: true }).register(guard);
+    onTestFinished(() => app.close());
+    if (parser) app.addContentTypeParser('application/json', parser);
+    app.post(CHAT, route, async ({ body }, reply) => send(await answer(parser ? await json(body) : body), reply));
+    return { guard, url: await app.listen({ port: 0, host: '127.0.0.1' }) };
+  };
 
 const adapters = {
   Express: onExpress(express.json(), (body) => body),
@@ -99,6 +110,12 @@ const adapters = {
     reply.code(status).headers(Object.fromEntries(headers)).send(Readable.fromWeb(body)),
   ),
   'Fastify with a parser that leaves a stream': onFastify((answer) => answer, asStream),
+  'Fastify with a closed schema': onFastify((answer) => answer, undefined, { schema: closedSchema() }),
+  'Hono after a validator': onHono(
+    validator('json', (body) => ({ ...body })),
+    undefined,
+    (c) => c.req.valid('json'),
+  ),
   Hono: onHono((_, next) => next()),
   'Hono after a reader': onHono((c, next) => c.req.json().then(next)),
   web(answer) {
@@ -381,4 +398,84 @@ describe('a prompt of over 1 MiB that a parser has left as bytes', () => {
     const url = await app.post(CHAT, () => 'ok').listen({ port: 0, host: '127.0.0.1' });
     expect(await statusesAt(url)).toEqual([200, 429]);
   });
+});
+
+describe('a call that is validated', () => {
+  it('reserves the cap that a schema of Fastify fills in', async () => {
+    const schema = closedSchema({ max_tokens: { default: 9000 } });
+    const api = await onFastify((answer) => answer, undefined, { schema })(() => Response.json({}));
+    await (await call(api)).text();
+    expect(await usedAt(api)).toBe(0.09);
+  });
+
+  it('is counted on Fastify if the schema or a hook turns it away', async () => {
+    const limit = ['3/h', { rate: '9000/h', unit: 'tokens' }];
+    const guard = forFastify({ rules: [{ by: 'global', cost: 'llm', limit }] });
+    const app = await Fastify({ forceCloseConnections: true }).register(guard);
+    onTestFinished(() => app.close());
+    const preValidation = async ({ body }, reply) => body.user && reply.code(401).send();
+    app.post(CHAT, { schema: closedSchema(), preValidation }, async () => ({ usage }));
+    const api = { url: await app.listen({ port: 0, host: '127.0.0.1' }) };
+    const bodies = [{ messages: {} }, { user: 'a' }, {}];
+    const statuses = [];
+    for (const body of [...bodies, ...bodies]) statuses.push((await call(api, body)).status);
+    expect(statuses).toEqual([400, 401, 200, 429, 429, 429]);
+    expect((await guard.usage('all'))[1].used).toBeLessThanOrEqual(105);
+  });
+
+  it('has the cap that a validator of Hono fills in lowered, and gets no second one', async () => {
+    const model = fakeModel();
+    model.open();
+    const filling = validator('json', (body) => ({ max_tokens: 9000, ...body }));
+    const api = await onHono(filling, undefined, (c) => c.req.valid('json'))(model.answer);
+    await (await call(api, { n: 10 })).text();
+    expect(model.bodies).toEqual([{ model: 'a', messages, n: 10, max_tokens: 4096 }]);
+  });
+});
+
+function answering(answer, limit, more = {}, options = {}) {
+  const rules = [{ name: 'budget', by: 'global', cost: 'llm', limit }];
+  const guard = forWeb({ rules, ...more }, { store: memoryStore(), logger: false, ...options });
+  return { guard, url: 'http://api.test', handle: guard.wrap(() => Response.json(answer)) };
+}
+
+const TOKENS = { quota: '99999/month', unit: 'tokens' };
+const converse = { inputTokens: 10, cacheReadInputTokens: 5, cacheWriteInputTokens: 3, outputTokens: 12 };
+
+it.each([
+  ['/v1/rerank', { query: 'a', documents: ['b'] }, { usage: { total_tokens: 30 } }, 30],
+  ['/model/a/converse', { messages }, { usage: converse }, 30],
+  ['/v1/conversations', { topic: 'a' }, {}, 3],
+  ['/v1/conversations/c_1/items', { topic: 'a' }, {}, 3],
+  ['/v1/vector_stores', { topic: 'a' }, {}, 3],
+  ['/v1/conversations', { model: 'a' }, {}, 4099],
+  ['/v1/threads', { messages }, {}, 4099],
+])('a call to %s with %j is charged for what a model can have written', async (path, body, answer, tokens) => {
+  const api = answering(answer, TOKENS);
+  await (await call(api, { model: undefined, messages: undefined, ...body }, path)).text();
+  expect(await usedAt(api)).toBeCloseTo(tokens, tokens === 30 ? 0 : -1);
+});
+
+it('a debt in dollars closes every model but those that cost nothing', async () => {
+  const free = { input: 0, output: 0 };
+  const prices = { a: { input: 0, output: 100_000 }, free, searching: { ...free, webSearch: 10 } };
+  const api = answering({ usage }, ['2/h', { quota: '5/month', unit: 'usd' }], { prices });
+  const statuses = [];
+  for (const model of ['a', 'a', 'searching', 'free', 'free']) {
+    const answer = await call(api, { model, max_tokens: 1 });
+    await answer.text();
+    statuses.push(answer.status);
+  }
+  expect(statuses).toEqual([200, 429, 429, 200, 429]);
+  expect((await api.guard.usage('all'))[1].used).toBe(10);
+});
+
+it.each([
+  [{ usage }, []],
+  [{}, [{ type: 'missing-usage', rule: 'budget' }]],
+])('answers of %j cause the events %j', async (answer, expected) => {
+  const events = [];
+  const api = answering(answer, TOKENS, {}, { onEvent: (event) => events.push(event) });
+  for (const _ of [1, 2]) await (await call(api)).text();
+  expect(events).toEqual(expected);
 });

@@ -4,4 +4,6 @@ const prompts = new WeakSet<object>();
 
 export const expectPrompt = (request: object): void => void prompts.add(request);
 
-export const boundsOf = (request: object): BodyBounds => (prompts.has(request) ? PROMPT_BOUNDS : KEY_BOUNDS);
+export const holdsPrompt = (request: object): boolean => prompts.has(request);
+
+export const boundsOf = (request: object): BodyBounds => (holdsPrompt(request) ? PROMPT_BOUNDS : KEY_BOUNDS);

@@ -1,10 +1,12 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { Done } from './split-decision.js';
 
+type Hook = (request: FastifyRequest, reply: FastifyReply, done: Done) => void;
+
 /** A route as Fastify runs it, once the application is ready. A list is null if it has no hooks. */
 export interface RouteContext {
   handler(request: FastifyRequest, reply: FastifyReply): unknown;
-  preHandler: ((request: FastifyRequest, reply: FastifyReply, done: Done) => void)[] | null;
+  preHandler: Hook[] | null;
   onSend: ((request: FastifyRequest, reply: FastifyReply, payload: unknown, done: Done) => void)[] | null;
 }
 
@@ -15,4 +17,10 @@ export interface RouteContext {
 export function contextOf(request: FastifyRequest): RouteContext {
   const symbol = Object.getOwnPropertySymbols(request).find(({ description }) => description === 'fastify.context');
   return Reflect.get(request, symbol!);
+}
+
+/** Makes `hook` the first `preHandler` of a request's route. The list is replaced, since other requests may be in it. */
+export function runAfterValidation(request: FastifyRequest, hook: Hook): void {
+  const route = contextOf(request);
+  if (!route.preHandler?.includes(hook)) route.preHandler = [hook, ...(route.preHandler ?? [])];
 }

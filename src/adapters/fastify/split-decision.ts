@@ -5,7 +5,7 @@ export type Done = (error?: Error) => void;
 
 /**
  * A decision that begins in `onRequest` and may need the body, which Fastify parses only after that hook.
- * When the guard asks for the body, the hook is left, and the decision goes on in `preValidation`.
+ * When the guard asks for the body, the hook is left, and the decision goes on in `preValidation`, or for a prompt after validation.
  */
 export class SplitDecision {
   readonly #reply: FastifyReply;
@@ -42,7 +42,7 @@ export class SplitDecision {
     return this.#parsing;
   }
 
-  /** Takes over `preValidation`, if the decision waits for it. */
+  /** Takes over a later hook, if the decision waits for it. */
   resume(done: Done): void {
     if (this.#onParsed === undefined) return void done();
     this.#done = done;

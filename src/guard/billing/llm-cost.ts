@@ -28,6 +28,7 @@ const FREE: Price = {
   webSearch: 0,
   media: new Map(),
   factor: 1,
+  isFree: true,
 };
 /** The most tokens that the large providers' models write in one answer. */
 const LONGEST_ANSWER = 128_000;
@@ -96,6 +97,10 @@ function dearestMedia(
   const sent = media.find((medium) => medium.endsWith('Input'));
   return { [isAudioDearer ? 'audioOutput' : 'imageOutput']: output, ...(sent && { [sent]: input }) };
 }
+
+/** Whether no answer to it can cost a dollar, as with a model that runs on the owner's machines. */
+export const isFree = (call: LlmCall, prices: Prices): boolean =>
+  callsWithin(call).every((each) => prices(each)?.isFree);
 
 /** Why a call cannot be counted in dollars, if it cannot. */
 export function whyUnpriced(call: LlmCall, prices: Prices): string | undefined {

@@ -18,6 +18,7 @@ import { inBackground, orElse } from '../steps.js';
 import { type AnswerHead, type AnswerWatcher, isEventStream } from '../verdict.js';
 import { NO_TOKENS, settlementFor, usageOfFailed, usageOfUnfinished } from './llm-cost.js';
 import { claimsForLongAnswer } from './long-answers.js';
+import { reportMissingUsage } from './missing-usage.js';
 import type { Thresholds } from './thresholds.js';
 import { reportUnpriced } from './unpriced-media.js';
 
@@ -158,7 +159,10 @@ export class Meter implements AnswerWatcher {
     const reader = this.#reader;
     if (reader === undefined) return;
     const [reported, written, isInterim] = [reader.read(), reader.failedAfter(), reader.isInterim()];
-    if (reported === undefined && written === undefined) return;
+    if (reported === undefined && written === undefined) {
+      if (isWhole) reportMissingUsage(this.#record, this.#open);
+      return;
+    }
     if (reported?.media && this.#open.some(({ allowance }) => allowance.hasDollars)) {
       reportUnpriced(this.#record.incoming, this.call!.model, reported.media);
     }

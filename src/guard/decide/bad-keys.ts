@@ -7,6 +7,7 @@ import { countsReservation } from '../billing/shared-reservations.js';
 import { type Charge, chargeOf } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import type { ActiveRule } from '../state/active-rule.js';
+import { ANY_DEBT } from '../state/allowance.js';
 import type { KeyMarks } from '../state/rule-state.js';
 import { flattened, inBackground, mapInOrder, orElse } from '../steps.js';
 import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
@@ -17,9 +18,6 @@ import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
 
 /** Long enough for the key's other requests in flight to be answered. */
 const COUNTED_MS = MINUTE;
-
-/** Lets a take book a debt. It is finite, since some stores send claims as JSON. */
-const ANY_DEBT = -Number.MAX_SAFE_INTEGER;
 
 const markOn = ({ rule, caller }: Charge, mark: keyof KeyMarks, ms = 0): Claim =>
   claimOn(rule.state.keyMarks[mark], `${caller.counters.scope} ${caller.key}`, ms);

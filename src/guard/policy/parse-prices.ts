@@ -16,6 +16,8 @@ export interface Price extends TokenPrice {
   readonly media: ReadonlyMap<Medium, number>;
   /** What the call's tier multiplies the prices of tokens by. */
   readonly factor: number;
+  /** Whether all of its prices are 0. */
+  readonly isFree: boolean;
 }
 
 interface Listed {
@@ -76,6 +78,7 @@ function parsePrice(spec: unknown, option: string): Listed {
       webSearch: parseAmount(webSearch, `${option}.webSearch`, 'use US dollars per thousand searches, such as 10'),
       media: new Map(media.map((name) => [name, parseAmount(given[name], `${option}.${name}`, PER_MILLION)])),
       factor: 1,
+      isFree: !long && [...TOKEN_KEYS, ...MEDIA, 'webSearch' as const].every((name) => !Number(given[name])),
     },
     tiers: new Map(factors.map(([name, factor]) => [name, parseAmount(factor, `${option}.tiers.${name}`, remedy)])),
   };

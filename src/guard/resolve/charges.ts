@@ -1,16 +1,17 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { ConfigError } from '../../core/errors.js';
+import { DOLLARS } from '../../limits/cost.js';
 import type { Cost, Limit } from '../../limits/limit.js';
 import { type Claim, isLease } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
-import { reservationFor, whyUnpriced } from '../billing/llm-cost.js';
+import { isFree, reservationFor, whyUnpriced } from '../billing/llm-cost.js';
 import { escapesMeter, UNMETERED } from '../billing/unmetered.js';
 import { KEY_UNKNOWN } from '../identity/tokens.js';
 import type { Grant, Terms } from '../policy/clients.js';
 import { checkRuleCost } from '../policy/parse-rule.js';
 import { CUT_SHORT, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
-import type { Allowance } from '../state/allowance.js';
+import { type Allowance, ANY_DEBT } from '../state/allowance.js';
 import type { Caller } from '../state/counters.js';
 import { flattened, mapInOrder, NONE, orElse } from '../steps.js';
 import type { Incoming } from './incoming.js';
@@ -214,11 +215,21 @@ function reserving(
   const { prices } = incoming.setup.policy;
   const unpriced = call && allowance.hasDollars && whyUnpriced(call, prices);
   if (unpriced) return chargeOf(rule, caller, NONE, new Unreadable(400, unpriced));
-  const own = charge(reservationFor(call, rule, prices), call ?? undefined);
+  const asked = charge(reservationFor(call, rule, prices), call ?? undefined);
+  const own = call && allowance.hasDollars && isFree(call, prices) ? despiteDebt(asked) : asked;
   const shared = allowance.sharedReservations?.beside(own.claims);
   const reserved = shared ? { ...own, claims: own.claims.concat(shared) } : own;
   if (!call || rule.shadow || !allowance.ledgers) return reserved;
   return andThen(allowance.besideSetAside(caller.key, reserved.claims), (claims) => ({ ...reserved, claims }));
+}
+
+/** A debt in dollars does not keep a caller from what costs none. */
+function despiteDebt(charge: Charge): Charge {
+  const isInDollars = ({ counter }: Claim): boolean => counter.limit.unit === DOLLARS;
+  return {
+    ...charge,
+    claims: charge.claims.map((claim) => (isInDollars(claim) ? { ...claim, headroom: ANY_DEBT } : claim)),
+  };
 }
 
 /** The caller with a value for each part of the rule's key. */

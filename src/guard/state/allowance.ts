@@ -9,6 +9,9 @@ import { SharedReservations } from '../billing/shared-reservations.js';
 import { WholeDollars } from '../billing/whole-dollars.js';
 import type { GuardContext } from '../context.js';
 
+/** The headroom with which a claim always fits. It is finite, since some stores send claims as JSON. */
+export const ANY_DEBT: number = -Number.MAX_SAFE_INTEGER;
+
 /** A list of limits, open on the store and worded for headers. */
 export class Allowance {
   readonly set: LimitSet;

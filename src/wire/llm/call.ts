@@ -56,6 +56,9 @@ const DECIDING_MEMBERS = new Set([
 const TRUE = /^(?:true|t|yes|y|on|1)$/i;
 /** Here a model writes, whatever it is called. Some servers ignore its name, and would answer as `embed` too. */
 const ALWAYS_WRITES = /\/(?:completions|messages|responses)\/?$/i;
+/** Here a model only reads, or something is only stored. */
+const NEVER_WRITES =
+  /\/v\d\/(?:rerank|files|uploads|assistants|threads|conversations(?:\/[^/]+\/items)?|vector_stores(?:\/[^/]+\/(?:search|file_batches))?)\/?$/;
 /** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
 const CREATES_CACHE = /\/cachedContents\/?$/;
 const STREAMS = /:stream\w+$/;
@@ -82,7 +85,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
   const { counts, caps } = membersOf(body);
   // OpenAI's completions answer each of a list of prompts.
   const prompts = Array.isArray(body.prompt) && typeof body.prompt[0] !== 'number' ? body.prompt.length : 1;
-  const writes = ALWAYS_WRITES.test(written) || (!createsCache && writesAnswers(path, model));
+  const writes = ALWAYS_WRITES.test(written) || (!createsCache && !onlyReads(path, body) && writesAnswers(path, model));
   const cap = largest(caps);
   const isStream = isTrue(body.stream) || STREAMS.test(written);
   return {
@@ -108,14 +111,26 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
 export function meteredMembers(body: Members, { lacksUsage, capPath }: LlmCall, cap: number | undefined): Members {
   return {
     ...(lacksUsage && memberAt(body, ASKS_FOR_USAGE, true)),
-    ...(cap !== undefined && capPath && memberAt(body, capPath, cap)),
+    ...(cap !== undefined && capPath && cappedAt(body, capPath, cap)),
   };
+}
+
+/** A validator may have given the body a cap since it was read, and OpenAI refuses a call with both of chat's. */
+function cappedAt(body: Members, path: MemberPath, cap: number): Members {
+  const isOlderName = path[0] === 'max_completion_tokens' && body.max_tokens;
+  return memberAt(body, isOlderName ? ['max_tokens'] : path, Math.min(cap, largest(membersOf(body).caps) ?? cap));
 }
 
 /** The member of `body` that holds `path`, with this value there. */
 export const memberAt = (body: Members | undefined, [name, inner]: MemberPath, value: unknown): Members => ({
   [name]: inner ? { ...Object(body?.[name]), [inner]: value } : value,
 });
+
+/** Another API may answer a prompt at such a path. Mistral's conversations do, and name who is to write. */
+const onlyReads = (path: string, body: Members): boolean =>
+  NEVER_WRITES.test(path) &&
+  !promptIn(path, body) &&
+  !(path.includes('/conversations') && (body.model || body.agent_id));
 
 const isTrue = (value: unknown): boolean => value !== undefined && typeof value !== 'object' && TRUE.test(`${value}`);
 

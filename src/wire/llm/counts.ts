@@ -38,7 +38,13 @@ export interface Pass extends Usage {
 /** A usage object as a provider writes it. */
 export type Counts = Record<string, unknown>;
 
-const PROMPT_COUNTS = ['prompt_tokens', 'input_tokens', 'promptTokenCount', 'total_input_tokens'] as const;
+const PROMPT_COUNTS = [
+  'prompt_tokens',
+  'input_tokens',
+  'promptTokenCount',
+  'total_input_tokens',
+  'inputTokens',
+] as const;
 
 export const COUNTS = [
   // OpenAI's chat, completions and embeddings
@@ -79,6 +85,11 @@ export const COUNTS = [
   'total_thought_tokens',
   'input_tokens_by_modality',
   'output_tokens_by_modality',
+  // Bedrock's Converse
+  'inputTokens',
+  'cacheReadInputTokens',
+  'cacheWriteInputTokens',
+  'outputTokens',
 ] as const;
 
 /** Anthropic bills the passes that compact a conversation and those of other models, and leaves them out of the totals. */
@@ -116,7 +127,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
   const count = (...values: unknown[]): number => firstCount(...values) ?? 0;
   const prompt = firstCount(...PROMPT_COUNTS.map((name) => counts[name]));
   if (prompt === undefined) return undefined;
-  // Cached tokens are inside OpenAI's and Gemini's count of the prompt, and beside Anthropic's.
+  // Cached tokens are inside OpenAI's and Gemini's count of the prompt, and beside Anthropic's and Bedrock's.
   const details = Object(counts.prompt_tokens_details ?? counts.input_tokens_details);
   const cached = count(
     counts.prompt_cache_hit_tokens,
@@ -128,12 +139,13 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
   const fromTools = count(counts.toolUsePromptTokenCount, counts.total_tool_use_tokens);
   // A proxy that gives Anthropic's counts in OpenAI's shape has added them to the prompt's already.
   const beside = counts.prompt_tokens === undefined ? counts : {};
-  const cachedBeside = count(beside.cache_read_input_tokens);
+  const cachedBeside = count(beside.cache_read_input_tokens, beside.cacheReadInputTokens);
   const written = firstCount(
     counts.completion_tokens,
     counts.output_tokens,
     counts.candidatesTokenCount,
     counts.total_output_tokens,
+    counts.outputTokens,
   );
   // Some of OpenAI's imitators show reasoning only in the total.
   const output = Math.max(
@@ -141,7 +153,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
     count(counts.total_tokens) - prompt - cachedBeside - fromTools,
   );
   const isEmpty = written === 0 || firstCount(counts.total_tokens, counts.totalTokenCount) === prompt;
-  const writtenBeside = count(beside.cache_creation_input_tokens);
+  const writtenBeside = count(beside.cache_creation_input_tokens, beside.cacheWriteInputTokens);
   const writtenInside = count(details.cache_write_tokens, counts.cache_creation_input_tokens);
   const cacheWrite = writtenBeside || Math.min(writtenInside, prompt - cachedInside);
   return {
