@@ -146,6 +146,7 @@ test.each([
   ['apis: { a: https://a.test }\nlisen: 1', /line 2: .*did you mean "listen"/],
   ['apis:\n  a/b: https://a.test', /line 2: apis.a\/b: Its name/],
   ['apis:\n  a:\n    limit: 5/s', /line 2: apis.a: Give it a URL/],
+  ['apis:\n  a:\n    baseURL: https://a.test', /line 3: .*did you mean "baseUrl"/],
   ['apis:\n  a: https://user:secret@a.test', /line 2: apis.a: Invalid baseUrl/],
   ['apis:\n  a:\n    baseUrl: https://a.test\n    limit: fast', /line 4: apis.a: Invalid limit/],
   ['apis:\n  a:\n    baseUrl: https://a.test\n    maxWait: 60', /line 4: .*add a unit/],

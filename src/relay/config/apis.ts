@@ -50,9 +50,9 @@ function parseApi(name: string, api: unknown): ApiConfig {
     throw new ConfigError('Its name starts its paths, so use up to 64 letters, digits, "_", "." and "-".');
   }
   const fields = typeof api === 'string' ? { baseUrl: api } : api;
+  if (isMapping(fields)) checkKeys(fields, API_KEYS, 'an API', '');
   if (!isMapping(fields) || !(fields.baseUrl ?? fields.pool))
     throw new ConfigError('Give it a URL, a baseUrl or a pool.');
-  checkKeys(fields, API_KEYS, 'an API', '');
   const { deadLetters, pool, ...rest } = withTextValues(fields);
   if (deadLetters !== undefined && (typeof deadLetters !== 'string' || deadLetters === '')) {
     throw invalid('deadLetters', typeof deadLetters, 'name a SQLite file, or a postgres:// or redis:// URL');
