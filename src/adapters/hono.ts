@@ -6,7 +6,8 @@ import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import { METHOD_HEADERS } from '../guard/resolve/methods.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
-import type { Refusal, Verdict } from '../guard/verdict.js';
+import type { FollowUp, Refusal, Verdict } from '../guard/verdict.js';
+import { meteredAfterValidation } from '../wire/llm/call.js';
 import type { Members } from '../wire/llm/request.js';
 import { boundsOf, expectPrompt } from './body/bounds.js';
 import { fieldsOf } from './body/fields.js';
@@ -50,9 +51,6 @@ const reader: RequestReader<Context> = {
     if (!amendBody(req.raw, await unread.text(), amendment, leavingSignal(req.raw, env))) return;
     req.raw = asAmended(req.raw);
     req.bodyCache = {};
-    // An earlier validator has kept its own copy for the handler.
-    const valid = req.valid('json' as never) as Members | undefined;
-    if (valid?.constructor === Object) req.addValidatedData('json', { ...valid, ...amendment(valid) });
   },
   signal: ({ req, env }) => leavingSignal(req.raw, env),
 };
@@ -74,12 +72,13 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
   }
 
   function serve(verdict: Verdict, context: In, next: Next): Promise<void> {
-    const { refusal } = verdict;
+    const { refusal, followUp } = verdict;
+    if (followUp?.call) meterValidated(context, followUp);
     const answer = refusal ? () => refuse(context, refusal) : next;
     const nodeResponse = nodeResponseOf(context.env);
     if (!nodeResponse || nodeResponse.headersSent) return serveByWebStandards(verdict, context, answer);
     addToHead(nodeResponse, verdict);
-    const meter = verdict.followUp && followResponse(verdict.followUp, nodeResponse);
+    const meter = followUp && followResponse(followUp, nodeResponse);
     return meter ? answer().then(() => meterAnswer(context, meter)) : answer();
   }
 
@@ -98,6 +97,14 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
   }
 
   return Object.assign(IS_WORKER ? onWorker : middleware, guard.controls) as HonoGuard<In>;
+}
+
+/** An earlier validator has kept its own copy of a call for the handler. */
+function meterValidated(context: Context, { call, cap }: FollowUp): void {
+  const valid = context.req.valid('json' as never) as Members | undefined;
+  if (valid?.constructor !== Object) return;
+  const members = meteredAfterValidation(reader.target(context), valid, call!, cap);
+  context.req.addValidatedData('json', { ...valid, ...members });
 }
 
 /** A handler that has written to Node's response itself has been metered there. */

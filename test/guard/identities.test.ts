@@ -106,6 +106,21 @@ describe('a token', () => {
     expect(await limitOf(api, { cookie: `a=1; id=${token}` })).toBe(1000);
   });
 
+  it("is found where a model's SDK puts its key, and is not hidden by another header", async () => {
+    const models = { match: '/v1/*', cost: 'llm', limit: { rate: '9000/min', unit: 'tokens' } };
+    const clients = [{ key: 'ann', plan: 'pro' }];
+    const api = await guarded({ jwt: { secret: SECRET }, rules: [...rules, models], clients });
+    const [token, forged] = [await sign(), await sign({}, bytes('another secret'))];
+    for (const name of ['x-api-key', 'x-goog-api-key']) {
+      expect(await limitOf(api, { [name]: token })).toBe(1000);
+      expect(await limitOf(api, { [name]: token, ...(await bearer(token)) })).toBe(1000);
+      expect(await limitOf(api, { [name]: token, ...(await bearer('a.b.c')) })).toBe(1000);
+      expect(await limitOf(api, { [name]: 'a.b.c', ...(await bearer(token)) })).toBe(1000);
+      expect(await api.statuses([{ [name]: token, ...(await bearer(forged)) }])).toEqual([400]);
+      expect(await limitOf(await verifying({ secret: SECRET }), { [name]: token })).toBe(500);
+    }
+  });
+
   it.each([
     ['PEM', pem(rsa.publicKey)],
     ['PKCS 1 with escaped line breaks', pem(rsa.publicKey, 'pkcs1').replaceAll('\n', '\\n')],

@@ -423,6 +423,16 @@ describe('a call that is validated', () => {
     expect((await guard.usage('all'))[1].used).toBeLessThanOrEqual(105);
   });
 
+  it("keeps the caller's own cap and request for usage, which a validator of Hono removes", async () => {
+    const model = fakeModel();
+    model.open();
+    const removing = validator('json', ({ model, messages, stream }) => ({ model, messages, stream }));
+    const api = await onHono(removing, undefined, (c) => c.req.valid('json'))(model.answer);
+    const streamed = { stream: true, stream_options: { include_usage: true } };
+    expect(await (await call(api, { ...streamed, max_tokens: 7 })).text()).toContain('"usage"');
+    expect(model.bodies).toEqual([{ model: 'a', messages, ...streamed, max_completion_tokens: 7 }]);
+  });
+
   it('has the cap that a validator of Hono fills in lowered, and gets no second one', async () => {
     const model = fakeModel();
     model.open();

@@ -1,7 +1,8 @@
-import type { ExecutionContext } from '@nestjs/common';
+import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import type { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { ConfigError } from '../../core/errors.js';
 import type { Policy } from '../../guard/policy/options.js';
+import type { Amendment } from '../../guard/reader.js';
 import type { GuardControls } from '../../guard/types.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { deferring, LateCheck, type Reply } from '../late/late-check.js';
@@ -13,6 +14,7 @@ import { RateLimitException } from './exception.js';
 import { replaceAnswer } from './graphql/answer.js';
 import { beforeEndpoints } from './graphql/drivers.js';
 import { Gates } from './graphql/gates.js';
+import { noteCall, throughPipes, undoable } from './piped-calls.js';
 import { type Platform, platformOf } from './platform.js';
 import { prefixesOf } from './prefixes.js';
 import { DecoratedRoutes, notHttp, type Route } from './routes.js';
@@ -78,6 +80,11 @@ export class Checks {
       return context.getType() === 'http' ? this.#late.get(context.getArgByIndex(0))?.beforeHandler() : undefined;
     });
     if (refusal) throw new RateLimitException(refusal);
+  }
+
+  handle(context: ExecutionContext, next: CallHandler): ReturnType<CallHandler['handle']> {
+    if (!this.#routes.withPipedBody.has(context.getHandler())) return next.handle();
+    return throughPipes(context.getArgByIndex(0), () => next.handle());
   }
 
   refuse(response: Reply, { refusal }: RateLimitException): void {
@@ -158,7 +165,13 @@ export class Checks {
       return prefixes.get(pattern)!;
     };
     const host = { prepare: this.#prepare.bind(this), failed: (error: unknown) => guards.failed(error) };
-    const reader = deferring({ ...platform.reader, mountPath }, this.#late, (...args) => new LateCheck(host, ...args));
+    const amend = (request: NestRequest, amendment: Amendment, reply: Reply) =>
+      platform.reader.amend!(request, undoable(request, amendment), reply);
+    const reader = deferring(
+      { ...platform.reader, mountPath, amend },
+      this.#late,
+      (...args) => new LateCheck(host, ...args),
+    );
     const guards: Running['guards'] = new RouteGuards(routing, reader, policy, options);
     for (const route of this.#routes.all) naming(route, () => guards.of(route));
     return { platform, guards, controls: guards.controls() };
@@ -167,6 +180,7 @@ export class Checks {
   #prepare(request: NestRequest, response: Reply, verdict: Verdict): void {
     const { platform, guards } = this.#started();
     platform.prepare(response, verdict);
+    if (verdict.followUp?.call) noteCall(request, platform.reader, verdict.followUp);
     if (verdict.refusal) guards.withdraw(request, verdict.refusal);
   }
 }

@@ -57,7 +57,9 @@ function bind(
   const own = discovery.getProviders().find(({ token }) => token === Checks)?.host;
   if (own) own.distance = Number.MAX_VALUE;
   app.useGlobalGuards(new RatepactGuard(checks));
-  app.useGlobalInterceptors({ intercept: (context, next) => checks.afterGuards(context).then(() => next.handle()) });
+  app.useGlobalInterceptors({
+    intercept: (context, next) => checks.afterGuards(context).then(() => checks.handle(context, next)),
+  });
   // Nest tries the first filter last, so the application's own take precedence.
   app.useGlobalFilters(new RefusalFilter(checks));
   return checks;

@@ -2,6 +2,7 @@ import { type DiscoveryService, MetadataScanner } from '@nestjs/core';
 import { ConfigError } from '../../core/errors.js';
 import type { LimitedRoute } from '../route-guards.js';
 import { limitOn } from './decorators.js';
+import { pipeBodies } from './piped-calls.js';
 import type { NestRequest } from './types.js';
 
 export interface Route extends LimitedRoute<NestRequest> {
@@ -23,6 +24,8 @@ export class DecoratedRoutes {
   readonly all: Route[] = [];
   /** Every version, or list of them, that a controller or a method names. */
   readonly versions: Set<unknown> = new Set();
+  /** The methods that take the whole body through pipes. */
+  readonly withPipedBody: Set<object> = new Set();
   /** By the class, and then by the method, which several classes may inherit. */
   readonly #byHandler = new Map<object, Map<object, Route>>();
 
@@ -47,6 +50,7 @@ export class DecoratedRoutes {
   #add(controller: Class, name: string): void {
     const shared = { name, rateLimit: limitOn(controller) };
     const routes = methodsOf(controller).map(([methodName, method]): [object, Route] => {
+      if (pipeBodies(controller, methodName)) this.withPipedBody.add(method);
       const rateLimit = limitOn(method);
       return [method, rateLimit === undefined ? shared : { name: `${name}.${methodName}`, rateLimit }];
     });

@@ -20,6 +20,8 @@ interface Verified {
 const NO_CLAIMS: Claims = {};
 /** V8 hashes longer strings by their length alone, and Node takes no longer header. */
 const LONGEST_TOKEN = 16_000;
+/** A JWT begins with a JSON object in Base64, which an API key or a placeholder does not. */
+const LIKE_TOKEN = /(?:^|[\s"])e[wy][\w-]+\.[\w-]+\./;
 /** Each of two generations: 20,000 tokens of 800 characters. Their claims take about as much again. */
 const REMEMBERED_BYTES = 16 * 2 ** 20;
 /** APIs allow for clocks that differ, ASP.NET by this much. A token that they still accept must stay within its limits. */
@@ -80,6 +82,7 @@ export class Tokens {
 
   #sentIn(request: unknown): string | Unreadable | undefined {
     const { reader } = this.#context;
+    let found: string | undefined;
     for (const { source, name } of this.jwt.from) {
       if (source === 'header' && reader.isAmbiguous?.(request, name)) return AMBIGUOUS;
       const values =
@@ -87,9 +90,15 @@ export class Tokens {
           ? [reader.header(request, name)]
           : cookiesOf(reader.header(request, 'cookie') ?? '', name).exact.map(decodeCookie);
       if (values.some((value) => value !== values[0])) return AMBIGUOUS;
-      if (values[0]) return values[0];
+      const [value] = values;
+      if (!value) continue;
+      if (!this.jwt.isFromAny) return value;
+      // A placeholder or a forgery in one header must not hide the token that the application reads from another.
+      if (found !== undefined && !LIKE_TOKEN.test(value)) continue;
+      if (found !== undefined && LIKE_TOKEN.test(found) && tokenIn(value) !== tokenIn(found)) return AMBIGUOUS;
+      found = value;
     }
-    return undefined;
+    return found;
   }
 
   #forgetIfKeysChanged(): void {

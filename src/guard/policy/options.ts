@@ -75,7 +75,7 @@ export interface JwtOptions {
   audience?: string | readonly string[];
   /** By default all that fit the key. */
   algorithms?: string | readonly string[];
-  /** Where the token is: `header:NAME` or `cookie:NAME`, or the first of a list. By default `header:authorization`. */
+  /** Where the token is: `header:NAME` or `cookie:NAME`, or the first of a list. By default `header:authorization`, and under `cost: llm` the SDKs' other headers too. */
   from?: string | readonly string[];
 }
 

@@ -13,6 +13,8 @@ export interface Jwt {
   readonly audience: string[] | undefined;
   /** Headers and cookies. The first that a request has holds its token. */
   readonly from: readonly KeyPart[];
+  /** Whether `from` is in no order, since nobody has said which of its headers the application reads. */
+  readonly isFromAny: boolean;
 }
 
 export interface PlanUrl {
@@ -29,7 +31,10 @@ export const IDENTITY_KEYS = {
   plan: ['url', 'cache', 'headers'],
 } as const;
 
-export function parseJwt(spec: JwtOptions): Jwt {
+/** Where the SDKs of OpenAI, Anthropic and Gemini put what they are given as their key. */
+const SDK_HEADERS = ['header:authorization', 'header:x-api-key', 'header:x-goog-api-key'] as const;
+
+export function parseJwt(spec: JwtOptions, servesModels: boolean): Jwt {
   if (typeof spec !== 'object') throw refuse('jwt', 'use { jwks }, { secret } or { publicKey }');
   checkKeys(spec, IDENTITY_KEYS.jwt, 'jwt');
   const key = parseKey(spec);
@@ -38,7 +43,8 @@ export function parseJwt(spec: JwtOptions): Jwt {
     throw refuse('jwt', 'give issuer, audience or both with jwks, since the same keys may sign tokens for other APIs');
   }
   const fitting = 'jwks' in key ? WITH_PUBLIC_KEY : key.fitting;
-  const from = parseKeyParts(spec.from ?? 'header:authorization', 'jwt.from');
+  const isFromAny = servesModels && !spec.from;
+  const from = parseKeyParts(spec.from ?? (isFromAny ? SDK_HEADERS : 'header:authorization'), 'jwt.from');
   if (from.some(({ source }) => source !== 'header' && source !== 'cookie')) {
     throw invalid('jwt.from', spec.from, 'use header:NAME or cookie:NAME');
   }
@@ -48,6 +54,7 @@ export function parseJwt(spec: JwtOptions): Jwt {
     issuer: textsOf(spec, 'issuer'),
     audience: textsOf(spec, 'audience'),
     from,
+    isFromAny,
   };
 }
 

@@ -96,13 +96,14 @@ export function* parsePolicyInSteps(policy: Policy<never>): Generator<void, Pars
     clients.add(parseClient(entries[index]!, index));
     if (index % CLIENTS_PER_STEP === 0) yield;
   }
+  const hasPrompts = rules.some(({ readsPrompt }) => readsPrompt);
   return {
     rules,
     hasBodyKeys: rules.some(({ by, readsPrompt }) => readsPrompt || by.some(({ source }) => source === 'body')),
-    hasPrompts: rules.some(({ readsPrompt }) => readsPrompt),
+    hasPrompts,
     clients,
     shed,
-    jwt: spec.jwt === undefined ? undefined : parseJwt(spec.jwt),
+    jwt: spec.jwt === undefined ? undefined : parseJwt(spec.jwt, hasPrompts),
     plan,
     prices: parsePrices(spec.prices, rules),
     trust,

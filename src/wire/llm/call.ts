@@ -115,6 +115,16 @@ export function meteredMembers(body: Members, { lacksUsage, capPath }: LlmCall, 
   };
 }
 
+/**
+ * The same for what a validator has made of the body of `call`. It may have removed the caller's own cap or request
+ * for usage, without which the call would outgrow its reservation or be charged all of it.
+ */
+export function meteredAfterValidation(target: string, body: Members, call: LlmCall, cap: number | undefined): Members {
+  const validated = readLlmCall(target, body);
+  if (!validated) return {};
+  return meteredMembers(body, { ...validated, capPath: call.capPath ?? validated.capPath }, call.cap ?? cap);
+}
+
 /** A validator may have given the body a cap since it was read, and OpenAI refuses a call with both of chat's. */
 function cappedAt(body: Members, path: MemberPath, cap: number): Members {
   const isOlderName = path[0] === 'max_completion_tokens' && body.max_tokens;

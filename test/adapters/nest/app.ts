@@ -1,5 +1,7 @@
 // A Nest application as its users write one. `nest.test.ts` compiles it against each version of Nest.
 import {
+  BadRequestException,
+  Body,
   Catch,
   Controller,
   Get,
@@ -129,6 +131,25 @@ export function byParameter(match) {
     one() {}
   }
   return { controllers: [Items] };
+}
+
+/** Answers with what its handler gets. The pipe knows three members, and refuses or removes the others. */
+export function validatedChat(refusesOthers) {
+  const pipe = {
+    async transform({ model, messages, stream, ...others }) {
+      await new Promise(setImmediate);
+      if (refusesOthers && Object.keys(others).length > 0) throw new BadRequestException();
+      return { model, messages, stream };
+    },
+  };
+  @Controller('chat')
+  class Chat {
+    @Post('completions')
+    complete(@Body(pipe) piped, @Body('model') model, @Req() request) {
+      return { piped, model, whole: request.body };
+    }
+  }
+  return { controllers: [Chat] };
 }
 
 export const MISTAKES = {

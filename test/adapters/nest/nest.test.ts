@@ -7,6 +7,7 @@ import { compileIn } from './compile.js';
 const VERSIONS = { 10: 'peers/nest-10', 11: 'peers/nest-11', 12: '.' };
 
 const byUser = { name: 'user', by: (request) => request.user?.id ?? request.ip, limit: '2/h' };
+const asksForUsage = { stream_options: { include_usage: true } };
 const as = (user, path = '/private') => ({ path, user });
 
 describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
@@ -155,6 +156,24 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
       const { statuses } = await start(undefined, {}, nest.byParameter('/items/:id'));
       expect(await statuses('/items/7', '/items/007', '/items/8')).toEqual([200, 429, 200]);
       await expect(start(undefined, {}, nest.byParameter())).rejects.toThrow(/@RateLimit of Items.one: .*a match/);
+    });
+
+    it.each([
+      ['refuses other members', true, {}, 4096],
+      ['removes what the guard adds', false, {}, 4096],
+      ["removes the caller's own cap and request for usage", false, { max_tokens: 7, ...asksForUsage }, 7],
+    ])('meters a call to a model behind a pipe that %s', async (_, refusesOthers, own, cap) => {
+      const rules = [{ by: 'global', cost: 'llm', limit: { quota: '20000/month', unit: 'tokens' } }];
+      const { url } = await start({ rules }, {}, nest.validatedChat(refusesOthers));
+      const calls = ['a', 'b'].map(async (model) => {
+        const call = { model, messages: [], stream: true };
+        const body = JSON.stringify({ ...call, ...own });
+        const headers = { 'content-type': 'application/json' };
+        const answer = await fetch(`${url}/chat/completions`, { method: 'POST', headers, body });
+        const piped = { ...call, ...asksForUsage, max_completion_tokens: cap };
+        expect(await answer.json()).toEqual({ piped, model, whole: cap === 4096 ? piped : { ...call, ...own } });
+      });
+      await Promise.all(calls);
     });
 
     it('does not start with a mistake, and names it', async () => {
