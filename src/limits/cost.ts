@@ -16,6 +16,17 @@ export function withWholeDollars(cost: unknown, units: readonly string[]): unkno
   return cost !== null && DOLLARS in cost ? { ...cost, [DOLLARS]: whole(cost[DOLLARS]) } : cost;
 }
 
+const isVast = (amount: unknown): boolean => typeof amount === 'number' && amount > Number.MAX_SAFE_INTEGER;
+
+/** A cost that is worked out from a request can be of any size. The largest whole number fits no limit either. */
+export function withinSafeRange(cost: unknown): unknown {
+  if (typeof cost !== 'object' || cost === null) return isVast(cost) ? Number.MAX_SAFE_INTEGER : cost;
+  if (!Object.values(cost).some(isVast)) return cost;
+  return Object.fromEntries(
+    Object.entries(cost).map(([unit, amount]) => [unit, isVast(amount) ? Number.MAX_SAFE_INTEGER : amount]),
+  );
+}
+
 const ONLY_REQUESTS: readonly string[] = ['requests'];
 
 /** The units that `limits` count. A concurrency limit counts calls, whatever they cost. */

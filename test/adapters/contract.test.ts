@@ -386,6 +386,9 @@ describe.each(on(LIBRARIES))('%s on %s, from code', (subject, store) => {
 
   it('answers 413 to a cost that can never fit', async () => {
     expect(await (await guarded({ limit: '10/h', cost: () => 11 })).status()).toBe(413);
+    expect(await (await guarded({ limit: '10/h', cost: () => Infinity })).status()).toBe(413);
+    const points = { rate: '10/h', burst: 20, unit: 'points' };
+    expect(await (await guarded({ limit: points, cost: () => ({ points: 1e30 }) })).status()).toBe(413);
   });
 
   it('shows, settles, resets and updates usage', async () => {

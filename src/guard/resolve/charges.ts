@@ -1,6 +1,6 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { ConfigError } from '../../core/errors.js';
-import { DOLLARS } from '../../limits/cost.js';
+import { DOLLARS, withinSafeRange } from '../../limits/cost.js';
 import type { Cost, Limit } from '../../limits/limit.js';
 import { type Claim, isLease } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
@@ -264,7 +264,8 @@ function costOf(
   // Until the answer says more, a request costs the least that each limit can count.
   if (typeof cost === 'string') return undefined;
   if (typeof cost !== 'function' && !isCustom) return cost;
-  return andThen(typeof cost === 'function' ? incoming.ask<unknown>(cost) : cost, (amount) => {
+  return andThen(typeof cost === 'function' ? incoming.ask<unknown>(cost) : cost, (stated) => {
+    const amount = withinSafeRange(stated);
     checkRuleCost(rule, set.units, amount);
     return amount;
   });
