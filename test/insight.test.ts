@@ -97,6 +97,12 @@ describe('advise', () => {
     expect(await advised(lines, { trustProxy: 1 })).toMatchObject({ clients: 5, notes: [], policy: { trustProxy: 1 } });
   });
 
+  test('says when it is told of proxies, and the logs name no forwarded address', async () => {
+    expect((await advised(TRAFFIC, { trustProxy: 1 })).notes).toContainEqual(
+      expect.stringContaining('--trust-proxy has no effect'),
+    );
+  });
+
   test("says when its clients are a CDN's addresses, which are many and public", async () => {
     const behind = (peer, forwarded) =>
       repeat(100, (index) => logLine(peer(index), index, 'GET /', 200, ` "${forwarded(index)}"`));
@@ -251,6 +257,52 @@ describe('replay', () => {
       { rule: 'export', reason: 'no request matches POST /export', partly: false },
       { rule: 'shed', reason: expect.stringContaining('concurrency'), partly: false },
     ]);
+  });
+
+  test.each(['cookie:org', 'body:org'])("finds %s among the named fields of NGINX's text", async (by) => {
+    const lines = repeat(4, (index) => logLine('192.0.2.1', index, 'GET /', 200, ` org=o${index % 2}`));
+    expect(await replayed({ rules: [{ by, limit: '1/h' }] }, lines)).toMatchObject({ refused: 2, notExercised: [] });
+  });
+
+  describe('with plans', () => {
+    const rules = [{ name: 'api', by: 'header:x-api-key', limit: '2/h', plans: { pro: '5/h' } }];
+    const jwt = { jwks: 'http://127.0.0.1:1/', audience: 'api' };
+    const url = { url: 'http://127.0.0.1:1/' };
+    const linesWith = (field) =>
+      repeat(6, (second) =>
+        ['free', 'pro'].map((plan) =>
+          JSON.stringify({ time: START + second * 1000, ip: '192.0.2.1', api_key: plan, [field]: plan }),
+        ),
+      );
+
+    test.each([
+      ['a header', { plan: 'header:X-Tier' }, 'http_x_tier', 'header:x-tier'],
+      ['a claim', { plan: 'jwt:app.tier', jwt }, 'app_tier', 'jwt:app.tier'],
+      ['a URL', { plan: url }, 'plan', 'plan'],
+      ['a callback', {}, undefined, 'plan'],
+    ])('from %s, takes them from the logs, or says that it could not', async (_, source, usualField, key) => {
+      const policy = { ...source, rules };
+      const withPlans = { refused: 5, keys: 2, notExercised: [] };
+      if (usualField) expect(await replayed(policy, linesWith(usualField))).toMatchObject(withPlans);
+      expect(await replayed(policy, linesWith('paid'), { fields: new Map([[key, 'paid']]) })).toMatchObject(withPlans);
+      expect(await replayed(policy, linesWith('paid'))).toMatchObject({
+        refused: 8,
+        notExercised: [{ rule: 'api', reason: expect.stringContaining(`--field ${key}=NAME`), partly: true }],
+      });
+    });
+
+    test('from clients alone, needs and reads none in the logs', async () => {
+      const report = await replayed({ rules, clients: [{ key: 'other', plan: 'pro' }] }, linesWith('plan'));
+      expect(report).toMatchObject({ refused: 8, notExercised: [] });
+    });
+
+    test('that only a URL knows, says that it did not ask', async () => {
+      const report = await replayed(
+        { plan: url, rules: [{ ...rules[0], plans: undefined }, { limit: '99/h' }] },
+        linesWith('plan'),
+      );
+      expect(report.notExercised).toEqual([{ rule: 'api', reason: expect.stringContaining('plan URL'), partly: true }]);
+    });
   });
 
   test('counts a rule by the parameter in each logged path', async () => {

@@ -34,7 +34,11 @@ export function notesOnLogs(
     notes.push('Most clients do not look like addresses. If the wrong field was read, name one: --field client=NAME.');
   }
   const remedy = `${trust ? 'add them to' : 'name them with'} ${setting}`;
-  if (addresses && isMostlyForwarded(traffic, addresses, ipv6Prefix)) {
+  if (addresses && trust && lacksForwarding(traffic)) {
+    notes.push(
+      `The logs name no forwarded addresses, so ${setting} has no effect on this report. If the logged addresses are your proxies', have the server log X-Forwarded-For, or name its field: --field forwarded=NAME.`,
+    );
+  } else if (addresses && isMostlyForwarded(traffic, addresses, ipv6Prefix)) {
     notes.push(
       `Most requests were forwarded for other addresses, so the clients here are probably proxies or a CDN. If so, ${remedy}.`,
     );
@@ -44,6 +48,10 @@ export function notesOnLogs(
     );
   }
   return notes;
+}
+
+function lacksForwarding({ origins, chains }: Traffic): boolean {
+  return !origins.some(Boolean) && !chains.texts.some((chain) => chain.includes(','));
 }
 
 /** A CDN's addresses are many and public, so only the forwarding header shows that they are not the callers'. */

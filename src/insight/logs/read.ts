@@ -40,6 +40,8 @@ export interface LogSummary {
 }
 
 const MOST_EXAMPLES = 5;
+/** Keys that are part of the request's target, so that the rest of a text line need not be read for them. */
+const IN_TARGET = /^(?:query|param):/;
 /** Fewer names than this may all be customers who called once. */
 const FEWEST_TO_JUDGE = 20;
 
@@ -59,7 +61,7 @@ export async function readLogs(
 ): Promise<{ traffic: Traffic; summary: LogSummary }> {
   for (const part of named.keys()) oneOf(part, [...PARTS, ...wanted.keys], '--field');
   const fields = new Fields(wanted.keys, named, wanted.addressHeader?.name);
-  const wantsAllFields = wanted.keys.some((key) => key.startsWith('header:')) || wanted.forwarded || named.size > 0;
+  const wantsAllFields = wanted.keys.some((key) => !IN_TARGET.test(key)) || wanted.forwarded || named.size > 0;
   const builder = new TrafficBuilder({ ...wanted, dateOrder });
   const mentions = new Mentions(builder);
   const formats = new Set<string>();

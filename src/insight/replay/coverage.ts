@@ -1,6 +1,7 @@
 import type { ParsedPolicy } from '../../guard/policy/parse-policy.js';
 import type { Rule } from '../../guard/policy/parse-rule.js';
 import type { Traffic } from '../logs/traffic.js';
+import { whyPlansAreUnknown } from './plans.js';
 import type { RouteClasses } from './route-classes.js';
 
 /** A rule that the logs cannot put to the test, or not all of. */
@@ -11,7 +12,14 @@ export interface Gap {
   partly: boolean;
 }
 
-export function gapsIn({ rules, shed }: ParsedPolicy, traffic: Traffic, classes: RouteClasses): Gap[] {
+/** `listedPlans` are those that the policy's `clients` gives. */
+export function gapsIn(
+  policy: ParsedPolicy,
+  listedPlans: ReadonlySet<string | undefined>,
+  traffic: Traffic,
+  classes: RouteClasses,
+): Gap[] {
+  const { rules, shed } = policy;
   const hasStatuses = traffic.statuses.some(Boolean);
   const matched = new Set(classes.all.flatMap(({ rules }) => rules));
 
@@ -32,8 +40,11 @@ export function gapsIn({ rules, shed }: ParsedPolicy, traffic: Traffic, classes:
   const gaps = rules.flatMap((rule, position): Gap[] => {
     const reason = whyNot(rule, position);
     if (reason) return [{ rule: rule.name, reason, partly: false }];
-    const partly = [rule.limits, ...rule.plans.values()].flat().some(isConcurrency);
-    return partly ? [{ rule: rule.name, reason: IN_FLIGHT, partly }] : [];
+    const hasConcurrency = [rule.limits, ...rule.plans.values()].flat().some(isConcurrency);
+    const reasons = [hasConcurrency && IN_FLIGHT, whyPlansAreUnknown(rule, policy, listedPlans, traffic)].filter(
+      Boolean,
+    );
+    return reasons.length > 0 ? [{ rule: rule.name, reason: reasons.join('; and '), partly: true }] : [];
   });
   return shed ? [...gaps, { rule: 'shed', reason: IN_FLIGHT, partly: false }] : gaps;
 }

@@ -9,6 +9,7 @@ import { byPeriod, type Period, type Timeline, timelineOf } from '../logs/timeli
 import { type Comparison, compare } from './compare.js';
 import { type Gap, gapsIn } from './coverage.js';
 import { type ClientTally, outcomeOf, type RuleTally, refusedClients } from './outcome.js';
+import { LOGGED_PLAN, planKeyOf } from './plans.js';
 import { type RuleSpread, ruleSpreads } from './rate-peaks.js';
 import { RouteClasses } from './route-classes.js';
 import type { RunOptions } from './run.js';
@@ -53,23 +54,25 @@ export async function replay(policy: Policy, options: ReplayOptions): Promise<Re
   const parsed = parsePolicy(policy);
   const classes = new RouteClasses(parsed);
   const parts = parsed.rules.flatMap(({ by }) => by).filter(({ source }) => source !== 'ip' && source !== 'global');
-  const keys = [...new Set(parts.map(({ text }) => text))];
+  const planKey = planKeyOf(parsed, options.fields?.has(LOGGED_PLAN) ?? false);
+  const keys = [...new Set([...parts.map(({ text }) => text), ...(planKey ? [planKey] : [])])];
   const { traffic, summary } = await readLogs(options, { keys, ...forwardingOf(parsed), routeOf: classes.routeOf });
   classes.fillParameters(traffic);
   breakTies(traffic, classes.all);
 
-  const notExercised = gapsIn(parsed, traffic, classes);
-  const leftOut = new Set(notExercised.filter(({ partly }) => !partly).map(({ rule }) => rule));
-  // Without its key a rule would limit by address, and refuse what it never would in earnest.
-  // It stays in the policy, since `clients` may name it or its plans. Names made from `match` are pinned.
   const hasRules = typeof policy === 'object' && ('rules' in policy || 'shed' in policy);
   const { shed, rules, addressHeader, ...rest }: PolicyOptions = hasRules
     ? policy
     : { rules: [{ limit: policy as Limits }] };
+  const listedPlans = new Set(rest.clients?.map(({ plan }) => plan));
+  const notExercised = gapsIn(parsed, listedPlans, traffic, classes);
+  const leftOut = new Set(notExercised.filter(({ partly }) => !partly).map(({ rule }) => rule));
+  // Without its key a rule would limit by address, and refuse what it never would in earnest.
+  // It stays in the policy, since `clients` may name it or its plans. Names made from `match` are pinned.
   const replayed: PolicyOptions = {
     ...rest,
-    // A replay asks no service, and the logs' columns are those of keys.
-    plan: undefined,
+    // A replay asks no service.
+    plan: parsed.plan?.source === 'url' ? undefined : rest.plan,
     headers: 'none',
     rules: parsed.rules.map(({ name }, position) => ({
       ...rules![position]!,

@@ -6,6 +6,7 @@ import type { Answer, Verdict } from '../../guard/verdict.js';
 import { type MemoryStore, memoryStore } from '../../stores/memory/memory-store.js';
 import { splitChain } from '../logs/callers.js';
 import type { Traffic } from '../logs/traffic.js';
+import { LOGGED_PLAN } from './plans.js';
 import type { RouteClass } from './route-classes.js';
 
 /** What a replay needs of `manualClock`. */
@@ -32,10 +33,12 @@ interface Observer {
 
 /** Puts each request to a real guard at its logged time. Requests end at once, with the status that was logged. */
 export async function runGuard(policy: Policy, options: RunOptions, observer: Observer): Promise<void> {
-  const { rows, times, statuses } = options.traffic;
+  const { rows, times, statuses, keys } = options.traffic;
   const clock = options.createClock(times[rows[0] ?? 0]!);
   const store = memoryStore({ maxKeys: Number.MAX_SAFE_INTEGER });
-  const guard = new Guard(readerOf(options), policy, { store, clock, logger: false });
+  const plans = keys.get(LOGGED_PLAN);
+  const plan = plans && (({ row }: { row: number }) => plans.texts[plans.ids[row]!] || undefined);
+  const guard = new Guard(readerOf(options), policy, { store, clock, plan, logger: false });
   const waiting = new Set<Promise<void>>();
   const finish = (row: number, verdict: Verdict): void => {
     observer.verdict(row, verdict, clock.now());
