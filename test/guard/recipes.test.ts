@@ -38,6 +38,25 @@ it('stops guesses at one account from many addresses, and at many accounts from 
   expect(passed(await send('/login', 30, (index) => [{ email: `user${index}`, password: 'x' }]))).toBe(20);
 });
 
+it('counts the guesses of an HTML form too', async () => {
+  const own = { passwordIsRight: async () => false };
+  const url = await serve(await runRecipe('Logins, codes and password resets', { express, rateLimit, ...own }, 'app'));
+  const form = {
+    path: '/login',
+    method: 'POST',
+    body: 'email=ann&password=x',
+    'content-type': 'application/x-www-form-urlencoded',
+  };
+  expect(
+    (
+      await statusesOf(
+        url,
+        times(6, () => form),
+      )
+    ).sort(),
+  ).toEqual([302, 302, 302, 302, 302, 429]);
+});
+
 it('gives whoever has the password no fresh guesses at the code', async () => {
   const send = await start();
   const guesses = [];
