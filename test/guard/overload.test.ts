@@ -18,7 +18,7 @@ const gate = (seats?: number) => (clock) => {
     },
   });
   return async (tenant, route) => {
-    const place = await line.enter(tenant, 'normal', () => undefined);
+    const place = capacity.isBystander(route) ? line.pass(tenant) : await line.enter(tenant, 'normal', () => undefined);
     const finish = place && seats === undefined ? capacity.start(route, place) : undefined;
     return place && (() => [finish?.(true), place.leave()]);
   };
@@ -33,6 +33,8 @@ describe('under a flood of ten times the capacity, the others are served in time
     ['where answers vary widely', { spread: 'exponential', serviceMs: 40 }],
     ['where all requests share a processor', { isShared: true, serviceMs: 30, floodFromMs: 3000 }],
     ['from a flooder that waits for its answers', { connections: 100 }],
+    ['from twenty flooders', { flooders: 20 }],
+    ['from twenty flooders, after a quiet time', { flooders: 20, floodFromMs: 5000, workers: 32 }],
     ['beside a route of 5 s', { floodFromMs: 6000, slowPerSecond: 10 }],
     ['10 s after half of the workers are lost', { change: { workers: 4 } }],
     ['10 s after the workers are doubled', { change: { workers: 16 } }],
@@ -90,6 +92,53 @@ it.each([false, true])('bounds many tenants who flood a route that was the slow 
   const flood = { flooders: 50, floodWeight: 10, calmFlood: 0.3, floodFromMs: 8000 };
   const scenario = { workers: 32, serviceMs: 20, spread: 'even', isShared, forMs: 5000 };
   expect((await simulate(gate(), { ...scenario, ...flood })).backlog).toBeLessThanOrEqual(3);
+});
+
+it('a lucky first answer does not make the queue of twenty flooders pass for slow work', async () => {
+  const scenario = { workers: 8, serviceMs: 80, spread: 'exponential', flooders: 20, seed: 3_668_339_987 };
+  expect((await simulate(gate(), { ...scenario, forMs: 10_000 })).backlog).toBeLessThanOrEqual(3);
+});
+
+describe('beside a busy, much quicker route that needs no worker', () => {
+  const usual = { workers: 16, serviceMs: 200, spread: 'even', cachedPerSecond: 500, floodFromMs: 8000, forMs: 5000 };
+
+  it.each([
+    ['after a quiet time', {}],
+    ['from a cold start', { floodFromMs: 0 }],
+    ['at ten times the capacity', { flooders: 50, flood: 10 }],
+    ['just past the capacity', { flood: 1 }],
+    ['on a shared processor', { isShared: true }],
+    ['over ten routes', { routes: 10 }],
+    ['where the quicker route is only three times as quick', { cachedMs: 60 }],
+    ['beside a route of 5 s too', { slowPerSecond: 20 }],
+    ['where answers take 2 s', { workers: 64, serviceMs: 2000, cachedPerSecond: 50, fromMs: 70_000 }],
+  ])('many light tenants are bounded, and the quicker route does not wait: %s', async (_, scenario) => {
+    const flood = { flooders: 200, flood: 3, calmFlood: 0.3 };
+    const { backlog, busy, cachedWaitMs } = await simulate(gate(), { ...usual, ...flood, ...scenario });
+    expect(backlog).toBeLessThanOrEqual(3);
+    expect(busy).toBeGreaterThanOrEqual(0.85);
+    expect(cachedWaitMs).toBe(0);
+  });
+
+  it.each([
+    ['after a quiet time', {}],
+    ['from a cold start', { floodFromMs: 0 }],
+    ['10 s after half of the workers are lost', { change: { workers: 8 } }],
+    ['10 s after the workers are doubled', { change: { workers: 32 } }],
+  ])('one flooder leaves the others served in time: %s', async (_, scenario) => {
+    const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario });
+    expect(served).toBeGreaterThanOrEqual(0.99);
+    expect(slowdown).toBeLessThanOrEqual(3);
+    expect(busy).toBeGreaterThanOrEqual(0.85);
+  });
+
+  it.each([
+    ['a surge that fits', { workers: 400, flood: 0.5, floodFromMs: 3000, fromMs: 3000 }],
+    ['a route of 5 s that gets 40 times the requests', { slowPerSecond: 5, slowSurge: 40, floodFromMs: 15_000 }],
+    ['a route of 5 s that comes to take 12 s', { slowPerSecond: 50, change: { slowMs: 12_000 }, forMs: 20_000 }],
+  ])('sheds nothing of %s', async (_, scenario) => {
+    expect(await simulate(gate(), { ...usual, flood: 0, ...scenario })).toMatchObject({ shed: 0 });
+  });
 });
 
 describe('in the line', () => {
@@ -321,6 +370,32 @@ describe('through the guard', () => {
     for (const response of api.held) response.end();
     await Promise.all(answers);
     expect(api.guard.stats()).toMatchObject({ shed: 0, allowed: 50 });
+  });
+
+  it('serves a quick route at once while a slower one has every seat', async () => {
+    const api = await guarded({ shed: { concurrency: 'auto', by: 'header:key' } });
+    const cached = async () => (await api.send('/cached', { key: 'light' })).status;
+    const answers = [];
+    async function work(count, heldAfter) {
+      answers.push(...times(count, () => hold(api, 'heavy', '/work')));
+      await until(() => api.held.length, heldAfter);
+    }
+    for (let count = 0; count < 12; count++) {
+      await work(1, 1);
+      await api.clock.advance(200);
+      api.held.pop().end();
+      await answers.pop();
+      await cached();
+    }
+    await work(25, 25);
+    await api.clock.advance(450);
+    await work(1, 26);
+    for (let count = 0; count < 10; count++) await cached();
+    await work(10, 32);
+    expect(await cached()).toBe(200);
+    expect(api.held.length).toBe(32);
+    await until(() => api.held.map((response) => response.end()).length, 36);
+    await Promise.all(answers);
   });
 
   it.each([

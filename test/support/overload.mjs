@@ -69,6 +69,8 @@ function application(clock, settings, isShared) {
  * capacity all along. `change` is applied to `workers` and `serviceMs` 10 s before the measured part. `slowPerSecond` go
  * to a route of 5 s that needs no worker, and varies by `slowSpread`. Quick requests are spread over `routes`. The others'
  * last answers are awaited for up to `waitsMs` more. `backlog` is the mean number of requests at work for each worker.
+ * `cachedPerSecond` go to a route of `cachedMs` that needs no worker either, and `cachedWaitMs` is their p99 in line.
+ * `slowSurge` multiplies `slowPerSecond` from `floodFromMs`, and `change` may also set that route's `slowMs`.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
@@ -88,8 +90,9 @@ export async function simulate(makeGate, scenario) {
   const [clock, random] = [simulatedClock(), seeded(seed)];
   const [enter, app] = [makeGate(clock), application(clock, settings, scenario.isShared)];
   const [latencies, unloaded, counts] = [[], [], { asked: 0, served: 0, refused: 0, shed: 0 }];
+  const cachedWaits = [];
 
-  const slowMs = () => 5000 * SPREADS[scenario.slowSpread ?? 'none'](random);
+  const slowMs = () => (settings.slowMs ?? 5000) * SPREADS[scenario.slowSpread ?? 'none'](random);
   const quickRoute = () => (routes > 1 ? `/quick/${Math.floor(routes * random())}` : '/quick');
 
   async function call(tenant, isSlow, next) {
@@ -126,6 +129,14 @@ export async function simulate(makeGate, scenario) {
     clock.setTimer(tick, startMs);
   }
 
+  async function callCached() {
+    const since = clock.now();
+    const leave = await enter(someone(), '/cached');
+    if (leave) clock.setTimer(leave, (scenario.cachedMs ?? 3) * SPREADS[spread](random));
+    else counts.shed++;
+    if (since >= fromMs && since < fromMs + forMs) cachedWaits.push(leave ? clock.now() - since : Infinity);
+  }
+
   const capacity = () => settings.workers / settings.serviceMs;
   const someone = () => `tenant ${Math.floor(tenants * random())}`;
   const again = () => call('flood', false, again);
@@ -135,9 +146,10 @@ export async function simulate(makeGate, scenario) {
   );
   if (slowPerSecond)
     arrive(
-      () => slowPerSecond / 1000,
+      () => (slowPerSecond * (clock.now() < floodFromMs ? 1 : (scenario.slowSurge ?? 1))) / 1000,
       () => call(someone(), true),
     );
+  if (scenario.cachedPerSecond) arrive(() => scenario.cachedPerSecond / 1000, callCached);
   if (calmFlood)
     arrive(
       () => (calmFlood * capacity()) / floodWeight,
@@ -166,5 +178,6 @@ export async function simulate(makeGate, scenario) {
     busy,
     shed: counts.shed,
     backlog,
+    cachedWaitMs: p99(cachedWaits),
   };
 }

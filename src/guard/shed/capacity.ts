@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
+import { Bystanders, type Queue } from './bystanders.js';
 import type { Place } from './fair-line.js';
 import { InFlight } from './in-flight.js';
 import { latencyOf, Routes, type TimedRequest } from './latencies.js';
@@ -21,7 +22,8 @@ export class Capacity {
   readonly #clock: Clock;
   readonly #routes = new Routes();
   readonly #search = new Search(this.#routes);
-  readonly #inFlight = new InFlight();
+  readonly #bystanders = new Bystanders();
+  readonly #inFlight = new InFlight(this.#bystanders);
   #round: Round;
   #crowdedAt = -Infinity;
 
@@ -39,6 +41,11 @@ export class Capacity {
     return this.#search.isOverloaded;
   }
 
+  /** Whether a route's requests need no seat, since the queue that the limit is for does not touch them. */
+  isBystander(route: string): boolean {
+    return this.#routes.find(route).isBystander;
+  }
+
   /** Counts a request as in flight. */
   start(route: string, place: Place): Finish {
     const since = this.#clock.now();
@@ -53,6 +60,10 @@ export class Capacity {
       this.#search.calmDown(this.#inFlight.size);
       this.#endRound(since);
     }
+    if (since - this.#crowdedAt > QUIET_MS) this.#bystanders.quietSince(since - QUIET_MS);
+    const queue = this.#bystanders.add(request);
+    if (queue) this.#turnTo(queue, since);
+    if (request.route.isBystander) return (isSuccess) => this.#end(request, isSuccess);
     this.#inFlight.setSlowAside(since, this.#search.isCalm);
     this.#round.add(request);
     this.#inFlight.add(request, place);
@@ -74,11 +85,24 @@ export class Capacity {
     this.#judge(now);
   }
 
+  /** The pace, the round and a calm limit came from a route that no longer counts. */
+  #turnTo({ route, usualMs, load }: Queue, now: number): void {
+    if (load === undefined) route.startAnew(usualMs);
+    if (this.#search.isCalm) this.#search.startAnew(load);
+    this.#inFlight.startAnew(usualMs);
+    this.#round = new Round(this.#routes, now);
+  }
+
+  #end(request: TimedRequest, isSuccess: boolean | undefined): void {
+    request.endedAt = this.#clock.now();
+    this.#bystanders.remove(request, isSuccess);
+  }
+
   #finish(request: TimedRequest, isSuccess: boolean | undefined): void {
-    const now = this.#clock.now();
+    this.#end(request, isSuccess);
+    const now = request.endedAt!;
     const latencyMs = latencyOf(request, now);
     const usualMs = request.route.usualMs ?? this.#routes.rare.usualMs ?? Infinity;
-    request.endedAt = now;
     // Failing is often quicker than working, so a failure counts only if it was late.
     request.isVoid ||= isSuccess === undefined || (!isSuccess && latencyMs <= LATE * usualMs);
     this.#inFlight.remove(request, isSuccess === true, now);

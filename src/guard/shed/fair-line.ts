@@ -49,6 +49,8 @@ const SHORTEST_LINE = 100;
 const LONGEST_LINE = 10_000;
 /** Each of three flooders has more than this. */
 const HEAVY_SHARE = 0.3;
+/** A tenant that asks for no more than its share on average seldom has more than so many requests on top of it. */
+const MODEST = 4;
 /** The weight of one request in the usual time that a seat is held. */
 const SMOOTHING = 0.1;
 
@@ -102,6 +104,13 @@ export class FairLine {
     const seated = this.#wait(this.#tenantOf(key), priority, left);
     this.#seatWaiting();
     return seated;
+  }
+
+  /** Admits a request that needs no seat. */
+  pass(key: string): Place {
+    const place = this.#seat(this.#tenantOf(key));
+    place.stepAside();
+    return place;
   }
 
   /** The room may grow on hearing this, and those in line get the new seats before any newcomer. */
@@ -219,12 +228,16 @@ export class FairLine {
   }
 }
 
-/** Of the tenants that hold less than an equal share, the one that asks for least. With a seat free, there is one. */
+/**
+ * Of the tenants that hold less than an equal share, the one that asks for least. With a seat free, there is one.
+ * Among many flooders a share is under one seat, so a modest tenant may go past it, or it would wait for its own answer.
+ */
 function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
   let next: [Tenant, Waiter[]] | undefined;
   for (const entry of lanes) {
     const [{ seated }, { length }] = entry;
-    if (seated * lanes.size < seats && length < (next?.[1].length ?? Infinity)) next = entry;
+    const isDue = seated * lanes.size < seats || seated + length <= Math.min(seats / lanes.size + MODEST, seats / 2);
+    if (isDue && length < (next?.[1].length ?? Infinity)) next = entry;
   }
   return next!;
 }

@@ -1,3 +1,4 @@
+import type { Bystanders } from './bystanders.js';
 import type { Place } from './fair-line.js';
 import { latencyOf, type Route, type TimedRequest } from './latencies.js';
 import { LATE } from './search.js';
@@ -14,6 +15,7 @@ const SORT_EVERY_MS = 5;
 /** The requests in flight. Slow ones are set aside, since they would take every seat from the quick ones. */
 export class InFlight {
   aside = 0;
+  readonly #bystanders: Bystanders;
   readonly #counted = new Map<TimedRequest, Place>();
   /** The heavy tenants' requests that are set aside: those past the gap, and those that are taken to be on their way. */
   readonly #pastGap = new Set<TimedRequest>();
@@ -28,6 +30,10 @@ export class InFlight {
   /** When the latest request began that was then answered at all. */
   #passedAt = -Infinity;
   #sortedAt = -Infinity;
+
+  constructor(bystanders: Bystanders) {
+    this.#bystanders = bystanders;
+  }
 
   /** Without those set aside. */
   get size(): number {
@@ -75,6 +81,13 @@ export class InFlight {
     this.#slowestMs /= 2;
   }
 
+  /** Takes the pace of other work than that which has been answered so far. */
+  startAnew(paceMs: number): void {
+    this.#paceMs = paceMs;
+    this.#slowestMs = Math.max(this.#slowestMs, LATE * paceMs);
+    this.#clearedAt = this.#passedAt = -Infinity;
+  }
+
   setSlowAside(now: number, isCalm: boolean): void {
     const latencyMs = this.#paceMs;
     if (latencyMs === undefined) return;
@@ -109,7 +122,7 @@ export class InFlight {
 
   /** One round of quick answers can lower the pace a long way, while the slowest answer only halves. */
   #isSlowRoute(route: Route, now: number): boolean {
-    if (this.#answers < FEWEST_ANSWERS) return false;
+    if (this.#answers < FEWEST_ANSWERS || this.#bystanders.hasQueued(route)) return false;
     return route.latelyMs(now) > Math.max(SLOW * this.#paceMs!, LATE * this.#slowestMs);
   }
 

@@ -45,6 +45,8 @@ export function estimateLatency(
 export class Route {
   /** Undefined until a dozen or so requests have been answered. */
   usualMs: number | undefined;
+  /** Whether it has stayed in time beside another route's queue, and so takes no part in the limit. */
+  isBystander = false;
   #firstAt: number | undefined;
   #latelyMs: number | undefined;
   #answers = 0;
@@ -85,9 +87,9 @@ export class Route {
     this.usualMs = Math.min(meanMs, this.#bestMs * MOST_CREEP);
   }
 
-  /** Forgets what was learned, but for a guess that the route now takes `factor` times as long. */
-  startAnew(factor: number): void {
-    this.usualMs &&= this.usualMs * factor;
+  /** Forgets what was learned, but for a guess. */
+  startAnew(guessMs: number | undefined): void {
+    this.usualMs = guessMs;
     this.#answers = 0;
     this.#bestMs = Infinity;
     this.#batch.clear();
@@ -99,12 +101,20 @@ export class Routes {
   readonly rare = new Route();
   readonly #byName = new Map<string, Route>();
 
-  of(name: string): Route {
-    if (!this.#byName.has(name) && this.#byName.size < MOST_ROUTES) this.#byName.set(name, new Route());
+  /** Adds no route, so that refused requests do not use up the names. */
+  find(name: string): Route {
     return this.#byName.get(name) ?? this.rare;
   }
 
+  of(name: string): Route {
+    if (!this.#byName.has(name) && this.#byName.size < MOST_ROUTES) this.#byName.set(name, new Route());
+    return this.find(name);
+  }
+
+  /** Guesses that the routes now take `factor` times as long. */
   startAnew(factor: number): void {
-    for (const route of [this.rare, ...this.#byName.values()]) route.startAnew(factor);
+    for (const route of [this.rare, ...this.#byName.values()]) {
+      if (!route.isBystander) route.startAnew(route.usualMs && route.usualMs * factor);
+    }
   }
 }

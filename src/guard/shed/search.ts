@@ -92,6 +92,12 @@ export class Search {
     this.#goOn(calm(), Math.max(CALM_LIMIT, 2 * load));
   }
 
+  /** Turns to other requests than those judged so far. If they never had a steady load, nothing is proven of them. */
+  startAnew(load: number | undefined): void {
+    this.#isProven &&= load !== undefined;
+    this.calmDown(load ?? 0);
+  }
+
   /** Moves the limit if the round has shown enough, and says whether it is over. */
   judge(look: Look): boolean {
     const state = this.#state;

@@ -117,7 +117,7 @@ export class Shedder implements Room {
 
   /** Whether the request has no chance of a seat. It is then spared the work of its rules, and its body is not read. */
   turnsAway(incoming: Incoming, rules: readonly ActiveRule[]): Awaitable<boolean> {
-    if (!this.#line.isFull) return false;
+    if (!this.#line.isFull || this.#capacity?.isBystander(routeOf(incoming))) return false;
     const { context, request, priority } = incoming;
     const rule = this.#tenantRule(rules);
     if ((rule?.readsBody || rule?.hasCallbacks) && context.reader.hasUnreadBody?.(request)) return false;
@@ -132,18 +132,19 @@ export class Shedder implements Room {
   ): Awaitable<Seat | undefined> {
     const rule = this.#tenantRule(rules);
     const charged = groups.flatMap(({ byRule }) => byRule).find((each) => each.rule === rule);
+    const route = this.#capacity ? routeOf(incoming) : '';
     return andThen(charged ? nameOf(charged.charge.caller) : readTenant(incoming, rule), (tenant) =>
       andThen(
-        this.#line.enter(tenant, incoming.priority, () => incoming.signal()),
-        (place) => place && this.#seatOf(incoming, place),
+        this.#capacity?.isBystander(route)
+          ? this.#line.pass(tenant)
+          : this.#line.enter(tenant, incoming.priority, () => incoming.signal()),
+        (place) => place && this.#seatOf(incoming, route, place),
       ),
     );
   }
 
-  #seatOf({ context: { reader, clock }, request }: Incoming, place: Place): Seat {
-    const method = reader.method(request);
-    const finish = this.#capacity?.start(routeOf(method, reader.target(request)), place);
-    return new Seat(method, clock, place.leave, finish);
+  #seatOf({ context: { reader, clock }, request }: Incoming, route: string, place: Place): Seat {
+    return new Seat(reader.method(request), clock, place.leave, this.#capacity?.start(route, place));
   }
 
   #tenantRule(rules: readonly ActiveRule[]): ActiveRule | undefined {
@@ -162,6 +163,7 @@ function readTenant(incoming: Incoming, rule: ActiveRule | undefined): Awaitable
   );
 }
 
-function routeOf(method: string, target: string): string {
-  return `${method} ${foldIds(pathOf(target).slice(0, LONGEST_ROUTE).split('?', 1)[0]!)}`;
+function routeOf({ context: { reader }, request }: Incoming): string {
+  const path = pathOf(reader.target(request)).slice(0, LONGEST_ROUTE).split('?', 1)[0]!;
+  return `${reader.method(request)} ${foldIds(path)}`;
 }
