@@ -36,6 +36,12 @@ export class Blame {
     return [...this.#refused];
   }
 
+  /** How likely it is that refusals which could meet any call have all met these endpoints. */
+  get chance(): number {
+    const { passes, others, refusals } = this.#seen;
+    return (1 - others / (passes + 1)) ** refusals;
+  }
+
   covers(endpoint: string): boolean {
     return this.#isWide || this.#refused.has(endpoint);
   }
@@ -50,9 +56,8 @@ export class Blame {
     const refused = this.#refused;
     if (refused.size > MOST_SUSPECTS || refused.has(ALL)) return;
     if (refused.has(endpoint)) {
-      const { passes, others } = this.#seen;
-      const refusals = ++this.#seen.refusals;
-      const sparesOthers = others === 0 || (1 - others / (passes + 1)) ** refusals < COINCIDENCE;
+      this.#seen.refusals++;
+      const sparesOthers = this.#seen.others === 0 || this.chance < COINCIDENCE;
       if (this.#isWide && cycles >= this.#narrowsAt && (sparesOthers || waitMs > DEAR_WAIT_MS))
         [this.#isWide, this.#patience] = [false, 2 * this.#patience];
     } else {

@@ -11,6 +11,10 @@ const MOST_GROUPS = 64;
 /** Other endpoints have shown that a limit is not theirs when this many calls passed, over this long. */
 const PROOF_CALLS = 3;
 const PROOF_MS = 2 * SECOND;
+/** Endpoints are set apart with no limit in sight if it is less likely than this that only they were refused. */
+const RARE_COINCIDENCE = 1e-4;
+/** The suspects are gathered anew after this many refusals, since a stray one may have added a blameless endpoint. */
+const SUSPICIONS_KEPT = 48;
 
 /**
  * Endpoints that share whatever limit the provider does not advertise. A refusal is blamed on its own endpoint,
@@ -29,6 +33,9 @@ export class Group {
   /** By then its parent's calls will have shown whether they were refused too. */
   readonly #opensAt: number;
   #blame: Blame | undefined;
+  /** The endpoints of refusals that have not shown a limit, perhaps because other endpoints' calls passed in between. */
+  #suspects: Blame | undefined;
+  #suspicions = 0;
   #rest: Group | undefined;
   #isProven = false;
   #firstSentAt = Infinity;
@@ -82,6 +89,11 @@ export class Group {
     [this.#blame, this.#rest] = [blame, undefined];
   }
 
+  passed(endpoint: string): void {
+    this.#blame?.passed(endpoint);
+    this.#suspects?.passed(endpoint);
+  }
+
   /** Blames a refusal at `endpoint`, and returns the group that must learn from it. */
   accuse(endpoint: string, answer: Answer): Group {
     const now = answer.at;
@@ -90,6 +102,8 @@ export class Group {
       if (parent.#rest === this) parent.inferred.include(now, this.#passes);
       return parent.accuse(endpoint, answer);
     }
+    const isOpenCase = !this.#isApart && !this.isLimited(now) && this.#depth < MOST_GROUPS;
+    if (isOpenCase && answer.reading!.limited) this.#suspect(endpoint);
     this.#blame ??= new Blame(this.#depth < MOST_GROUPS ? endpoint : ALL);
     if (endpoint === ALL || !this.#isApart) this.#blame.add(endpoint, this.inferred.lesson.cycles, answer.waitMs);
     if (this.#blame.name === ALL) this.#rest = undefined;
@@ -125,6 +139,18 @@ export class Group {
 
   get #isApart(): boolean {
     return this.#rest ? this.#rest.#isProven : false;
+  }
+
+  /** Sets the suspects apart once the others are plainly spared, so that their refusals are judged among their own calls. */
+  #suspect(endpoint: string): void {
+    if (!this.#suspects || ++this.#suspicions % SUSPICIONS_KEPT === 0) this.#suspects = new Blame(endpoint);
+    this.#suspects.add(endpoint, 0, 0);
+    const { chance, refused } = this.#suspects;
+    if (chance >= RARE_COINCIDENCE) return;
+    this.setBlame(new Blame(endpoint, refused));
+    this.#suspects = undefined;
+    this.#rest = new Group(this.#link, this.#patienceMs, this);
+    this.#rest.#isProven = true;
   }
 
   /** Calls that are under way will soon show what a refusal meant, and more of them would only be refused too. */

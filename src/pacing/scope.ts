@@ -40,6 +40,8 @@ export interface Hold {
 const LONGEST_SHARED_WAIT_MS = 10 * SECOND;
 /** A call is excused this often while others wait for the same limit, and a lone one once. A search has its own bound. */
 const MOST_EXCUSES = 8;
+/** Where this share of first attempts is refused, retries fare worse still, and a large job would lose calls. */
+const CONTESTED_SHARE = 0.1;
 /** An endpoint's average follows about this many answers. */
 const AVERAGED = 4;
 /** An idle scope is forgotten after this long, or after much longer if refusals have taught it a limit. */
@@ -176,7 +178,7 @@ export class Scope {
     bucket.advertised.answered(send, isShown && !isOwn ? answer : unread, place.bucket.advertised);
     bucket.pause.answered(send, answer);
     place.group.answered(send, answer);
-    if (kind === 'passed') place.group.blame?.passed(endpoint.id);
+    if (kind === 'passed') place.group.passed(endpoint.id);
     if (!isRefused || !reading) return { pausedMs: 0, isExcused: false, bucket };
 
     // A refusal is blamed on the narrowest scope that explains it.
@@ -193,6 +195,7 @@ export class Scope {
     return {
       pausedMs: isPaused ? waitMs : 0,
       isExcused: isLearning && isExcusable && this.link.answerMs > 0,
+      isContested: reading.limited && !isLimit && group.judge.noise.share >= CONTESTED_SHARE,
       bucket,
       history,
     };

@@ -85,6 +85,8 @@ export interface Effect {
    * the provider's own wait, since the pacer holds the call back. A call is excused only a bounded number of times.
    */
   readonly isExcused: boolean;
+  /** Whether it is one of many refusals that no known limit explains, so that only more tries get the call through. */
+  readonly isContested?: boolean;
   readonly history?: History | undefined;
 }
 

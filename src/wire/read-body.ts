@@ -4,7 +4,9 @@ import type { Gauge, Reading } from './reading.js';
 
 /** What a body says. */
 export interface BodySigns
-  extends Partial<Pick<Reading, 'limited' | 'global' | 'spentQuota' | 'tooLarge' | 'isPartial' | 'isBadKey'>> {
+  extends Partial<
+    Pick<Reading, 'limited' | 'global' | 'spentQuota' | 'tooLarge' | 'isLocked' | 'isPartial' | 'isBadKey'>
+  > {
   /** No retry can help soon. */
   final?: boolean;
   /** A limit per day refused it, which may come back bit by bit. */
@@ -18,6 +20,10 @@ export interface BodySigns
 const LIMITED: BodySigns = { limited: true };
 const FINAL: BodySigns = { limited: true, final: true };
 const SPENT: BodySigns = { ...FINAL, spentQuota: true };
+const LOCKED: BodySigns = { isLocked: true };
+
+/** How Azure Resource Manager says that another operation holds the resource. */
+const AZURE_LOCK = /^RetryableErrorDueToAnotherOperation$/;
 
 /** The errors that mean throttling at AWS. A name may have a namespace before it and a URL after it. */
 export const AWS_THROTTLING = new RegExp(
@@ -40,6 +46,9 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['errors.message', /secondary rate limit/i, { limited: true, usualWaitMs: MINUTE }],
   ['errors.extensions.code', /^(THROTTLED|RATE_?LIMITED)$/, LIMITED], // Shopify GraphQL
   ['error.code', /^rate_limit$/, LIMITED], // Stripe
+  ['error.code', /^lock_timeout$/, LOCKED],
+  ['error.code', AZURE_LOCK, LOCKED],
+  ['error.details.code', AZURE_LOCK, LOCKED],
   ['error.type', /^insufficient_quota$/, SPENT], // OpenAI
   ['error.code', /^(insufficient_quota|credit_balance_exhausted|\w+_(usage|spend)_limit_exceeded)$/, SPENT],
   ['error.message', PER_DAY, { isDaily: true }],

@@ -170,6 +170,7 @@ function readFailure(
     isWaitStated: waitMs !== undefined && (statedMs !== undefined || resetMs === undefined),
     shouldRetry,
     spentQuota: limited && (signs.spentQuota || isLongSpent),
+    isLocked: limited && signs.isLocked,
     isPartial: signs.isPartial,
     // A server error may be about the API's own key for another service, and the write may have been applied.
     isBadKey: status < 500 ? signs.isBadKey : undefined,

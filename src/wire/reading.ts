@@ -61,6 +61,8 @@ export interface Reading extends RateLimitInfo {
   spentQuota?: boolean;
   /** The request is larger than the whole limit. No wait cures that, and it says nothing about other calls. */
   tooLarge?: boolean;
+  /** Another request holds a lock on the same record, so the refusal says nothing about a limit. */
+  isLocked?: boolean;
   /** A GraphQL request was refused only in part, so that some of its fields may have been carried out. */
   isPartial?: boolean;
   /** The body says that the credential is not valid, although the status is not 401. */

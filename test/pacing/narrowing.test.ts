@@ -50,6 +50,21 @@ describe('a limit that two endpoints share', () => {
   });
 });
 
+test.each([0, 31])('a hidden rate on one call in five is found, with a stray refusal at call %i', async (stray) => {
+  let [tokens, filledAt, count] = [10, 0, 0];
+  const { api, clock, sent } = setUp(200, ({ pathname }, _init, now) => {
+    if (++count === stray) return refusal();
+    if (pathname !== '/search') return undefined;
+    [tokens, filledAt] = [Math.min(10, tokens + (now - filledAt) / 100), now];
+    if (tokens < 1) return refusal();
+    tokens--;
+  });
+  const pathOf = (id) => (id % 5 > 0 || id < 60 ? `/contacts/${id}` : '/search');
+  await clock.run(work(60, 3000, async (id) => expect((await api.fetch(pathOf(id))).ok).toBe(true)));
+  expect(sent.length).toBeLessThan(3000 * 1.15);
+  expect(clock.now()).toBeLessThan(60_000 / 0.7);
+});
+
 describe('a wait of ten minutes', () => {
   test('for one record holds up no other', async () => {
     const { api, clock } = setUp(100, ({ pathname }, _init, now) =>

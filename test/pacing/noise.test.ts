@@ -105,6 +105,40 @@ describe('random refusals', () => {
   });
 });
 
+describe('random refusals of two calls in five', () => {
+  test('are not taken for ever slower limits, and lose under half as many calls as five plain retries', async () => {
+    let lost = 0;
+    for (const seed of times(12, String)) {
+      const random = seeded(seed);
+      const provider = setUp(100, () => (random() < 0.4 ? refusal() : undefined));
+      lost += (await runPool(provider, 30, 600)).length;
+      expect(provider.clock.now()).toBeLessThan(3_600_000);
+    }
+    expect(lost).toBeLessThan((12 * 600 * 0.4 ** 6) / 2);
+  });
+});
+
+describe('a refusal that the provider puts down to a lock', () => {
+  test.each([
+    { code: 'lock_timeout' },
+    { code: 'RetryableError', details: [{ code: 'RetryableErrorDueToAnotherOperation' }] },
+  ])('as %j teaches no limit and loses no write', async (error) => {
+    const lockedUntil = new Map();
+    const { api, clock } = setUp(200, ({ pathname }, _init, now) => {
+      if (now < lockedUntil.get(pathname)) return Response.json({ error }, { status: 429 });
+      lockedUntil.set(pathname, now + 200);
+    });
+    const random = seeded('records');
+    async function work() {
+      for (let count = 0; count < 20; count++) {
+        expect((await api.fetch(`/customers/${Math.floor(random() * 30)}`, { method: 'POST' })).ok).toBe(true);
+        expect(api.explain()[0].limits).toEqual([]);
+      }
+    }
+    await clock.run(Promise.all(times(50, work)));
+  });
+});
+
 describe('records that are always refused', () => {
   test.each([0, 5])('and ask for %i s do not stall a pool whose every worker holds one', async (seconds) => {
     const locked = [20, 30, 40, 50];

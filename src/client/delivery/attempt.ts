@@ -97,7 +97,7 @@ function answered<Request extends Sendable, Answer extends Head>(
   const redirect = transport.redirectOf?.(call.request, answer);
   if (endAtMember(call, redirect)) failed = memberAnswered(call, answer, reading, failed);
   const isOpen = !failed && !redirect && staysOpen(turn, reading);
-  const { pausedMs, isExcused, history } = redirect
+  const { pausedMs, isExcused, isContested, history } = redirect
     ? turn.answered(redirect.status, readHead(redirect, call.clock.now()))
     : turn.answered(status, reading, isOpen);
   if (failed) {
@@ -105,6 +105,7 @@ function answered<Request extends Sendable, Answer extends Head>(
     if (!reading.limited && !redirect) refundOverload(call, turn, status);
     if (history) call.remember(history);
     failed.isExcused = isExcused;
+    failed.isContested = isContested === true || reading.isLocked === true;
     failed.isElsewhere = redirect !== undefined;
     noteFailure(call, failed);
   } else call.context.budget.succeeded(call.origin);

@@ -11,6 +11,9 @@ import { NoCredentials, type Transport } from './transport.js';
 import { askForTurn, takeTurn } from './turn.js';
 import { spoken } from './waits.js';
 
+/** Where half of all attempts lose a race, five retries lose one call in 64, and twice as many one in 2,048. */
+const CONTESTED_FACTOR = 2;
+
 /** How a call ends: with its final answer, or given up on. */
 export type Ending<Answer> = Answer | GivenUp<Answer>;
 
@@ -99,7 +102,8 @@ async function backOff<Request extends Sendable, Answer extends Head>(
   const { retry, budget, counters } = call.context;
   const { answer, isRefusal } = failed;
   const isExcused = failed.isExcused && retry.retries > 0;
-  for (let isFirst = true; isExcused || call.retries < retry.retries; isFirst = false) {
+  const retries = failed.isContested ? CONTESTED_FACTOR * retry.retries : retry.retries;
+  for (let isFirst = true; isExcused || call.retries < retries; isFirst = false) {
     const askedMs = isFirst ? ownWaitMs(failed) : null;
     const waitMs = waitAfter(call, isExcused && !askedMs ? 0 : backoffMs(call, askedMs));
     if (!isExcused) call.retries++;

@@ -25,6 +25,8 @@ export class FailedAttempt<Answer extends Head = Head> {
   mayBeApplied = false;
   /** Whether it was the price of learning a limit, and so uses up no retry. */
   isExcused = false;
+  /** Whether it lost a race with other calls, for a lock or amid many refusals, and so gets more retries. */
+  isContested = false;
   /** Whether it failed beyond a redirect, and so says nothing of the endpoint that was called. */
   isElsewhere = false;
   /** Whether the call leaves this member of its pool for good, and goes on to another at once. */

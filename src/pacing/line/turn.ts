@@ -185,7 +185,7 @@ export class GivenTurn implements Turn, Timed {
   }
 }
 
-function kindOf(status: number, { limited, tooLarge }: Reading): Answer['kind'] {
+function kindOf(status: number, { limited, tooLarge, isLocked }: Reading): Answer['kind'] {
   if (tooLarge) return 'lost';
-  return limited || status === 503 || status === 529 ? 'refused' : 'passed';
+  return (limited && !isLocked) || status === 503 || status === 529 ? 'refused' : 'passed';
 }

@@ -8,11 +8,14 @@ const SHORT_RUN = 8;
 const MOST_FALLS = { usual: 3, firm: 9 };
 /** Each new start allows this many times as many, so that a ragged limit is kept to in the end. */
 const GROWTH = 1.5;
+/** Keeping to a limit soon ends its refusals. So this many short runs show noise, unless a long one comes between. */
+const FUTILE = { shortRuns: 5, longRun: 2 * SHORT_RUN };
 
 /** Watches how well the estimates fit. A limit's estimate settles, and one that follows noise keeps falling. */
 export class Fit {
   #falls = 0;
   #starts = 0;
+  #shortRuns = 0;
 
   /** Holds the estimates that a block has given against those before. `run` calls had passed until the block. */
   review(before: Lesson, { rate, window }: Lesson, run: number): void {
@@ -29,13 +32,20 @@ export class Fit {
     }
   }
 
+  /** Hears of a refusal after `run` passes. `wasPaced` if an estimate had room for that call. */
+  refused(run: number, wasPaced: boolean): void {
+    if (run >= FUTILE.longRun) this.#shortRuns = 0;
+    else if (wasPaced && run > 0 && run < SHORT_RUN) this.#shortRuns++;
+  }
+
   isPoor(isFirm: boolean): boolean {
+    if (this.#shortRuns >= FUTILE.shortRuns) return true;
     return this.#falls >= (isFirm ? MOST_FALLS.firm : MOST_FALLS.usual) * GROWTH ** this.#starts;
   }
 
   /** The provider has named its limit, so the falls did not come from noise. */
   confirm(): void {
-    this.#falls = 0;
+    [this.#falls, this.#shortRuns] = [0, 0];
   }
 
   /** What the latest estimate rests on was disproved. */
@@ -44,6 +54,6 @@ export class Fit {
   }
 
   restart(): void {
-    [this.#falls, this.#starts] = [0, this.#starts + 1];
+    [this.#falls, this.#shortRuns, this.#starts] = [0, 0, this.#starts + 1];
   }
 }

@@ -102,6 +102,8 @@ export class Judge {
     const passes = noise.advance(number, inferred.isAboveRate || this.concurrency.isProbing);
     if (passes > 0 && isApart) this.#calm = passes;
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
+    if (!inferred.block && answer.reading!.limited)
+      this.#fit.refused(passes, inferred.hasEstimate && inferred.fullWindowMs === 0);
     this.#isUnexplained = this.#isOwn(history, answer);
     if (this.#isUnexplained) return { isLimit: false, isLearning: inferred.fullWindowMs > 0, history };
 
