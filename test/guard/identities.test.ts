@@ -111,7 +111,7 @@ describe('a token', () => {
     const clients = [{ key: 'ann', plan: 'pro' }];
     const api = await guarded({ jwt: { secret: SECRET }, rules: [...rules, models], clients });
     const [token, forged] = [await sign(), await sign({}, bytes('another secret'))];
-    for (const name of ['x-api-key', 'x-goog-api-key']) {
+    for (const name of ['x-api-key', 'x-goog-api-key', 'api-key']) {
       expect(await limitOf(api, { [name]: token })).toBe(1000);
       expect(await limitOf(api, { [name]: token, ...(await bearer(token)) })).toBe(1000);
       expect(await limitOf(api, { [name]: token, ...(await bearer('a.b.c')) })).toBe(1000);

@@ -31,8 +31,8 @@ export const IDENTITY_KEYS = {
   plan: ['url', 'cache', 'headers'],
 } as const;
 
-/** Where the SDKs of OpenAI, Anthropic and Gemini put what they are given as their key. */
-const SDK_HEADERS = ['header:authorization', 'header:x-api-key', 'header:x-goog-api-key'] as const;
+/** Where the SDKs of OpenAI, Anthropic, Gemini and Azure put what they are given as their key. */
+const SDK_HEADERS = ['header:authorization', 'header:x-api-key', 'header:x-goog-api-key', 'header:api-key'] as const;
 
 export function parseJwt(spec: JwtOptions, servesModels: boolean): Jwt {
   if (typeof spec !== 'object') throw refuse('jwt', 'use { jwks }, { secret } or { publicKey }');
