@@ -489,3 +489,25 @@ it.each([
   for (const _ of [1, 2]) await (await call(api)).text();
   expect(events).toEqual(expected);
 });
+
+describe('a stream that ends without a blank line', () => {
+  async function tokensFor(text) {
+    const guard = forWeb(
+      { rules: [{ by: 'global', cost: 'llm', limit: { quota: '9000/month', unit: 'tokens' } }] },
+      { store: memoryStore() },
+    );
+    const api = guard.wrap(() => new Response(text, { headers: STREAM }));
+    const body = JSON.stringify({ model: 'a', messages, stream: true, max_tokens: 1000 });
+    await (await api(new Request(`http://api.test${CHAT}`, { method: 'POST', headers: JSON_TYPE, body }))).text();
+    return (await guard.usage('all'))[0].used;
+  }
+
+  it.each(['', '\n', '\r\n'])('is charged the usage in its last event, which ends in %j', async (ending) => {
+    expect(await tokensFor(WORD + USAGE.trimEnd() + ending)).toBe(105);
+  });
+
+  it('is cut short if that is only half an event', async () => {
+    const interim = `data: ${JSON.stringify({ candidates: [{}], usageMetadata: { promptTokenCount: 5, candidatesTokenCount: 1 } })}\n\n`;
+    expect(await tokensFor(`${interim}data: {"candidates":[{"finishReason":"STOP"}],"usageMe`)).toBeGreaterThan(1000);
+  });
+});

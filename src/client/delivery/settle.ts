@@ -35,6 +35,7 @@ export function finishTurn<Request extends Sendable, Answer extends Head>(
   const isRead = isJudged || (isEstimated && status < 300);
   const reader = isRead ? usageReader(reading.isEventStream === true, call.llm!.request.answers) : undefined;
   const end = (isWhole: boolean, isBroken = false): void => {
+    if (isWhole) reader?.end();
     if (isJudged) streamEnded(call, (isBroken && !call.callerSignal?.aborted) || reader!.failedAfter() !== undefined);
     const isCounted = isEstimated && (isWhole ? !reader?.isInterim() : reader?.isFinal());
     const usage = isCounted ? reader?.read() : undefined;

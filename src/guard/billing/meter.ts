@@ -129,6 +129,7 @@ export class Meter implements AnswerWatcher {
   }
 
   #close(isWhole: boolean): void {
+    if (isWhole) this.#reader?.end();
     this.#chargeUsage(isWhole);
     this.#giveRoomBack();
   }

@@ -3,11 +3,14 @@ import { textOf } from '../../core/bodies.js';
 import { asPrompt, COUNTS, type Counts, type Usage, usageOf } from './counts.js';
 import { failsAfterEvents, isFailure, isFailureWithStatus } from './failures.js';
 import { countsIn } from './find-counts.js';
+import { parseObject } from './request.js';
 
 /** Finds the usage in an answer that is fed to it in chunks, decoded. It keeps little, however long the answer is. */
 export interface UsageReader {
   /** Keeps no hold on the chunk, and never throws. */
   write(chunk: Uint8Array): void;
+  /** The answer has ended in good order. Some servers leave out the blank line after a stream's last event. */
+  end(): void;
   /** What the answer has reported so far. */
   read(): Usage | undefined;
   /** Whether that is only what a stream says before or while the model writes, so that the final counts are still due. */
@@ -43,6 +46,7 @@ function jsonReader(answers: number): UsageReader {
       tail += text;
       if (tail.length > 2 * TAIL_BYTES) tail = tail.slice(-TAIL_BYTES);
     },
+    end() {},
     read: () => usageOf(answers === 0 ? asPrompt(countsIn(tail)) : withSearches(countsIn(tail) ?? {}, searches)),
     isInterim: () => false,
     isFinal: () => false,
@@ -54,7 +58,7 @@ function jsonReader(answers: number): UsageReader {
 function eventStreamReader(answers: number): UsageReader {
   const counts: Counts = {};
   const decoder = new TextDecoder();
-  let [isTooLong, hasFailed, isReportedAtEnd] = [false, false, false];
+  let [isTooLong, hasFailed, isReportedAtEnd, hasEnded] = [false, false, false, false];
   let unfinished = Math.max(1, answers);
   let lastReport = '';
   let characters = 0;
@@ -65,6 +69,8 @@ function eventStreamReader(answers: number): UsageReader {
       isTooLong ||= type === 'max-buffer-size-exceeded';
     },
     onEvent({ data }) {
+      // Half an event may say that the model has finished, and lack the final counts.
+      if (hasEnded && data !== '[DONE]' && parseObject(data) === undefined) return;
       hasFailed = (hasFailed && data === '[DONE]') || isFailure(data);
       unfinished = data.startsWith('[DONE]') ? 0 : unfinished - (data.match(FINISH)?.length ?? 0);
       characters += charactersIn(data);
@@ -83,6 +89,10 @@ function eventStreamReader(answers: number): UsageReader {
       parser.feed(text);
       tail += text;
       if (tail.length > 2 * LONGEST_ERROR) tail = tail.slice(-LONGEST_ERROR);
+    },
+    end() {
+      hasEnded = true;
+      if (!isTooLong) parser.feed('\n\n');
     },
     read: () => (isTooLong ? undefined : usageOf(withSearches(counts, searchesIn(lastReport)))),
     isInterim,
