@@ -50,7 +50,7 @@ export interface AnswerWatcher {
   /** Keeps no hold on the piece. */
   wrote(piece: Uint8Array | string): void;
   /** The body is whole. Call it before the caller can know, so that its next request finds this one settled. */
-  finished?(): void;
+  finished?(hasCallerLeft?: boolean): void;
 }
 
 /** What the guard needs to hear about a request that it has admitted. Each method acts once. */

@@ -511,3 +511,50 @@ describe('a stream that ends without a blank line', () => {
     expect(await tokensFor(`${interim}data: {"candidates":[{"finishReason":"STOP"}],"usageMe`)).toBeGreaterThan(1000);
   });
 });
+
+describe('a handler that ends its stream when the caller leaves', () => {
+  /** Resolves once the response has closed and the stream has ended. */
+  async function leave(url, ended) {
+    const body = JSON.stringify({ model: 'a', messages, stream: true, max_tokens: 1000 });
+    const answer = await fetch(url + CHAT, { method: 'POST', headers: JSON_TYPE, body });
+    await answer.body.cancel();
+    await until(ended, true);
+  }
+
+  it('causes no warning on Express', async () => {
+    const onEvent = vi.fn();
+    let hasEnded = false;
+    const guard = forExpress(policy, { store: memoryStore(), onEvent });
+    const app = express().use(express.json(), guard, (_, response) => {
+      response.set(STREAM).write(WORD);
+      response.on('close', () => {
+        response.end();
+        hasEnded = true;
+      });
+    });
+    await leave(await serve(app), () => hasEnded);
+    expect(onEvent).not.toHaveBeenCalled();
+  });
+
+  it('causes no warning on Fastify, where the guard adds one listener to the response', async () => {
+    const onEvent = vi.fn();
+    const listeners = [];
+    for (const isGuarded of [false, true]) {
+      const app = Fastify({ forceCloseConnections: true });
+      onTestFinished(() => app.close());
+      if (isGuarded) await app.register(forFastify(policy, { store: memoryStore(), onEvent }));
+      const source = new Readable({ read() {} });
+      source.push(WORD);
+      app.post(CHAT, (_, reply) => {
+        reply.raw.on('close', () => {
+          listeners.push(reply.raw.listenerCount('close'));
+          source.push(null);
+        });
+        reply.headers(STREAM).send(source);
+      });
+      await leave(await app.listen({ port: 0, host: '127.0.0.1' }), () => source.closed);
+    }
+    expect(onEvent).not.toHaveBeenCalled();
+    expect(listeners[1] - listeners[0]).toBe(1);
+  });
+});

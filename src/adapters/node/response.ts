@@ -101,8 +101,9 @@ export type MeterAtSource = (source: BodySource, head: AnswerHead) => ReadableSt
 /** Tells the guard how the response ended, and when the work on it did. A call's answer may be metered sooner instead. */
 export function followResponse(followUp: FollowUp, response: ServerResponse): MeterAtSource | undefined {
   const answer = new NodeAnswer(response, followUp);
-  let isMeteredAtSource = false;
-  const isWatched = (): boolean => !isMeteredAtSource;
+  /** Set once the answer is metered at its source. It aborts when the response closes. */
+  let left: AbortController | undefined;
+  const isWatched = (): boolean => left === undefined;
   // The watcher wraps this, and so still sees the usage.
   if (followUp.call?.lacksUsage) hideUsage(response, answer, () => isWatched() && hidesUsage(followUp, answer));
   if (followUp.watcher) showTo(followUp.watcher, response, answer, isWatched);
@@ -118,9 +119,10 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
       followUp.answered(own);
     });
   }
+  // One listener serves both needs. Node warns above ten, and NestJS on Fastify adds eight to a stream's response.
   onClose(response, () => {
     followUp.answered(response.headersSent ? answer : undefined);
-    if (isMeteredAtSource) return;
+    if (left) return left.abort();
     if (!followUp.holdsSlot || response.headersSent || isDoneWith) return followUp.ended();
     // The caller has left and the handler has not noticed. If that freed the slot, hanging up would pile work up.
     followUp.endAtTimeout();
@@ -133,9 +135,10 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   });
   if (followUp.call === undefined) return undefined;
   return (source, head) => {
-    isMeteredAtSource = true;
+    left = new AbortController();
+    if (hasClosed(response)) left.abort();
     followUp.watcher!.begun(head, hasClosed(response));
-    return meteredStream(source, head, followUp, closeSignal(response)).stream;
+    return meteredStream(source, head, followUp, left.signal).stream;
   };
 }
 
@@ -147,17 +150,18 @@ function writeOnWithoutCaller(response: ServerResponse, followUp: FollowUp, isWa
   // No `drain` would ever come.
   response.write = (...args: unknown[]) =>
     write.apply(response, args) || (isWatched() && response.req.socket.destroyed);
-  response.once('pipe', (source: Readable) =>
+  response.once('pipe', (source: Readable) => {
+    if (!isWatched()) return;
     onClose(response, () => {
-      if (!isWatched() || source.readableEnded || source.destroyed) return;
+      if (source.readableEnded || source.destroyed) return;
       source.unpipe(response).on(
         'close',
         followUp.afterTimeout(() => source.destroy()),
       );
       source.on('data', (piece) => response.write(piece)).on('end', () => response.end());
       source.on('error', () => {}).resume();
-    }),
-  );
+    });
+  });
 }
 
 function afterHead(response: ServerResponse, listener: () => void): void {

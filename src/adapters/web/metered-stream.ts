@@ -70,7 +70,7 @@ export function meteredStream(
       while (!hasLeft && toCaller && toCaller.desiredSize! < 0) await new Promise<void>((resolve) => (wake = resolve));
     }
     if (isOver) return;
-    watcher.finished?.();
+    watcher.finished?.(hasLeft);
     shown.end(true);
   }
 

@@ -48,6 +48,8 @@ export class Meter implements AnswerWatcher {
   #decoding: Sink | undefined;
   #isDecodingLastPieces = false;
   #isEnded = false;
+  /** A handler or its framework may end an answer early once the caller has left, so a missing usage is no mistake. */
+  #mayBeAborted = false;
   #setAside: Receipt | undefined;
   /** What the claims were set to when the answer was cut short. A handler that writes on may still settle them. */
   #provisional: Map<Claim, number> | undefined;
@@ -106,7 +108,8 @@ export class Meter implements AnswerWatcher {
     (this.#decoding ?? this.#reader)?.write(typeof piece === 'string' ? bytesOf(piece) : piece);
   }
 
-  finished(): void {
+  finished(hasCallerLeft = false): void {
+    this.#mayBeAborted = hasCallerLeft || this.#isEnded;
     const decoding = this.#decoding;
     if (decoding === undefined) return void this.#close(true);
     this.#isDecodingLastPieces = true;
@@ -161,7 +164,7 @@ export class Meter implements AnswerWatcher {
     if (reader === undefined) return;
     const [reported, written, isInterim] = [reader.read(), reader.failedAfter(), reader.isInterim()];
     if (reported === undefined && written === undefined) {
-      if (isWhole) reportMissingUsage(this.#record, this.#open);
+      if (isWhole && !this.#mayBeAborted) reportMissingUsage(this.#record, this.#open);
       return;
     }
     if (reported?.media && this.#open.some(({ allowance }) => allowance.hasDollars)) {
