@@ -536,7 +536,7 @@ describe('a handler that ends its stream when the caller leaves', () => {
     expect(onEvent).not.toHaveBeenCalled();
   });
 
-  it('causes no warning on Fastify, where the guard adds one listener to the response', async () => {
+  it('causes no warning on Fastify, where the guard adds few listeners to the response', async () => {
     const onEvent = vi.fn();
     const listeners = [];
     for (const isGuarded of [false, true]) {
@@ -555,6 +555,20 @@ describe('a handler that ends its stream when the caller leaves', () => {
       await leave(await app.listen({ port: 0, host: '127.0.0.1' }), () => source.closed);
     }
     expect(onEvent).not.toHaveBeenCalled();
-    expect(listeners[1] - listeners[0]).toBe(1);
+    // One waits for the body, and one follows the answer.
+    expect(listeners[1] - listeners[0]).toBe(2);
   });
+});
+
+it('a handler that abandons the body can still answer, and state its cost', async () => {
+  const guard = forExpress(
+    { rules: [{ by: 'global', cost: 'response-header:x-cost', limit: '100/month' }] },
+    { store: memoryStore() },
+  );
+  const app = express().use(guard, async (request, response) => {
+    for await (const _ of request) break;
+    response.status(413).set('x-cost', '7').end();
+  });
+  expect((await fetch(await serve(app), { method: 'POST', body: 'too long' })).status).toBe(413);
+  expect((await guard.usage('all'))[0].used).toBe(7);
 });

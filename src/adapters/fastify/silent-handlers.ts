@@ -1,5 +1,5 @@
 import type { FastifyReply } from 'fastify';
-import { isHandshake, onCall, onClose } from '../node/response.js';
+import { isCutOff, isHandshake, onCall, onClose } from '../node/response.js';
 import { contextOf, type RouteContext } from './route-context.js';
 
 // Fastify writes nothing to a closed connection for a web stream, or for an async handler that returns nothing, so the
@@ -38,5 +38,5 @@ function giveUpAfter(handle: () => unknown, reply: FastifyReply): unknown {
 }
 
 function giveUpIfClosed(reply: FastifyReply): void {
-  if (reply.request.raw.socket.destroyed) reply.raw.destroy();
+  if (isCutOff(reply.raw)) reply.raw.destroy();
 }

@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Guard } from '../../guard/guard.js';
 import type { RequestReader } from '../../guard/reader.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
-import { hasClosed, isHandshake, onCall, onClose, onHandshakeAnswer } from '../node/response.js';
+import { hasClosed, isHandshake, onCall, onClose, onHandshakeAnswer, socketOf } from '../node/response.js';
 import { HeldAnswer } from './held-answer.js';
 
 /** A framework's response, which is Node's or has that as `raw`. */
@@ -91,7 +91,7 @@ export class LateCheck<Request, Rest extends Reply> {
   /** What went straight to the socket cannot be replaced, only cut off. */
   #countUnheld(): void {
     this.#ifOpen(() =>
-      this.#decideAnswered((prepare, refusal) => (refusal ? this.#response.req.socket.destroy() : prepare())),
+      this.#decideAnswered((prepare, refusal) => (refusal ? socketOf(this.#response)?.destroy() : prepare())),
     );
   }
 

@@ -15,12 +15,17 @@ import type { Sink } from '../../wire/codings.js';
 import { withoutUsage } from '../../wire/llm/stream-usage.js';
 import { type BodySource, meteredStream } from '../web/metered-stream.js';
 
-export const hasClosed = (response: ServerResponse): boolean => response.closed || response.req.socket.destroyed;
+/** Node takes the socket from a request whose body is abandoned, as by `break` in `for await` or a failed `pipeline`. */
+export const socketOf = (response: ServerResponse): Socket | null => response.req.socket ?? response.socket;
+
+export const isCutOff = (response: ServerResponse): boolean => socketOf(response)?.destroyed === true;
+
+export const hasClosed = (response: ServerResponse): boolean => response.closed || isCutOff(response);
 
 /** Calls back once when the response has ended in any way, at once if it already has. */
 export function onClose(response: ServerResponse, callback: () => void): void {
   if (hasClosed(response)) callback();
-  else if (response.socket) closerOf(response).on('close', callback);
+  else if (response.socket || !response.req.socket) closerOf(response).on('close', callback);
   else onCloseOfPipelined(response, response.req.socket, callback);
 }
 
@@ -148,8 +153,7 @@ function writeOnWithoutCaller(response: ServerResponse, followUp: FollowUp, isWa
   // Express's `compression` drops all that is written after the caller has left.
   if (followUp.call!.isStream) response.req.headers['accept-encoding'] = 'identity';
   // No `drain` would ever come.
-  response.write = (...args: unknown[]) =>
-    write.apply(response, args) || (isWatched() && response.req.socket.destroyed);
+  response.write = (...args: unknown[]) => write.apply(response, args) || (isWatched() && isCutOff(response));
   response.once('pipe', (source: Readable) => {
     if (!isWatched()) return;
     onClose(response, () => {
