@@ -2,6 +2,7 @@
 import express from 'express';
 import { expect, it, onTestFinished } from 'vitest';
 import { rateLimit } from '../../src/entries/express.js';
+import { createLimiter } from '../../src/entries/index.js';
 import { sqliteStore } from '../../src/entries/sqlite.js';
 import { statusesOf, times } from '../support/guarded.js';
 import { runRecipe, scratchPath } from '../support/recipes.js';
@@ -30,6 +31,14 @@ const anywhere = (index) => `198.51.100.${index}`;
 it('lets a whole office log in', async () => {
   const send = await start();
   expect(passed(await send('/login', 60, (index) => [{ email: `user${index % 3}`, password: 'right' }]))).toBe(60);
+});
+
+it('counts only the failures of a login over GraphQL, also when they come together', async () => {
+  const passwordIsRight = async (_, password) => password === 'right';
+  const logIn = await runRecipe('A login over GraphQL', { createLimiter, passwordIsRight }, 'logIn');
+  for (const password of times(10, 'right')) expect(await logIn('ann', password)).toBe(true);
+  const guesses = await Promise.allSettled(times(30, (index) => logIn(index % 2 ? 'Ann' : 'ann', 'x')));
+  expect(guesses.filter(({ status }) => status === 'fulfilled')).toHaveLength(5);
 });
 
 it('stops guesses at one account from many addresses, and at many accounts from one', async () => {

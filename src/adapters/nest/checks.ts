@@ -94,9 +94,10 @@ export class Checks {
   onModuleInit(): void {
     // This also makes a bad policy fail at start-up.
     const { platform } = this.#started();
-    beforeEndpoints(this.#discovery, (path, roots) => {
+    beforeEndpoints(this.#discovery, (endpoint) => {
+      const { path } = endpoint;
       const route = { name: '', path };
-      for (const field of roots) this.#gates.watch(field);
+      this.#gates.install(endpoint);
       platform.precede(this.#host.httpAdapter.getInstance(), path, (request, response, next) => {
         // Only some drivers send a WebSocket's handshake through the router, and none through the guards.
         if (response.raw && isHandshake(response.raw)) return next();

@@ -72,6 +72,6 @@ function classesOf(wrappers: Wrappers): Set<Class> {
   return new Set(wrappers.flatMap(({ metatype }) => (metatype?.prototype ? [metatype] : [])));
 }
 
-function methodsOf({ prototype }: Class): [name: string, method: object][] {
+export function methodsOf({ prototype }: Class): [name: string, method: object][] {
   return new MetadataScanner().getAllMethodNames(prototype!).map((name) => [name, prototype![name]!]);
 }

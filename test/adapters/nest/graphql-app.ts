@@ -75,10 +75,10 @@ const SERVERS = {
   Mercurius: [FastifyAdapter, mercurius],
 };
 
-export function create(server, policy, options) {
+export function create(server, policy, { providers = [Fields], ...options }) {
   const [Adapter, { driver, ...usual }] = SERVERS[server];
   const useFactory = async () => ({ autoSchemaFile: true, ...usual, ...options });
-  @Module({ imports: [GraphQLModule.forRootAsync({ driver, useFactory })], providers: [Fields] })
+  @Module({ imports: [GraphQLModule.forRootAsync({ driver, useFactory })], providers })
   class Api {}
   @Module({ imports: [Api, RatepactModule.forRoot(policy, { logger: false })], controllers: [Rest] })
   class Root {}

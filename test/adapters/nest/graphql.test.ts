@@ -58,6 +58,43 @@ describe.each(['Apollo on Express', 'Apollo on Fastify', 'Mercurius'])('GraphQL 
     expect(nest.ran).toEqual([]);
   });
 
+  const plain = { send: () => `${nest.ran.push('send')}` };
+  /** Signs the caller in, and gives resolvers a copy of the request. */
+  function context(first) {
+    const request = first.req ?? first;
+    request.user = { id: request.headers.user };
+    return { req: { headers: request.headers } };
+  }
+
+  it.each([
+    ['a context with a request of its own', 'save', {}],
+    [
+      'a schema that has no resolver of Nest',
+      'send',
+      {
+        providers: [],
+        autoSchemaFile: false,
+        typeDefs: 'type Query { a: String } type Mutation { send: String }',
+        resolvers: { Mutation: plain },
+      },
+    ],
+    [
+      'a plain resolver beside those of Nest',
+      'send',
+      {
+        autoSchemaFile: false,
+        typeDefs: `type Query { open: String, me: String } type Subscription { news: String }
+          type Mutation { vote: String, save: String, send: String }`,
+        resolvers: { Mutation: plain },
+      },
+    ],
+  ])('runs no refused mutation under %s', async (_, field, options) => {
+    const { statuses } = await start({ rules: [byUser('1/h')] }, { context, ...options });
+    const requests = ['ann', 'ann', 'bob', 'bob'].map((user) => post(`mutation { ${field} }`, user));
+    expect(await statuses(requests)).toEqual([200, 429, 200, 429]);
+    expect(nest.ran).toEqual([field, field]);
+  });
+
   it('shares the count with controllers, and counts what reaches no resolver', async () => {
     for (const policy of ['3/h', { rules: [byUser('3/h')] }]) {
       const { statuses } = await start(policy);
