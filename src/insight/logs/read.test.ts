@@ -85,6 +85,11 @@ describe('formats', () => {
     ]);
   });
 
+  test.each(['data.who', 'who'])('takes a field inside a wrapper by the name %s', async (name) => {
+    const content = JSON.stringify({ time: ISO, data: { who: '192.0.2.1', path: '/a' } });
+    expect((await read(content, { fields: new Map([['client', name]]) })).requests).toEqual(['0 192.0.2.1  /a 0']);
+  });
+
   test('takes fields by the names given, and refuses a name that no line has', async () => {
     const content = `seen,who,where\n${ISO},192.0.2.1,/a`;
     const fields = new Map(Object.entries({ time: 'seen', client: 'who', path: 'where' }));

@@ -46,6 +46,14 @@ describe('any line with a time, an address and a request', () => {
       "Caddy's console format",
       '2027/01/13 10:00:00.000\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t{"request": {"remote_ip": "192.0.2.1", "method": "GET", "uri": "/a"}, "status": 200}',
     ],
+    [
+      'express-winston',
+      JSON.stringify({
+        message: 'HTTP GET /a',
+        meta: { req: { ip: '192.0.2.1', method: 'GET', url: '/a' }, res: { statusCode: 200 } },
+        timestamp: ISO,
+      }),
+    ],
     ['LTSV', `time:${ISO}\thost:192.0.2.1\tforwardedfor:-\treq:GET /a HTTP/1.1\tstatus:200\tua:curl/8`],
     [
       'NGINX Proxy Manager',

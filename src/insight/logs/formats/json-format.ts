@@ -4,25 +4,30 @@ import type { LineFormat } from './text-formats.js';
 
 /** A field's name, worked out once for all lines. */
 interface Field {
+  /** Without the wrappers around it. */
   name: string;
+  /** With them, as `--field` may spell it. */
+  fullName: string;
   places: Place[];
   inner: Map<string, Field>;
 }
 
 const DEEPEST = 5;
 const MOST_REMEMBERED = 10_000;
-/** Log shippers and container runtimes wrap the server's own fields in these. */
-const WRAPPERS = new Set(['_source', 'fields', '@fields', 'jsonPayload', 'attributes', 'properties', 'data', 'json']);
+/** Loggers, log shippers and container runtimes wrap the server's own fields in these. */
+const WRAPPERS = new Set('_source fields @fields jsonPayload attributes properties data json meta'.split(' '));
 const LONGEST_PREFIX = 300;
 
 /** One JSON object a line, perhaps behind a container's prefix. The other two read a log line that an object wraps. */
 export function jsonFormat(fields: Fields, readInner: LineFormat, readLoose: LooseFormat): LineFormat {
-  const root: Field = { name: '', places: [], inner: new Map() };
+  const root: Field = { name: '', fullName: '', places: [], inner: new Map() };
   let remembered = 0;
 
   function fieldOf(parent: Field, key: string): Field {
     const name = WRAPPERS.has(key) ? parent.name : `${parent.name}${key}.`;
-    const field = { name, places: fields.placesOf(name), inner: new Map() };
+    const fullName = `${parent.fullName}${key}.`;
+    const places = [...new Set([name, fullName])].flatMap((spelling) => fields.placesOf(spelling));
+    const field = { name, fullName, places, inner: new Map() };
     if (remembered++ < MOST_REMEMBERED) parent.inner.set(key, field);
     return field;
   }
