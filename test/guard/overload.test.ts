@@ -99,6 +99,16 @@ it('a lucky first answer does not make the queue of twenty flooders pass for slo
   expect((await simulate(gate(), { ...scenario, forMs: 10_000 })).backlog).toBeLessThanOrEqual(3);
 });
 
+it.each([1, 2])('a probe does not make a new route of 5 s take every seat, with seed %i', async (seed) => {
+  const scenario = { workers: 8, serviceMs: 80, spread: 'even', slowPerSecond: 100, floodFromMs: 3000, forMs: 5000 };
+  expect((await simulate(gate(), { ...scenario, seed: seed * 2_654_435_761 })).busy).toBeGreaterThanOrEqual(0.85);
+});
+
+it.each([1, 2, 3])('bounds twenty flooders whose quickest requests overtake the rest, with seed %i', async (seed) => {
+  const scenario = { workers: 16, serviceMs: 200, spread: 'exponential', isShared: true, flooders: 20, forMs: 5000 };
+  expect((await simulate(gate(), { ...scenario, seed })).backlog).toBeLessThanOrEqual(3);
+});
+
 describe('beside a busy, much quicker route that needs no worker', () => {
   const usual = { workers: 16, serviceMs: 200, spread: 'even', cachedPerSecond: 500, floodFromMs: 8000, forMs: 5000 };
 
@@ -108,7 +118,16 @@ describe('beside a busy, much quicker route that needs no worker', () => {
     ['at ten times the capacity', { flooders: 50, flood: 10 }],
     ['just past the capacity', { flood: 1 }],
     ['on a shared processor', { isShared: true }],
+    ['on a shared processor from a cold start', { isShared: true, floodFromMs: 0 }],
+    [
+      'on a shared processor from a cold start, at ten times its capacity',
+      { isShared: true, floodFromMs: 0, flood: 10 },
+    ],
     ['over ten routes', { routes: 10 }],
+    ['over 100 routes', { routes: 100 }],
+    ['over 400 routes', { routes: 400 }],
+    ['over 400 routes from a cold start', { routes: 400, floodFromMs: 0 }],
+    ['over more routes than are told apart', { routes: 2000, isShared: true }],
     ['where the quicker route is only three times as quick', { cachedMs: 60 }],
     ['beside a route of 5 s too', { slowPerSecond: 20 }],
     ['where answers take 2 s', { workers: 64, serviceMs: 2000, cachedPerSecond: 50, fromMs: 70_000 }],
@@ -123,6 +142,8 @@ describe('beside a busy, much quicker route that needs no worker', () => {
   it.each([
     ['after a quiet time', {}],
     ['from a cold start', { floodFromMs: 0 }],
+    ['on a shared processor from a cold start', { isShared: true, floodFromMs: 0 }],
+    ['over 400 routes', { routes: 400 }],
     ['10 s after half of the workers are lost', { change: { workers: 8 } }],
     ['10 s after the workers are doubled', { change: { workers: 32 } }],
   ])('one flooder leaves the others served in time: %s', async (_, scenario) => {
@@ -134,6 +155,9 @@ describe('beside a busy, much quicker route that needs no worker', () => {
 
   it.each([
     ['a surge that fits', { workers: 400, flood: 0.5, floodFromMs: 3000, fromMs: 3000 }],
+    ['a surge over 400 routes that fits', { workers: 400, flood: 0.5, routes: 400, floodFromMs: 3000, fromMs: 3000 }],
+    ['a surge over 400 routes of 5 s that fits', { workers: 2000, serviceMs: 5000, flood: 0.5, routes: 400 }],
+    ['a new route of 2 s', { slowPerSecond: 400, change: { slowMs: 2000 }, floodFromMs: 0, forMs: 15_000 }],
     ['a route of 5 s that gets 40 times the requests', { slowPerSecond: 5, slowSurge: 40, floodFromMs: 15_000 }],
     ['a route of 5 s that comes to take 12 s', { slowPerSecond: 50, change: { slowMs: 12_000 }, forMs: 20_000 }],
   ])('sheds nothing of %s', async (_, scenario) => {

@@ -14,7 +14,7 @@ const SAMPLE = 8;
 /** A load is steady while it grows by less than this factor during one request. In a surge it has done so twice. */
 const GROWTH = 2;
 /** For a slower route, the search outlasts a wait in line. A false alarm would shed requests, so it takes both signs. */
-const SLOW_ROUTE_MS = SECOND;
+export const SLOW_ROUTE_MS = SECOND;
 /** While a route has so many requests without a verdict, its further ones get none. */
 const MOST_PENDING = 10_000;
 
@@ -89,7 +89,8 @@ class Watch {
 
 /** A route that may have a queue, as last seen. */
 export interface Queue {
-  readonly route: Route;
+  /** Undefined if it may be any route that takes `usualMs` or more. */
+  readonly route: Route | undefined;
   readonly seenAt: number;
   readonly usualMs: number;
   /** What the route had in flight before, if there was a time before. */
@@ -108,7 +109,21 @@ export class Bystanders {
     return this.#queued.has(route);
   }
 
-  /** Hears of a request that begins, and gives the queue if its route has just proved to stand by. */
+  /** Whether a route has had so steady and large a load that it would show a queue of its own. */
+  canTell(route: Route): boolean {
+    return (this.#watches.get(route)?.load ?? 0) >= SAMPLE;
+  }
+
+  /** Hears of a queue that no single route shows. The quick routes have shown already that it does not touch them. */
+  suspect(queue: Queue, backlog: readonly TimedRequest[]): void {
+    this.#queue = queue;
+    for (const route of this.#watches.keys()) {
+      route.isBystander ||= route.quickAt > -Infinity && route.latelyMs(queue.seenAt) < queue.usualMs;
+    }
+    for (const { route } of backlog) route.isBystander = false;
+  }
+
+  /** Hears of a request that begins, and gives the queue if its route has just begun to stand by, or has now got one itself. */
   add(request: TimedRequest): Queue | undefined {
     const { route, since } = request;
     if (!this.#watches.has(route)) this.#watches.set(route, new Watch(route));
@@ -116,10 +131,12 @@ export class Bystanders {
     const usualMs = watch.usualMs(since);
     watch.add(request, LATE * usualMs);
     const mayQueue = watch.mayQueue(usualMs);
+    const wasBystander = route.isBystander;
     if (mayQueue || watch.isLate) route.isBystander = false;
     if (mayQueue) {
       if (watch.inFlight > CALM_LIMIT) this.#queued.add(route);
       this.#queue = { route, seenAt: since, usualMs, load: watch.load };
+      if (wasBystander) return this.#queue;
     }
     const queue = this.#queue;
     const isBesideQueue =
@@ -137,7 +154,11 @@ export class Bystanders {
   /** Hears that nobody has waited after `time`. The overload is over unless a queue was seen since. */
   quietSince(time: number): void {
     if (this.#queued.size > 0) this.#queued.clear();
-    if (this.#queue === undefined || this.#queue.seenAt >= time) return;
+    if (this.#queue !== undefined && this.#queue.seenAt < time) this.release();
+  }
+
+  /** There is no queue, so every route takes part in the limit again. */
+  release(): void {
     this.#queue = undefined;
     for (const route of this.#watches.keys()) route.isBystander = false;
   }

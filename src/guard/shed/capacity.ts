@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
+import { Backlog, bearsSlowWork } from './backlog.js';
 import { Bystanders, type Queue } from './bystanders.js';
 import type { Place } from './fair-line.js';
 import { InFlight } from './in-flight.js';
@@ -23,7 +24,8 @@ export class Capacity {
   readonly #routes = new Routes();
   readonly #search = new Search(this.#routes);
   readonly #bystanders = new Bystanders();
-  readonly #inFlight = new InFlight(this.#bystanders);
+  readonly #backlog = new Backlog();
+  readonly #inFlight = new InFlight(this.#bystanders, this.#backlog);
   #round: Round;
   #crowdedAt = -Infinity;
 
@@ -60,7 +62,8 @@ export class Capacity {
       this.#search.calmDown(this.#inFlight.size);
       this.#endRound(since);
     }
-    if (since - this.#crowdedAt > QUIET_MS) this.#bystanders.quietSince(since - QUIET_MS);
+    if (since - this.#crowdedAt > QUIET_MS && !this.#backlog.trial) this.#bystanders.quietSince(since - QUIET_MS);
+    this.#watchBacklog(since);
     const queue = this.#bystanders.add(request);
     if (queue) this.#turnTo(queue, since);
     if (request.route.isBystander) return (isSuccess) => this.#end(request, isSuccess);
@@ -85,10 +88,33 @@ export class Capacity {
     this.#judge(now);
   }
 
+  /** Puts a backlog on trial when it has grown too long, and sets it aside again if it proves to be slow work. */
+  #watchBacklog(now: number): void {
+    const backlog = this.#backlog;
+    if (backlog.trial) {
+      if (backlog.provesSlow(now)) this.#trustBacklog(now);
+      return;
+    }
+    const { slowMs } = this.#inFlight;
+    // Where the quick requests have to wait themselves, the search already has a queue to look at.
+    if (!backlog.isTooLong || !this.#search.isCalm || now - this.#crowdedAt <= slowMs) return;
+    const queue = { route: undefined, seenAt: now, usualMs: slowMs, load: backlog.load || undefined };
+    this.#bystanders.suspect(queue, backlog.beginTrial(slowMs).sample);
+    this.#turnTo(queue, now);
+  }
+
+  #trustBacklog(now: number): void {
+    this.#bystanders.release();
+    this.#inFlight.startAnew(this.#backlog.trial!.slowMs);
+    this.#backlog.trust();
+    this.#round = new Round(this.#routes, now);
+  }
+
   /** The pace, the round and a calm limit came from a route that no longer counts. */
   #turnTo({ route, usualMs, load }: Queue, now: number): void {
-    if (load === undefined) route.startAnew(usualMs);
+    if (load === undefined) (route ?? this.#routes.rare).startAnew(route && usualMs);
     if (this.#search.isCalm) this.#search.startAnew(load);
+    if (route) this.#backlog.trial = undefined;
     this.#inFlight.startAnew(usualMs);
     this.#round = new Round(this.#routes, now);
   }
@@ -112,11 +138,22 @@ export class Capacity {
   #judge(now: number): void {
     const [round, slowdown] = [this.#round, this.#round.look(now)];
     if (slowdown === undefined) return;
+    const { trial } = this.#backlog;
     const wasCalm = this.#search.isCalm;
     const hasHeavyTenant = (): boolean => this.#inFlight.hasHeavyTenant();
     const isMixed = this.#inFlight.aside > this.#inFlight.size;
-    const isOver = this.#search.judge({ round, slowdown, now, hasHeavyTenant, isMixed });
+    const isOver = this.#search.judge({
+      round,
+      slowdown,
+      now,
+      hasHeavyTenant,
+      isMixed,
+      isOnTrial: trial !== undefined,
+    });
     if (wasCalm && !this.#search.isCalm) this.#crowdedAt = now;
+    if (!this.#search.isCalm) this.#backlog.trial = undefined;
+    else if (trial && isOver && !round.isCrowded) this.#backlog.fits(round.peak);
+    else if (trial && isOver && bearsSlowWork(round, slowdown)) return void this.#trustBacklog(now);
     if (isOver || round.requests.length > MOST_ENDED + this.#inFlight.size + this.#inFlight.aside) this.#endRound(now);
   }
 

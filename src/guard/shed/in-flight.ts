@@ -1,10 +1,9 @@
+import type { Backlog } from './backlog.js';
 import type { Bystanders } from './bystanders.js';
 import type { Place } from './fair-line.js';
-import { latencyOf, type Route, type TimedRequest } from './latencies.js';
+import { latencyOf, type Route, SLOW, type TimedRequest } from './latencies.js';
 import { LATE } from './search.js';
 
-/** A route or a request is slow if it takes this many times as long as the others. */
-const SLOW = 4;
 /** After this many times as long, a request is slow even if no other has overtaken it. */
 const STUCK = 16;
 /** The slowest of fewer answers says little about how long the others may take, so the gap has to be wider. */
@@ -16,6 +15,7 @@ const SORT_EVERY_MS = 5;
 export class InFlight {
   aside = 0;
   readonly #bystanders: Bystanders;
+  readonly #backlog: Backlog;
   readonly #counted = new Map<TimedRequest, Place>();
   /** The heavy tenants' requests that are set aside: those past the gap, and those that are taken to be on their way. */
   readonly #pastGap = new Set<TimedRequest>();
@@ -31,13 +31,19 @@ export class InFlight {
   #passedAt = -Infinity;
   #sortedAt = -Infinity;
 
-  constructor(bystanders: Bystanders) {
+  constructor(bystanders: Bystanders, backlog: Backlog) {
+    this.#backlog = backlog;
     this.#bystanders = bystanders;
   }
 
   /** Without those set aside. */
   get size(): number {
     return this.#counted.size;
+  }
+
+  /** A route is slow past this. */
+  get slowMs(): number {
+    return SLOW * this.#paceMs!;
   }
 
   /** With so much proven to be other work, a heavy tenant's requests need not each hold a seat to prove it. */
@@ -54,9 +60,9 @@ export class InFlight {
     const { route, since, isHeavy } = request;
     this.#counted.set(request, place);
     route.begun(since);
-    if (!this.#isSlowRoute(route, since) || (isHeavy && !this.#isExcused)) return;
+    if (this.#backlog.trial || !this.#isSlowRoute(route, since) || (isHeavy && !this.#isExcused)) return;
     // When nothing else gets through in good time, the slow route may be the cause.
-    if (since - this.#clearedAt > SLOW * this.#paceMs!) return;
+    if (since - this.#clearedAt > this.slowMs) return;
     if (isHeavy) this.#presumed.add(request);
     this.#setAside(request, isHeavy);
   }
@@ -66,13 +72,16 @@ export class InFlight {
     if (!wasCounted) this.aside--;
     const wasPresumed = this.#presumed.delete(request);
     this.#pastGap.delete(request);
+    this.#backlog.remove(request);
     request.route.ended(latencyMs, now);
     if (!isSuccess) return;
     this.#passedAt = Math.max(this.#passedAt, request.since);
     this.#answers++;
     this.#paceMs ??= latencyMs;
     if (wasCounted || wasPresumed) this.#slowestMs = Math.max(this.#slowestMs, latencyMs);
-    if (latencyMs <= LATE * this.#paceMs) this.#clearedAt = Math.max(this.#clearedAt, request.since);
+    if (latencyMs > LATE * this.#paceMs) return;
+    this.#clearedAt = Math.max(this.#clearedAt, request.since);
+    request.route.quickAt = now;
   }
 
   /** Takes the pace of a round that has ended. */
@@ -84,13 +93,13 @@ export class InFlight {
   /** Takes the pace of other work than that which has been answered so far. */
   startAnew(paceMs: number): void {
     this.#paceMs = paceMs;
-    this.#slowestMs = Math.max(this.#slowestMs, LATE * paceMs);
+    this.#slowestMs = LATE * paceMs;
     this.#clearedAt = this.#passedAt = -Infinity;
   }
 
   setSlowAside(now: number, isCalm: boolean): void {
     const latencyMs = this.#paceMs;
-    if (latencyMs === undefined) return;
+    if (latencyMs === undefined || this.#backlog.trial) return;
     if (now - this.#sortedAt <= Math.max(latencyMs / SLOW, SORT_EVERY_MS)) return;
     this.#sortedAt = now;
     // In a queue, answers come at every age. A gap means another kind of work, which says nothing about the load.
@@ -103,6 +112,9 @@ export class InFlight {
       request.isVoid = true;
     }
     const isExcused = this.#isExcused;
+    // While calm, the pace is that of the quickest, and on a shared processor those overtake the rest of a flood. Where no
+    // heavy tenant stands out, anyone's request may be part of one, so it has to be well past the slowest answer too.
+    const leastSlowMs = isCalm && !isExcused && !this.hasHeavyTenant() ? LATE * this.#slowestMs : 0;
     for (const [request, { isOfHeavyTenant }] of this.#counted) {
       const [ageMs, isOvertaken] = [now - request.since, request.since < this.#clearedAt];
       if (isPastGap(request)) {
@@ -110,10 +122,12 @@ export class InFlight {
         if (isOfHeavyTenant()) this.#pastGap.add(request);
         continue;
       }
+      if (ageMs <= leastSlowMs) continue;
       // Where slow requests have every seat, nothing can overtake them. While calm, a known route's may be in a queue.
       const isStuck = ageMs > STUCK * latencyMs && (!isCalm || isExcused || request.route.usualMs === undefined);
       const isSlow = isStuck || (ageMs > SLOW * latencyMs && (isOvertaken || this.#isSlowRoute(request.route, now)));
       // A flood of slow requests may be the very cause of a queue. With few seats, those of the others would pass for one.
+      if (isSlow && isOfHeavyTenant() && !isExcused) this.#addToBacklog(request);
       if (!isSlow || (isOfHeavyTenant() && !isExcused)) continue;
       if (isOfHeavyTenant()) this.#presumed.add(request);
       this.#setAside(request, this.#presumed.has(request) || (isOvertaken && !isCalm));
@@ -131,5 +145,12 @@ export class InFlight {
     this.#counted.delete(request);
     this.aside++;
     request.isVoid = isVoid;
+    this.#addToBacklog(request);
+  }
+
+  /** A route that still gives quick answers has slow work among them, and no queue. */
+  #addToBacklog(request: TimedRequest): void {
+    const { route, since } = request;
+    if (route.quickAt < since - this.slowMs && !this.#bystanders.canTell(route)) this.#backlog.add(request);
   }
 }

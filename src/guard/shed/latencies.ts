@@ -1,5 +1,7 @@
 import { type Estimate, estimate } from './estimate.js';
 
+/** A route or a request is slow if it takes this many times as long as the others. */
+export const SLOW = 4;
 /** Added to every latency, since a millisecond or two is the noise of timers and networks. */
 const NOISE_MS = 2;
 /** Further routes are taken for one. */
@@ -47,6 +49,8 @@ export class Route {
   usualMs: number | undefined;
   /** Whether it has stayed in time beside another route's queue, and so takes no part in the limit. */
   isBystander = false;
+  /** When it last gave an answer at the pace of the others. */
+  quickAt = -Infinity;
   #firstAt: number | undefined;
   #latelyMs: number | undefined;
   #answers = 0;
@@ -111,10 +115,13 @@ export class Routes {
     return this.find(name);
   }
 
-  /** Guesses that the routes now take `factor` times as long. */
-  startAnew(factor: number): void {
+  /** Guesses that the routes now take `factor` times as long, as work that now takes `paceMs` does, but for the slow ones. */
+  startAnew(factor: number, paceMs: number): void {
     for (const route of [this.rare, ...this.#byName.values()]) {
-      if (!route.isBystander) route.startAnew(route.usualMs && route.usualMs * factor);
+      if (route.isBystander) continue;
+      const guessMs = route.usualMs && route.usualMs * factor;
+      // A guess that is too short would make a slow route seem to have a queue.
+      route.startAnew(factor < 1 && guessMs! > SLOW * paceMs ? route.usualMs : guessMs);
     }
   }
 }

@@ -16,7 +16,7 @@ export const CALM_LIMIT = 32;
 /** An answer is late past this slowdown. */
 export const LATE = 2;
 /** The slowdown to hold. A probe halves that load, which leaves a third of the capacity idle. */
-const TARGET = 1.3;
+export const TARGET = 1.3;
 /** A smaller slowdown is no sign of a queue. */
 const NO_QUEUE = 1.1;
 /** A queue delays even the quickest third by this much, for this long. A pause or a few slow requests are less. */
@@ -62,6 +62,8 @@ export interface Look {
   hasHeavyTenant(): boolean;
   /** Whether most requests in flight have been set aside as slow. The round then has many that are about to be. */
   readonly isMixed: boolean;
+  /** Whether a backlog is on trial. It was at work beside the first seats, so doubling them may not have added load. */
+  readonly isOnTrial: boolean;
 }
 
 const calm = (): Calm => ({ name: 'calm', doublesAfterMs: BLIND_DOUBLING.leastMs });
@@ -115,20 +117,23 @@ export class Search {
     }
     // A crowded round has twice the seats of the one before it, so a queue in both would show, unless the further seats
     // went to a route that has yet to answer.
-    this.#isProven ||= round.hasBaseline && (!round.isCrowded || (slowdown.most < TARGET && !round.hasUnmeasured));
+    const bearsDoubling = slowdown.most < TARGET && !round.hasUnmeasured && !look.isOnTrial;
+    this.#isProven ||= round.hasBaseline && (!round.isCrowded || bearsDoubling);
     if (!round.isCrowded || slowdown.least <= NO_QUEUE) round.takeForUsual(now);
     const limit = round.isCrowded ? 2 * this.limit : Math.max(CALM_LIMIT, 2 * round.peak);
     return this.#goOn(this.#isProven ? calm() : state, limit);
   }
 
   /** Slow work and a flood that shares a processor look alike until answers come, so a heavy tenant waits ever longer. */
-  #doubleBlindly(state: Calm, { round, slowdown, now, hasHeavyTenant }: Look): void {
+  #doubleBlindly(state: Calm, { round, slowdown, now, hasHeavyTenant, isOnTrial }: Look): void {
     const { leastMs, mostMs, backoff, untilMs } = BLIND_DOUBLING;
     const ageMs = now - round.startedAt;
     if (ageMs < state.doublesAfterMs || ageMs < Math.min(mostMs, TARGET * (round.usualMs ?? 0))) return;
     state.doublesAfterMs = hasHeavyTenant() ? backoff * state.doublesAfterMs : ageMs + leastMs;
     const mayFit = ageMs < untilMs || round.requests.every(({ endedAt }) => endedAt === undefined);
-    if (mayFit && slowdown.least < 1) this.limit = Math.max(this.limit, 2 * round.peak);
+    // A backlog on trial is past the limit already, and has earned no seats.
+    const load = isOnTrial ? Math.min(this.limit, round.peak) : round.peak;
+    if (mayFit && slowdown.least < 1) this.limit = Math.max(this.limit, 2 * load);
   }
 
   /** Begins a probe, or takes it further down. */
@@ -148,7 +153,7 @@ export class Search {
     if (!isComplete(look) && (confirms ? error > PROBE.confirmingError : most >= queuedBelow)) return false;
     const mayQueue = !confirms && (value < queuedBelow || !before.isSteady);
     if (mayQueue && Math.round(this.limit) > 1) return this.#cut(look, true);
-    if (!confirms) this.#routes.startAnew(value);
+    if (!confirms) this.#routes.startAnew(value, round.latencyMs(now, QUEUE.quickShare));
     if (!confirms || value < 1) round.takeForUsual(now);
     this.#isProven = true;
     const probesAt = now + Math.max(PROBE.everyMs, PROBE.everyLengths * (now - round.startedAt));
