@@ -14,43 +14,80 @@ interface Found {
   readonly tier: string | undefined;
 }
 
+interface Stop {
+  /** How many have opened on the way, less those that have closed. */
+  readonly levels: number;
+  /** It is never within an escape or a match of `MEMBER`. */
+  readonly end: number;
+  readonly isInString: boolean;
+}
+
 /**
  * The last of the outermost usage objects in the end of some JSON, with the `service_tier` that stands beside it.
  * Parsing all of it would double the caller's work.
  */
 export function countsIn(json: string): Counts | undefined {
   if (!json.includes('"usage')) return undefined;
-  const members = membersIn(json);
-  let usage: Found | undefined;
-  for (const each of members) if (!each.tier && each.depth <= (usage?.depth ?? DEEPEST_USAGE)) usage = each;
-  if (usage === undefined) return undefined;
+  const { members } = scan(json, json.length);
+  const usage = lastOutermost(members.filter(({ tier }) => !tier));
+  if (usage === undefined || usage.depth > DEEPEST_USAGE) return undefined;
   const counts = objectAt(json, usage.end);
   const tier = members.find(({ tier, depth }) => tier && depth === usage.depth)?.tier;
   return counts && tier ? { ...counts, service_tier: tier } : counts;
 }
 
-/** The start of the JSON may be missing, so a member's depth is how many levels close after it. */
-function membersIn(json: string): Found[] {
+/**
+ * The last `length` characters of some JSON, after a short stand-in for the rest in which `countsIn` finds the same.
+ * Mistral and others put the usage before the answer, however long that is.
+ */
+export function shortened(json: string, length: number): string {
+  const { members, end, isInString } = scan(json, json.length - length);
+  const kept = [lastOutermost(members.filter(({ tier }) => !tier)), lastOutermost(members.filter(({ tier }) => tier))];
+  const standIns = kept.map((member) => {
+    if (member === undefined) return '';
+    const { tier, depth } = member;
+    const text = tier ? `"service_tier":"${tier}"` : `"usage":${JSON.stringify(objectAt(json, member.end) ?? {})}`;
+    return `${brackets(depth)}${text}${brackets(-depth)}`;
+  });
+  return `${standIns.join('')}${isInString ? '"' : ''}${json.slice(end)}`;
+}
+
+/** They open so many levels, or close them. */
+const brackets = (levels: number): string => (levels > 0 ? '[' : ']').repeat(Math.abs(levels));
+
+function lastOutermost(members: readonly Found[]): Found | undefined {
+  let found: Found | undefined;
+  for (const each of members) if (found === undefined || each.depth <= found.depth) found = each;
+  return found;
+}
+
+/**
+ * The members that begin before `until`. The start of the JSON may be missing, so a member's depth is how many levels
+ * close between it and the place where the scan stops.
+ */
+function scan(json: string, until: number): Stop & { readonly members: Found[] } {
   const members: Found[] = [];
   let depth = 0;
   for (const match of json.matchAll(MEMBER)) {
-    depth += levelsOpened(json, members.at(-1)?.end ?? match.index, match.index);
+    if (match.index >= until) break;
+    depth += walk(json, members.at(-1)?.end ?? match.index, match.index).levels;
     members.push({ depth, end: match.index + match[0].length, tier: match[1] });
   }
-  const last = depth + levelsOpened(json, members.at(-1)?.end ?? json.length, json.length);
-  return members.map((each) => ({ ...each, depth: each.depth - last }));
+  const stop = walk(json, members.at(-1)?.end ?? until, until);
+  return { ...stop, members: members.map((each) => ({ ...each, depth: each.depth - depth - stop.levels })) };
 }
 
-/** Less those that close. `from` is outside any string. */
-function levelsOpened(json: string, from: number, to: number): number {
-  let levels = 0;
-  for (let at = from; at < to; at++) {
+/** `from` is outside any string. */
+function walk(json: string, from: number, to: number): Stop {
+  let [levels, at, isInString] = [0, from, false];
+  for (; at < to; at++) {
     const character = json[at];
-    if (character === '{' || character === '[') levels++;
+    if (character === '"') isInString = !isInString;
+    else if (isInString) at += character === '\\' ? 1 : 0;
+    else if (character === '{' || character === '[') levels++;
     else if (character === '}' || character === ']') levels--;
-    else if (character === '"') for (at++; at < to && json[at] !== '"'; at++) if (json[at] === '\\') at++;
   }
-  return levels;
+  return { levels, end: at, isInString };
 }
 
 function objectAt(json: string, start: number): Counts | undefined {

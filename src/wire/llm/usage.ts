@@ -2,7 +2,7 @@ import { createParser } from 'eventsource-parser';
 import { textOf } from '../../core/bodies.js';
 import { asPrompt, COUNTS, type Counts, type Usage, usageOf } from './counts.js';
 import { failsAfterEvents, isFailure, isFailureWithStatus } from './failures.js';
-import { countsIn } from './find-counts.js';
+import { countsIn, shortened } from './find-counts.js';
 import { parseObject } from './request.js';
 
 /** Finds the usage in an answer that is fed to it in chunks, decoded. It keeps little, however long the answer is. */
@@ -21,7 +21,7 @@ export interface UsageReader {
   failedAfter(): number | undefined;
 }
 
-/** Providers put the usage near the end of a JSON answer, so this much of the end is kept. */
+/** This much of the end of a JSON answer is kept as it is, so that no usage is cut in two. */
 const TAIL_BYTES = 64 * 1024;
 /** An error that follows a stream's events is shorter than this, in characters. */
 const LONGEST_ERROR = 8192;
@@ -39,12 +39,13 @@ function jsonReader(answers: number): UsageReader {
   return {
     write(chunk) {
       // A character that is cut in two is lost, and none of those is part of a count.
-      // Embeddings are long and hold no searches, so only their end is decoded.
-      const text = textOf(answers === 0 ? chunk.subarray(-TAIL_BYTES) : chunk);
+      // Embeddings are long and hold no searches, so only their end is decoded, unless their usage comes first.
+      const skipsAhead = answers === 0 && chunk.length > TAIL_BYTES && !beginsWithUsage(tail, chunk);
+      const text = textOf(skipsAhead ? chunk.subarray(-TAIL_BYTES) : chunk);
       const overlap = tail.slice(-SEARCH_OVERLAP);
       searches += searchesIn(overlap + text) - searchesIn(overlap);
       tail += text;
-      if (tail.length > 2 * TAIL_BYTES) tail = tail.slice(-TAIL_BYTES);
+      if (tail.length > 2 * TAIL_BYTES) tail = shortened(tail, TAIL_BYTES);
     },
     end() {},
     read: () => usageOf(answers === 0 ? asPrompt(countsIn(tail)) : withSearches(countsIn(tail) ?? {}, searches)),
@@ -53,6 +54,9 @@ function jsonReader(answers: number): UsageReader {
     failedAfter: () => (isFailureWithStatus(tail) ? 0 : undefined),
   };
 }
+
+const beginsWithUsage = (before: string, chunk: Uint8Array): boolean =>
+  `${before}${textOf(chunk.subarray(0, TAIL_BYTES))}`.includes('"usage');
 
 /** Streamed counts are running totals, and an event may leave some out, null or 0. So each count's latest value holds. */
 function eventStreamReader(answers: number): UsageReader {
