@@ -61,6 +61,12 @@ const NEVER_WRITES =
   /\/v\d\/(?:rerank|files|uploads|assistants|threads|conversations(?:\/[^/]+\/items)?|vector_stores(?:\/[^/]+\/(?:search|file_batches))?)\/?$/;
 /** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
 const CREATES_CACHE = /\/cachedContents\/?$/;
+/**
+ * Mistral refuses `max_completion_tokens`, and DeepSeek and Ollama do not list it. Whoever serves these models takes
+ * `max_tokens`. Ollama's names may end in a size, as in `qwen3:8b`.
+ */
+const TAKES_MAX_TOKENS =
+  /(?:^|\/)(?:open-|labs-)?(?:(?:mi|mini|magi|code|dev)stral|(?:mi|pi|vo)xtral|deepseek|llama|gemma)|^[\w.-]+:\d[\d.]*b\b/i;
 const STREAMS = /:stream\w+$/;
 const USUAL_TIERS = new Set(['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']);
 const LONGEST_MODEL = 256;
@@ -93,7 +99,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     input: Math.max(1, estimateTokens(promptIn(path, body) ?? [body])),
     answers: writes ? Math.min((largest([...counts, body.best_of]) ?? 1) * (prompts || 1), LARGEST_COUNT) : 0,
     cap,
-    capPath: cap === undefined ? capPathOf(written, body) : undefined,
+    capPath: cap === undefined ? capPathOf(written, body, model) : undefined,
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
     speed: isOtherTier(body.speed) ? body.speed : undefined,
     otherModels: otherModelsOf(body, model),
@@ -163,9 +169,10 @@ function otherModelsOf({ tools, fallbacks, models }: Members, own: string): Othe
 }
 
 /** Anthropic's calls must have a cap. OpenAI's reasoning models refuse `max_tokens`, unless the caller has chosen it. */
-function capPathOf(path: string, body: Members): LlmCall['capPath'] {
+function capPathOf(path: string, body: Members, model: string): LlmCall['capPath'] {
   if (/\/responses\/?$/i.test(path)) return ['max_output_tokens'];
-  if (/\/chat\/completions\/?$/i.test(path) && !body.max_tokens) return ['max_completion_tokens'];
+  if (/\/chat\/completions\/?$/i.test(path) && !body.max_tokens && !TAKES_MAX_TOKENS.test(model))
+    return ['max_completion_tokens'];
   if (/\/completions\/?$/i.test(path)) return ['max_tokens'];
   if (/\/interactions\/?$/i.test(path) && body.model) return ['generation_config', 'max_output_tokens'];
   if (!/:(?:stream)?generateContent$/i.test(path)) return undefined;
