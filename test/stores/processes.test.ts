@@ -174,13 +174,25 @@ describe('in a project without the optional drivers', () => {
     ]);
   });
 
-  test('a bundle in which pg cannot load says so, and not that it is missing', async () => {
-    const contents = `import { postgresStore } from 'ratepact/postgres';
-      await postgresStore('${postgres.url}').ready().catch((error) => console.log(error.message));`;
-    const options = { bundle: true, platform: 'node', format: 'esm', write: false, logLevel: 'error' };
+  async function inBundle(contents, format = 'esm') {
+    const options = { bundle: true, platform: 'node', format, write: false, logLevel: 'error' };
     const { outputFiles } = await build({ stdin: { contents, resolveDir: '.' }, ...options });
-    const { stdout } = await inProject('bundle.mjs', outputFiles[0].text);
+    return inProject(format === 'esm' ? 'bundle.mjs' : 'bundle.cjs', outputFiles[0].text);
+  }
+
+  test('a bundle in which pg cannot load says so, and not that it is missing', async () => {
+    const { stdout } = await inBundle(`import { postgresStore } from 'ratepact/postgres';
+      await postgresStore('${postgres.url}').ready().catch((error) => console.log(error.message));`);
     expect(stdout).toMatch(/"pg" failed to load: Dynamic require.*--external:pg/);
+  });
+
+  test.each(['esm', 'cjs'])('two processes of an application bundled as %s share a limit on Redis', async (format) => {
+    const contents = `import { createLimiter } from 'ratepact';
+      import { redisStore } from 'ratepact/redis';
+      const store = redisStore('${redis.url}', { timeout: '5s' });
+      createLimiter({ name: 'bundled-${format}', limit: '1/h', store }).take('ann').then(({ allowed }) => console.log(allowed));`;
+    expect(await inBundle(contents, format)).toEqual({ stdout: 'true\n', stderr: '' });
+    expect(await inBundle(contents, format)).toEqual({ stdout: 'false\n', stderr: '' });
   });
 
   test('a memory store in a cluster worker says once that it counts alone', async () => {
