@@ -1,8 +1,9 @@
-// Runs the manual's recipes for logins and a paid API as they are written.
+// Runs the manual's recipes for logins, a paid API and an LLM budget as they are written.
 import express from 'express';
-import { expect, it, onTestFinished } from 'vitest';
+import OpenAI from 'openai';
+import { expect, it, onTestFinished, vi } from 'vitest';
 import { rateLimit } from '../../src/entries/express.js';
-import { createLimiter } from '../../src/entries/index.js';
+import { createLimiter, memoryStore } from '../../src/entries/index.js';
 import { sqliteStore } from '../../src/entries/sqlite.js';
 import { statusesOf, times } from '../support/guarded.js';
 import { runRecipe, scratchPath } from '../support/recipes.js';
@@ -112,4 +113,19 @@ it('holds a customer to its plan, and keeps its usage through an upgrade', async
 it('stops an address that invents keys for the paid API', async () => {
   const { forecasts } = await paidApi({});
   expect(await forecasts(times(101, (index) => `k_${index}`))).toEqual([...times(100, 401), 429]);
+});
+
+it("charges a call of OpenAI's SDK to the budget of its key", async () => {
+  const app = express();
+  const usage = { prompt_tokens: 1000, completion_tokens: 2000 };
+  const scope = {
+    express: Object.assign(() => app, { json: express.json }),
+    rateLimit,
+    sqliteStore: () => memoryStore(),
+    fetch: async () => Response.json({ choices: [], usage }),
+  };
+  const guard = await runRecipe('In middleware', scope, 'guard', 'docs/llm-budgets.md');
+  const openai = new OpenAI({ baseURL: `${await serve(app)}/v1`, apiKey: 'k_ann' });
+  await openai.chat.completions.create({ model: 'model-a', messages: [{ role: 'user', content: 'Hello' }] });
+  await vi.waitFor(async () => expect(await guard.usage('k_ann')).toMatchObject([{ used: 0.0225 }]));
 });

@@ -4,10 +4,9 @@ import { join } from 'node:path';
 import { transformSync } from 'esbuild';
 import { onTestFinished } from 'vitest';
 
-const page = readFileSync('docs/recipes.md', 'utf8');
-
-/** Runs the code under a heading of the recipes page. `scope` gives what it imports and declares; `result` is an expression to return. */
-export function runRecipe(heading: string, scope: object, result = '') {
+/** Runs the code under a heading of a page. `scope` gives what it imports and declares; `result` is an expression to return. */
+export function runRecipe(heading: string, scope: object, result = '', file = 'docs/recipes.md') {
+  const page = readFileSync(file, 'utf8');
   const [, source] = new RegExp(`^## ${heading}$.*?^\`\`\`ts\n(.*?)^\`\`\``, 'ms').exec(page);
   const { code } = transformSync(source.replace(/^import .*\n/gm, ''), { loader: 'ts' });
   return new Function(...Object.keys(scope), `return (async () => { ${code}; return ${result}; })()`)(
