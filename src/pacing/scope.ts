@@ -186,7 +186,7 @@ export class Scope {
     const accused = reading.global ? this.root : place.group;
     const group = isBuckets ? place.group : accused.accuse(reading.global ? ALL : endpoint.id, answer);
     const isHidden = !isSpent && reading.retryable && !reading.spentQuota;
-    const { isLimit, isLearning, isSearch, history }: Judgement = isHidden
+    const { isLimit, isLearning, isSearch, isContested, history }: Judgement = isHidden
       ? group.refused(send, answer, group === place.group)
       : { isLimit: reading.isWaitStated || !isSpent, isLearning: isSpent };
     const isPaused = (isLimit || reading.global === true) && (isBuckets ? bucket : group).pause.extend(at, waitMs);
@@ -195,7 +195,7 @@ export class Scope {
     return {
       pausedMs: isPaused ? waitMs : 0,
       isExcused: isLearning && isExcusable && this.link.answerMs > 0,
-      isContested: reading.limited && !isLimit && group.judge.noise.share >= CONTESTED_SHARE,
+      isContested: isContested ?? (reading.limited && !isLimit && group.judge.noise.share >= CONTESTED_SHARE),
       bucket,
       history,
     };

@@ -105,16 +105,29 @@ describe('random refusals', () => {
   });
 });
 
-describe('random refusals of two calls in five', () => {
-  test('are not taken for ever slower limits, and lose under half as many calls as five plain retries', async () => {
-    let lost = 0;
-    for (const seed of times(12, String)) {
-      const random = seeded(seed);
-      const provider = setUp(100, () => (random() < 0.4 ? refusal() : undefined));
-      lost += (await runPool(provider, 30, 600)).length;
-      expect(provider.clock.now()).toBeLessThan(3_600_000);
-    }
-    expect(lost).toBeLessThan((12 * 600 * 0.4 ** 6) / 2);
+describe('heavy random refusals', () => {
+  test.each([0.4, 0.5, 0.6])(
+    'of a share of %d cost minutes at most, and under half as many calls as five plain retries',
+    async (share) => {
+      let lost = 0;
+      for (const seed of times(12, String)) {
+        const random = seeded(seed);
+        const provider = setUp(100, () => (random() < share ? refusal() : undefined));
+        lost += (await runPool(provider, 30, 600)).length;
+        expect(provider.clock.now()).toBeLessThan(900_000);
+      }
+      expect(lost).toBeLessThan((12 * 600 * share ** 6) / 2);
+    },
+  );
+
+  test.each([30, 1200])('hide no window that follows them from a pool of %i', async (size) => {
+    const [random, takes] = [seeded('then a window'), hiddenWindow(200, 900_000)];
+    let passed = 0;
+    const provider = setUp(100, (_url, _init, now) => {
+      if (passed < 200 ? random() < 0.4 : !takes(now)) return refusal();
+      passed++;
+    });
+    expect(await runPool(provider, size, 1200)).toEqual([]);
   });
 });
 
@@ -145,6 +158,24 @@ describe('records that are always refused', () => {
     const provider = setUp(100, (url) => (locked.includes(idOf(url)) ? refusal(seconds) : undefined));
     expect(await runPool(provider, 4, 200)).toEqual(locked);
     expect(provider.clock.now()).toBeLessThan(120_000);
+  });
+
+  test.each([
+    [20, 22],
+    [20, 30],
+    [50, 100],
+    [100, 1000],
+  ])('in a run of %i cost a pool of %i minutes at most', async (length, size) => {
+    const locked = times(length, (index) => 300 + index);
+    const provider = setUp(100, (url) => (locked.includes(idOf(url)) ? refusal() : undefined));
+    expect(await runPool(provider, size, 1000)).toEqual(locked);
+    expect(provider.clock.now()).toBeLessThan(600_000);
+  });
+
+  test.each([1, 10])('in a run that takes up a whole pool of %i cost no other call', async (size) => {
+    const locked = times(20, (index) => 300 + index);
+    const provider = setUp(100, (url) => (locked.includes(idOf(url)) ? refusal() : undefined));
+    expect(await runPool(provider, size, 1000)).toEqual(locked);
   });
 
   test('do not hold up the end of a job', async () => {

@@ -24,13 +24,14 @@ import { holdByPlea, obstacleOf, plead } from './obstacles.js';
 import { Shortcut } from './shortcut.js';
 import { type Desk, type Grant, type Leaving, Ticket } from './ticket.js';
 import { cautiousMs, isTooLate } from './time-left.js';
-import { awaitsTrial, isHasty, isHopeless, isTrial, TRIAL_GAP_MS, WAIT_TOLERANCE } from './trials.js';
+import { awaitsTrial, isHasty, isHopeless, isTrial, scoutOf, TRIAL_GAP_MS, WAIT_TOLERANCE } from './trials.js';
 import { GivenTurn, type Owner, type Shared } from './turn.js';
 
 /** A call that has waited this long is reported. */
 const LONG_WAIT_MS = 10 * SECOND;
 /** Ranks within a priority, and the arrival numbers within a rank. */
 const [RANKS, NUMBERS] = [3, 2 ** 48];
+const SCOUTS = 'scouts';
 
 /** Gives each attempt its turn, when every gate allows it and nobody better ranked needs the same. */
 export class Scheduler implements Desk, Shared {
@@ -227,7 +228,7 @@ export class Scheduler implements Desk, Shared {
     const mostMs = Math.max(0, Math.min(call.maxWaitMs * WAIT_TOLERANCE, call.deadline - this.#wallClock.now()));
     if (leastMs > mostMs && leastMs < Infinity)
       throw hold.isQuota ? new QuotaSpent(leastMs, hold.isGuess, hold.cause === 'told') : waitTooLong(leastMs);
-    if (isHopeless(place.group.inferred.block, call.maxWaitMs, now)) throw waitTooLong(leastMs);
+    if (isHopeless(ticket, place.group.inferred.block, now)) throw waitTooLong(leastMs);
     ticket.waitingSince ??= now;
     const dueMs = ticket.waitingSince + LONG_WAIT_MS - now;
     if (lane && ticket.next !== undefined) {
@@ -235,6 +236,8 @@ export class Scheduler implements Desk, Shared {
       plead(this.fleets.get(lane.scope), ticket, place, hold, now);
       this.#foresee(ticket, place, hold, shortages, now);
       if (dueMs <= 0) this.owner.onLongWait(lane);
+      const scout = scoutOf(ticket, place.group);
+      if (scout && !this.lanes.of(lane.scope).some(({ kind }) => kind === SCOUTS)) scout.makeScout();
     }
     const recheckMs = Math.min(hold.readyAt - now, recheckAt - now, dueMs > 0 ? dueMs : TRIAL_GAP_MS);
     return new Wait(leastMs, Math.ceil(recheckMs));
@@ -243,7 +246,7 @@ export class Scheduler implements Desk, Shared {
 
 /** Calls of different kinds wait in different lanes. */
 function kindOf(ticket: Ticket, standsAside: boolean): string {
-  return `${ticket.call.attempt > 1} ${isHasty(ticket)} ${standsAside}`;
+  return ticket.isScout && !standsAside ? SCOUTS : `${ticket.call.attempt > 1} ${isHasty(ticket)} ${standsAside}`;
 }
 
 function standAsideMs({ call, endpoint, waitingSince }: Ticket, { hangUps }: Scope, now: number): number {
@@ -257,10 +260,10 @@ function partOf({ bucket, group: { blame } }: Place, { id }: Endpoint): string {
 }
 
 /** Retries go first, except as probes, which would use up their attempts. */
-function rankOf({ priority, call, number, lane }: Ticket, { group }: Place): number {
+function rankOf({ priority, call, number, lane, isScout }: Ticket, { group }: Place): number {
   const isProbe = group.judge.needsFreshCall;
   return (
-    (RANKS * PRIORITIES.indexOf(priority) + (call.attempt === 1 ? 1 : isProbe ? 2 : 0)) * NUMBERS +
+    (RANKS * PRIORITIES.indexOf(priority) + (isScout ? 0 : call.attempt === 1 ? 1 : isProbe ? 2 : 0)) * NUMBERS +
     Math.max(number, lane?.servedAt ?? 0)
   );
 }

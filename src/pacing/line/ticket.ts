@@ -18,6 +18,9 @@ export interface Desk {
   leave(ticket: Ticket, how: Leaving): void;
 }
 
+/** Takes a ticket out of its lane without failing it. */
+const MOVED = Symbol('moved');
+
 type Outcome = Turn | PromiseLike<never>;
 
 /** An attempt that waits for its turn. A million may wait at once, so it stores nothing that it can look up. */
@@ -28,6 +31,7 @@ export class Ticket extends Waiter<Grant> implements Withdrawable {
   readonly number: number;
   lane: Lane | undefined;
   waitingSince: number | undefined;
+  declare isScout: boolean | undefined;
   readonly #desk: Desk;
   /** The outcome until there is a promise for it, and from then on what resolves that. */
   #outcome: Outcome | ((outcome: Outcome) => void) | undefined;
@@ -56,6 +60,12 @@ export class Ticket extends Waiter<Grant> implements Withdrawable {
     this.#desk.line.eject(this.lane!.key, this, reason);
   }
 
+  /** Has it wait in a lane of its own, ahead of the others. */
+  makeScout(): void {
+    this.isScout = true;
+    this.withdraw(MOVED);
+  }
+
   undo(turn: Grant): void {
     turn?.unused();
   }
@@ -68,6 +78,7 @@ export class Ticket extends Waiter<Grant> implements Withdrawable {
   }
 
   fail(error: unknown): void {
+    if (error === MOVED) return void this.start(undefined);
     this.#desk.leave(this, 'failed');
     // biome-ignore lint/suspicious/noThenProperty: a rejected promise for each of a million calls takes seconds
     this.#conclude({ then: (_, reject) => reject!(error) } as PromiseLike<never>);

@@ -18,6 +18,8 @@ const LONG_PAUSE_MS = 2 * MINUTE;
 const TRIAL_ANSWER_MS = 10 * SECOND;
 /** A provider's word on when to come back is taken this many times in a row, which is more than one call's retries. */
 const BROKEN_PROMISES = 8;
+/** Most blocks are over sooner, and their calls keep their order. */
+const SCOUTED_FROM_MS = 2 * SECOND;
 
 export const isHasty = ({ call }: Ticket): boolean => call.maxWaitMs <= HASTY_MS;
 
@@ -27,6 +29,9 @@ export function isTrial(ticket: Ticket, scope: Scope, hold: Hold, leftMs: number
   const { cause, leastAt, triedAt } = hold;
   // The wait rests only on the guess that a new endpoint shares the quota of the one other that is known.
   if (cause === 'advertised' && leastAt - now > LONG_RESET_MS && scope.buckets.isGuessFor(ticket.endpoint)) return true;
+  const block = hold.obstacle instanceof Group ? hold.obstacle.inferred.block : undefined;
+  if (cause === 'inferred' && hasOutlasted(block, ticket, now) && isOwedTrial(ticket, block!))
+    return !awaitsTrial(ticket, scope, now);
   const heldMs = (leastAt - now) / WAIT_TOLERANCE;
   // The pause may hold for only one mailbox or record, and this call would fail for it or wait for long.
   const isDear = heldMs > leftMs || (heldMs > LONG_PAUSE_MS && hold.obstacle instanceof Group);
@@ -41,10 +46,29 @@ export function awaitsTrial(ticket: Ticket, scope: Scope, now: number): boolean 
   return now - scope.trialSentAt < TRIAL_ANSWER_MS && !isHasty(ticket);
 }
 
-/** Whether the provider has refused everything for so long that the calls behind its trials are given up on. */
-export function isHopeless(block: Block | undefined, maxWaitMs: number, now: number): boolean {
+/** Whether the provider has refused everything for so long that this call is given up on. */
+export function isHopeless(ticket: Ticket, block: Block | undefined, now: number): boolean {
+  return hasOutlasted(block, ticket, now) && !isOwedTrial(ticket, block!);
+}
+
+function hasOutlasted(block: Block | undefined, { call }: Ticket, now: number): boolean {
   if (!block?.isBelieved) return false;
   const { firstAt, latestAt, statedUntil = latestAt } = block;
-  const patienceMs = Math.max(2 * maxWaitMs, BROKEN_PROMISES * (statedUntil - latestAt));
+  const patienceMs = Math.max(2 * call.maxWaitMs, BROKEN_PROMISES * (statedUntil - latestAt));
   return now - statedUntil < TRIAL_GAP_MS && latestAt - firstAt > patienceMs;
+}
+
+/** Refusals that state no wait may all have been the calls' own, so no other call is given up on unsent for them. */
+function isOwedTrial(ticket: Ticket, { statedUntil, isOverload }: Block): boolean {
+  return ticket.call.attempt === 1 && statedUntil === undefined && !isOverload && !isHasty(ticket);
+}
+
+/**
+ * Neighbours in a line are often refused for the same reason, such as a run of locked records. So once a search has gone
+ * on for a while, the last call of the line that `ticket` leads makes the next try.
+ */
+export function scoutOf(ticket: Ticket, { inferred: { block, isTested } }: Group): Ticket | undefined {
+  if (!block?.isSearched || block.isOverload) return undefined;
+  if (!isTested && block.latestAt - block.firstAt < SCOUTED_FROM_MS) return undefined;
+  return ticket.call.attempt === 1 && ticket.previous !== ticket ? (ticket.previous as Ticket) : undefined;
 }

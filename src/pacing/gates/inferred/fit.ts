@@ -3,7 +3,7 @@ import type { Lesson } from './lesson.js';
 /** An estimate has fallen if it is below this share of the last, and a mere guess if it is below that one. */
 const FALL = { slight: 0.92, deep: 0.3 };
 /** Fewer calls than this between two refusals say little. */
-const SHORT_RUN = 8;
+export const SHORT_RUN = 8;
 /** How many more times an estimate may fall than hold: as a rule, and where the limit is firm. */
 const MOST_FALLS = { usual: 3, firm: 9 };
 /** Each new start allows this many times as many, so that a ragged limit is kept to in the end. */

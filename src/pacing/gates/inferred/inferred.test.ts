@@ -11,7 +11,7 @@ import { isOwnRefusal, Witnesses } from './witnesses.js';
 
 describe('a hidden limit', () => {
   function open() {
-    const gate = new Inferred(new Ledger(), new Link(), 30_000, () => {});
+    const gate = new Inferred(new Ledger(), new Link(), 30_000, { isTesting: false }, () => {});
     let number = 0;
     const call = (at, waitMs?, waitedMs = 60_000) => {
       const send = sendAt(at, { number, waitedMs: number++ === 0 ? 0 : waitedMs });

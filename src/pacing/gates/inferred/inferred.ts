@@ -6,6 +6,7 @@ import { Tally } from '../../tally.js';
 import type { KnownLimit, WaitCause } from '../../types.js';
 import { isWindow } from '../refill.js';
 import { type Block, type Cycle, JITTER_SHARE, withRefusal } from './cycle.js';
+import type { Futility } from './futility.js';
 import type { Lesson } from './lesson.js';
 import { lockoutOf } from './lockout.js';
 import { Rate } from './rate.js';
@@ -30,6 +31,8 @@ type OnCycle = (before: Lesson, after: Lesson, run: number) => void;
 export class Inferred implements Gate {
   /** Until the estimate is sure, no call misses its deadline for it. */
   isSure = false;
+  readonly #futility: Pick<Futility, 'isTesting'>;
+  readonly #ledger: Ledger;
   readonly #link: Link;
   readonly #patienceMs: number;
   readonly #onCycle: OnCycle;
@@ -51,8 +54,10 @@ export class Inferred implements Gate {
   #trial: Send | undefined;
   #trialsFrom = Infinity;
 
-  constructor(ledger: Ledger, link: Link, patienceMs: number, onCycle: OnCycle) {
+  constructor(ledger: Ledger, link: Link, patienceMs: number, futility: Pick<Futility, 'isTesting'>, onCycle: OnCycle) {
     this.#onCycle = onCycle;
+    this.#ledger = ledger;
+    this.#futility = futility;
     this.#link = link;
     this.#patienceMs = patienceMs;
     this.#rate = new Rate(ledger);
@@ -71,6 +76,11 @@ export class Inferred implements Gate {
 
   get block(): Block | undefined {
     return this.#block;
+  }
+
+  /** Whether calls leave one at a time without waiting, to see if waiting helps. */
+  get isTested(): boolean {
+    return this.#futility.isTesting;
   }
 
   get lastSentAt(): number {
@@ -155,6 +165,7 @@ export class Inferred implements Gate {
   }
 
   readyAt(demand: Demand, now: number): number {
+    if (this.isTested && demand.count === 1) return Math.max(now, this.#ledger.drainedAt(0));
     if (this.#block) return demand.count > 1 ? Infinity : Math.max(now, this.#tryAt(this.#block, demand));
     const at = Math.max(this.#rate.readyAt(demand, now), this.#window.readyAt(demand, now, this.#lastSentAt));
     return this.isSure ? at : Math.min(at, demand.hurryAt);

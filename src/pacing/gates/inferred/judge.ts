@@ -7,6 +7,7 @@ import { Start } from '../start.js';
 import { Concurrency } from './concurrency.js';
 import { Dispute } from './dispute.js';
 import { Fit } from './fit.js';
+import { Futility } from './futility.js';
 import { Inferred } from './inferred.js';
 import { Noise } from './noise.js';
 import { Sizes } from './sizes.js';
@@ -28,6 +29,8 @@ export interface Judgement {
   /** Whether it was the price of finding a limit, and of a search for its end in particular. */
   readonly isLearning: boolean;
   readonly isSearch?: boolean;
+  /** Whether so many calls are refused for no reason that this one needs more retries. */
+  readonly isContested?: boolean;
   readonly history?: History;
 }
 
@@ -42,6 +45,7 @@ export class Judge {
   readonly noise = new Noise();
   readonly #witnesses = new Witnesses();
   readonly #fit = new Fit();
+  readonly #futility = new Futility();
   readonly #sizes = new Sizes();
   readonly #link: Link;
   readonly #patienceMs: number;
@@ -57,7 +61,7 @@ export class Judge {
   constructor(ledger: Ledger, link: Link, patienceMs: number, isWary: boolean) {
     this.#link = link;
     this.#patienceMs = patienceMs;
-    this.inferred = new Inferred(ledger, link, patienceMs, (before, after, run) =>
+    this.inferred = new Inferred(ledger, link, patienceMs, this.#futility, (before, after, run) =>
       this.#fit.review(before, after, run),
     );
     this.concurrency = new Concurrency(link);
@@ -75,13 +79,11 @@ export class Judge {
 
   sent({ cost }: Send): void {
     this.#sizes.sent(cost);
+    this.#futility.sent();
     if (this.inferred.isRefuted) this.#fit.refute();
     if (this.inferred.block !== undefined) return;
     if (this.#fit.isPoor(this.#isFirm)) {
-      this.noise.suppose();
-      this.concurrency.forget();
-      this.#fit.restart();
-      this.#startOver();
+      this.#supposeNoise();
     } else if (this.#sizes.haveShrunk && this.inferred.hasEstimate) {
       this.#startOver();
     }
@@ -104,6 +106,14 @@ export class Judge {
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
     if (!inferred.block && answer.reading!.limited)
       this.#fit.refused(passes, inferred.hasEstimate && inferred.fullWindowMs === 0);
+    // A refusal that states a wait, or names its limit, says more than any test could.
+    const isBare = answer.waitMs === 0 && answer.reading!.limited && !namesLimit(answer);
+    if (isBare) this.#futility.refused(passes, send.sentAt, this.hasLimit);
+    else this.#futility.forget();
+    if (this.#futility.isShown) {
+      if (this.hasLimit) this.#supposeNoise();
+      return { isLimit: false, isLearning: false, isContested: true, history };
+    }
     this.#isUnexplained = this.#isOwn(history, answer);
     if (this.#isUnexplained) return { isLimit: false, isLearning: inferred.fullWindowMs > 0, history };
 
@@ -118,6 +128,13 @@ export class Judge {
     const isHeeded = answer.waitMs > 0 && !noise.isPresent && history.overtaken === 0;
     if (isHeeded) this.#heed(send, answer);
     return { isLimit: isHeeded, isLearning: isHeeded ? inferred.hasProgress : noise.isSupposed, history };
+  }
+
+  #supposeNoise(): void {
+    this.noise.suppose();
+    this.concurrency.forget();
+    this.#fit.restart();
+    this.#startOver();
   }
 
   #startOver(): void {
@@ -141,7 +158,7 @@ export class Judge {
 
   #showsLimit(answer: Answer, { overtaken }: History, wasSentHere: boolean): boolean {
     const { inferred, concurrency, noise } = this;
-    const { limited, quotas } = answer.reading!;
+    const { limited } = answer.reading!;
     const isWaitStated = answer.waitMs > 0;
     // A pause empties a limit on calls in flight, so its refusals never come in a row.
     if (isWaitStated && wasSentHere && !noise.isPresent && !inferred.hasEstimate && !concurrency.isCapped)
@@ -151,7 +168,7 @@ export class Judge {
     const isKnown = inferred.hasEstimate || concurrency.isCapped || this.#isFirm || isMetAgain;
     const isLikely = answer.waitMs > LONGEST_HICCUP_MS && !noise.isPresent;
     const needed = isKnown ? this.#needed(answer, overtaken, wasSentHere) : isLikely ? NEEDED.likely : undefined;
-    const isNamed = limited && overtaken === 0 && quotas.some(({ remaining }) => remaining === 0);
+    const isNamed = limited && overtaken === 0 && namesLimit(answer);
     if (isNamed) this.#fit.confirm();
     const isShown = noise.weigh({ needed, isWaitStated, isOverload: !limited }) || isNamed;
     if (isShown) noise.explain(needed === undefined);
@@ -204,3 +221,5 @@ export class Judge {
     return BELIEVED_BACKOFFS * Math.max(weight * this.#patienceMs, fullWindowMs);
   }
 }
+
+const namesLimit = ({ reading }: Answer): boolean => reading!.quotas.some(({ remaining }) => remaining === 0);
