@@ -39,8 +39,8 @@ export class Fit {
   }
 
   isPoor(isFirm: boolean): boolean {
-    if (this.#shortRuns >= FUTILE.shortRuns) return true;
-    return this.#falls >= (isFirm ? MOST_FALLS.firm : MOST_FALLS.usual) * GROWTH ** this.#starts;
+    const mostFalls = isFirm ? MOST_FALLS.firm : MOST_FALLS.usual;
+    return Math.max(this.#shortRuns / FUTILE.shortRuns, this.#falls / mostFalls) >= GROWTH ** this.#starts;
   }
 
   /** The provider has named its limit, so the falls did not come from noise. */

@@ -104,7 +104,7 @@ export class Judge {
     const passes = noise.advance(number, inferred.isAboveRate || this.concurrency.isProbing);
     if (passes > 0 && isApart) this.#calm = passes;
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
-    if (!inferred.block && answer.reading!.limited)
+    if (!inferred.block && answer.reading!.limited && answer.waitMs <= LONGEST_HICCUP_MS)
       this.#fit.refused(passes, inferred.hasEstimate && inferred.fullWindowMs === 0);
     // A refusal that states a wait, or names its limit, says more than any test could.
     const isBare = answer.waitMs === 0 && answer.reading!.limited && !namesLimit(answer);
