@@ -51,6 +51,14 @@ test('a short hidden window on the clock is used in full after a wait that was r
   expect(score(results).pace).toBeGreaterThanOrEqual(OVERALL.pace);
 });
 
+test.each([
+  ['a slow bucket that a stranger shares', 'stranger', 43],
+  ['a small hidden limit behind an advertised one', 'two-limits', 98],
+])('%s is not taken for noise, though few calls pass between refusals', async (_, family, seed) => {
+  const { refused, calls } = await playDrawn(ratepact, family, seed);
+  expect(refused).toBeLessThan(calls / 4);
+});
+
 test('five a minute is kept to by calls that take seconds', async () => {
   const calls = times(20, (index) => ({ atMs: 0, workMs: 1000 + ((index * 3700) % 7000) }));
   const limits = [{ meter: 'sliding', dialect: 'draft-6', limit: 5, perMs: 60_000 }];

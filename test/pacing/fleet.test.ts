@@ -66,10 +66,11 @@ test.concurrent('a pause reaches the others, and no credential reaches Redis', a
 test.concurrent('a newcomer starts from the pace that another has found', async (context) => {
   const { join, refused } = await startFleet(
     context,
-    { limit: '10/2s', dialect: 'retry-after' },
+    { limit: '10/4s', dialect: 'retry-after' },
     { retry: { jitter: 'none' } },
   );
   await many(join(), 16);
+  await delay(100);
   const before = refused();
   await many(join(), 10);
   expect(refused() - before).toBeLessThanOrEqual(4);

@@ -105,7 +105,7 @@ export class Judge {
     if (passes > 0 && isApart) this.#calm = passes;
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
     if (!inferred.block && answer.reading!.limited && answer.waitMs <= LONGEST_HICCUP_MS)
-      this.#fit.refused(passes, inferred.hasEstimate && inferred.fullWindowMs === 0);
+      this.#fit.refused(passes, inferred.hasEstimate && !this.#isAtEdge);
     // A refusal that states a wait, or names its limit, says more than any test could.
     const isBare = answer.waitMs === 0 && answer.reading!.limited && !namesLimit(answer);
     if (isBare) this.#futility.refused(passes, send.sentAt, this.hasLimit);
@@ -128,6 +128,12 @@ export class Judge {
     const isHeeded = answer.waitMs > 0 && !noise.isPresent && history.overtaken === 0;
     if (isHeeded) this.#heed(send, answer);
     return { isLimit: isHeeded, isLearning: isHeeded ? inferred.hasProgress : noise.isSupposed, history };
+  }
+
+  /** Whether a window is full, or calls go faster than a proven rate, so that a refusal bears the estimate out. */
+  get #isAtEdge(): boolean {
+    const { fullWindowMs, isAboveRate, lesson } = this.inferred;
+    return fullWindowMs > 0 || (isAboveRate && (lesson.rate?.proven ?? 0) > 0);
   }
 
   #supposeNoise(): void {
@@ -178,9 +184,9 @@ export class Judge {
   /** How many refusals in a row show that a known limit was met. */
   #needed({ waitMs }: Answer, overtaken: number, wasSentHere: boolean): number {
     const { inferred, concurrency } = this;
-    const { rate = Infinity, proven = 0 } = inferred.lesson.rate ?? {};
+    const { rate = Infinity } = inferred.lesson.rate ?? {};
     // A bucket that is nearly refilled asks for less than one of its steps.
-    const isExplained = inferred.fullWindowMs > 0 || (inferred.isAboveRate && proven > 0) || waitMs < 1 / rate;
+    const isExplained = this.#isAtEdge || waitMs < 1 / rate;
     // A wait of a second may be rounded up from nothing, so a call that passed within it shows nothing.
     const mayBeOwn = overtaken > 0 && !isExplained && waitMs > SECOND;
     const isExpected = waitMs > 0 || !wasSentHere || inferred.isProbing || concurrency.isProbing;
