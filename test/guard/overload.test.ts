@@ -24,6 +24,12 @@ const gate = (seats?: number) => (clock) => {
   };
 };
 
+function expectGoals({ served, slowdown, busy }) {
+  expect(served).toBeGreaterThanOrEqual(0.99);
+  expect(slowdown).toBeLessThanOrEqual(3);
+  expect(busy).toBeGreaterThanOrEqual(0.85);
+}
+
 describe('under a flood of ten times the capacity, the others are served in time and the application stays busy', () => {
   const usual = { workers: 8, serviceMs: 80, spread: 'even', forMs: 10_000 };
   it.each([
@@ -44,10 +50,7 @@ describe('under a flood of ten times the capacity, the others are served in time
     ['after two minutes of it', { fromMs: 120_000, serviceMs: 160 }],
     ['with a stated limit', { seats: 10, fromMs: 0 }],
   ])('%s', async (_, scenario: { seats?: number }) => {
-    const { served, slowdown, busy } = await simulate(gate(scenario.seats), { ...usual, ...scenario });
-    expect(served).toBeGreaterThanOrEqual(0.99);
-    expect(slowdown).toBeLessThanOrEqual(3);
-    expect(busy).toBeGreaterThanOrEqual(0.85);
+    expectGoals(await simulate(gate(scenario.seats), { ...usual, ...scenario }));
   });
 });
 
@@ -61,10 +64,7 @@ describe('under a flood that is there from the first request, where all requests
     ['and each route is too rare to be known', { spread: 'even', routes: 400 }],
   ])('%s, the others are served in time and the application stays busy', (_, scenario) => {
     it.each([1, 2])('with seed %i', async (seed) => {
-      const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario, seed });
-      expect(served).toBeGreaterThanOrEqual(0.99);
-      expect(slowdown).toBeLessThanOrEqual(3);
-      expect(busy).toBeGreaterThanOrEqual(0.85);
+      expectGoals(await simulate(gate(), { ...usual, ...scenario, seed }));
     });
   });
 });
@@ -80,10 +80,7 @@ describe('under a flood on a quick route, while the others ask a route of 5 s as
     ['from six flooders', { flooders: 6, floodFromMs: 8000 }],
   ])('%s, the others are served in time and the application stays busy', (_, scenario) => {
     it.each([1, 2])('with seed %i', async (seed) => {
-      const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario, seed });
-      expect(served).toBeGreaterThanOrEqual(0.99);
-      expect(slowdown).toBeLessThanOrEqual(3);
-      expect(busy).toBeGreaterThanOrEqual(0.85);
+      expectGoals(await simulate(gate(), { ...usual, ...scenario, seed }));
     });
   });
 });
@@ -147,10 +144,7 @@ describe('beside a busy, much quicker route that needs no worker', () => {
     ['10 s after half of the workers are lost', { change: { workers: 8 } }],
     ['10 s after the workers are doubled', { change: { workers: 32 } }],
   ])('one flooder leaves the others served in time: %s', async (_, scenario) => {
-    const { served, slowdown, busy } = await simulate(gate(), { ...usual, ...scenario });
-    expect(served).toBeGreaterThanOrEqual(0.99);
-    expect(slowdown).toBeLessThanOrEqual(3);
-    expect(busy).toBeGreaterThanOrEqual(0.85);
+    expectGoals(await simulate(gate(), { ...usual, ...scenario }));
   });
 
   it.each([

@@ -12,6 +12,8 @@ export interface Reply {
   removeHeader(name: string): unknown;
 }
 
+export const responseOf = (reply: Reply): ServerResponse => reply.raw ?? (reply as unknown as ServerResponse);
+
 /** What an adapter does for a late check. */
 export interface Host<Request, Rest> {
   /** Carries out a verdict, short of sending its refusal. */
@@ -40,7 +42,7 @@ export class LateCheck<Request, Rest extends Reply> {
   #cancelTimer: (() => void) | undefined;
 
   constructor(host: Host<Request, Rest>, request: Request, reply: Rest) {
-    const response = reply.raw ?? (reply as unknown as ServerResponse);
+    const response = responseOf(reply);
     this.#host = host;
     this.#request = request;
     this.#reply = reply;

@@ -1,14 +1,13 @@
-import type { ServerResponse } from 'node:http';
 import type { Refusal } from '../../../guard/verdict.js';
 import { HeldAnswer } from '../../late/held-answer.js';
-import type { Reply } from '../../late/late-check.js';
+import { type Reply, responseOf } from '../../late/late-check.js';
 
 /**
  * A GraphQL server answers a resolver's exception with 200, and fails if something else has answered first. So it is
  * left to finish, and the refusal takes the place of what it writes.
  */
 export function replaceAnswer(reply: Reply, refusal: Refusal): void {
-  const response = reply.raw ?? (reply as unknown as ServerResponse);
+  const response = responseOf(reply);
   if (response.headersSent) return;
   const headers = reply.getHeaders();
   const replace = (): void =>

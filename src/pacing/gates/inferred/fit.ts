@@ -4,12 +4,14 @@ import type { Lesson } from './lesson.js';
 const FALL = { slight: 0.92, deep: 0.3 };
 /** Fewer calls than this between two refusals say little. */
 export const SHORT_RUN = 8;
+/** Heavy noise hardly ever lets this many calls through in a row. */
+export const LONG_RUN = 16;
 /** How many more times an estimate may fall than hold: as a rule, and where the limit is firm. */
 const MOST_FALLS = { usual: 3, firm: 9 };
 /** Each new start allows this many times as many, so that a ragged limit is kept to in the end. */
 const GROWTH = 1.5;
 /** Keeping to a limit soon ends its refusals. So this many short runs show noise, unless a long one comes between. */
-const FUTILE = { shortRuns: 5, longRun: 2 * SHORT_RUN };
+const MOST_SHORT_RUNS = 5;
 
 /** Watches how well the estimates fit. A limit's estimate settles, and one that follows noise keeps falling. */
 export class Fit {
@@ -34,13 +36,13 @@ export class Fit {
 
   /** Hears of a refusal after `run` passes. `wasPaced` if an estimate had room for that call. */
   refused(run: number, wasPaced: boolean): void {
-    if (run >= FUTILE.longRun) this.#shortRuns = 0;
+    if (run >= LONG_RUN) this.#shortRuns = 0;
     else if (wasPaced && run > 0 && run < SHORT_RUN) this.#shortRuns++;
   }
 
   isPoor(isFirm: boolean): boolean {
     const mostFalls = isFirm ? MOST_FALLS.firm : MOST_FALLS.usual;
-    return Math.max(this.#shortRuns / FUTILE.shortRuns, this.#falls / mostFalls) >= GROWTH ** this.#starts;
+    return Math.max(this.#shortRuns / MOST_SHORT_RUNS, this.#falls / mostFalls) >= GROWTH ** this.#starts;
   }
 
   /** The provider has named its limit, so the falls did not come from noise. */

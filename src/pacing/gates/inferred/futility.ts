@@ -1,8 +1,6 @@
 import { SECOND } from '../../../core/time/duration.js';
-import { SHORT_RUN } from './fit.js';
+import { LONG_RUN, SHORT_RUN } from './fit.js';
 
-/** Heavy noise hardly ever lets this many calls through in a row. */
-const LONG_RUN = 16;
 /** Keeping to a limit soon ends its refusals. So it is tested after this many short runs, and twice as many each time. */
 const SHORT_RUNS = 3;
 /** A test costs refusals, so it waits until no more than one call has passed in this time. */
