@@ -21,9 +21,10 @@ export const hasWaiters = (charge: Charge): boolean =>
 export function newcomerClaims({ context, priority }: Incoming, charges: readonly Charge[]): readonly Claim[] {
   const claims = claimsOf(charges);
   if (!context.store.shared) return claims;
-  const turns = charges.filter(hasQueue).map(({ caller }) => caller.counters.turns!.claim(caller.key, priority));
   const marks = markClaims(context.store, charges);
-  return turns.length + marks.length === 0 ? claims : [...claims, ...turns, ...marks];
+  if (marks.length === 0 && !charges.some(hasQueue)) return claims;
+  const turns = charges.filter(hasQueue).map(({ caller }) => caller.counters.turns!.claim(caller.key, priority));
+  return [...claims, ...turns, ...marks];
 }
 
 /** After a refused take of `newcomerClaims`: if every rule had room, the charge under which another process has the turn. */
