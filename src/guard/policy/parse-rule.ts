@@ -143,6 +143,13 @@ export function parseGrantedLimits(rule: Rule, spec: unknown, option: string): L
 
 function checkFixedCost(rule: Rule, limits: readonly Limit[]): void {
   const units = unitsOf(limits);
+  const own = units.find((unit) => unit !== 'requests');
+  if (own && rule.cost === undefined) {
+    const option = `${rule.option}.cost`;
+    const orLlm = LLM_UNITS.includes(own) ? ', or cost: llm for calls to a model' : '';
+    const message = `Missing ${option}: say how many ${own} a request spends, as in cost: { ${own}: 100 }${orLlm}.`;
+    throw new ConfigError(message, { option });
+  }
   if (rule.cost === 'llm')
     for (const unit of units) oneOf(unit, [...LLM_UNITS, 'requests'], `${rule.option}.limit.unit`);
   if (typeof rule.cost !== 'function' && typeof rule.cost !== 'string') checkRuleCost(rule, units, rule.cost);
