@@ -114,6 +114,24 @@ it('a new cache of Gemini’s is charged the tokens that it holds, at its model�
   expect(await used()).toBe(0.5);
 });
 
+it.each([
+  ['a stream', '/api/chat', '{"done":false}\n{"done":true,"prompt_eval_count":10,"eval_count":20}\n', 30],
+  ['embeddings', '/api/embed', '{"embeddings":[[1]],"prompt_eval_count":40}', 40],
+])('Ollama’s own counts are charged for %s', async (_, path, answer, cost) => {
+  const { call, used } = await budgeted((_, response) => response.end(answer));
+  await call({}, { path });
+  expect(await used()).toBe(cost);
+});
+
+it.each([
+  [false, 100],
+  [true, undefined],
+])('with shadow: %s, a cap that the provider would ignore is copied as %s', async (shadow, cap) => {
+  const { call, calls } = await budgeted(openAi, { shadow });
+  await call({ model: 'deepseek-chat', max_completion_tokens: 100 });
+  expect(calls[0].body.max_tokens).toBe(cap);
+});
+
 it.each(['true', 1, 'Yes'])('a call with "stream": %j is asked for its usage too', async (stream) => {
   const { call, used } = await budgeted();
   await call({ stream });
@@ -776,6 +794,7 @@ it.each([
   [{}, { prices: { a: { ...prices.a, long: { input: 1, output: 1 } } } }, /prices.a.long.above/],
   [{}, { prices: { a: { ...prices.a, tiers: ['priority'] } } }, /prices.a.tiers/],
   [{}, { decide: true }, /--decide cannot enforce rules\[0\].cost/],
+  [{ cost: undefined }, {}, /Missing rules\[0\].cost: say how many tokens .* or cost: llm/],
   [{ cost: undefined, limit: '9/s', by: 'model' }, { decide: true }, /--decide cannot enforce rules\[0\].by/],
 ])('check refuses the rule %j beside %j', async (rule, rest, message) => {
   const rules = [{ name: 'llm', cost: 'llm', limit: { rate: '9/s', unit: 'tokens' }, ...rule }];

@@ -69,7 +69,7 @@ export class Meter implements AnswerWatcher {
   prepare(call: LlmCall): Awaitable<void> {
     const { context, request, rest } = this.#record.incoming;
     const prepared = (): Awaitable<void> =>
-      andThen(this.#capFor(), (cap) => {
+      andThen(this.#capFor(call), (cap) => {
         this.cap = cap;
         if (cap === undefined && !call.lacksUsage) return;
         return context.reader.amend?.(request, (body) => meteredMembers(body, call, cap), rest);
@@ -77,8 +77,12 @@ export class Meter implements AnswerWatcher {
     return orElse(prepared, context.failed);
   }
 
-  /** Undefined if the call has a cap of its own, or room has been set aside for it. A rate's debt is paid off in time. */
-  #capFor(): Awaitable<number | undefined> {
+  /**
+   * The cap to write into the call. Undefined if it has one that the provider reads, or room has been set aside for it.
+   * A rate's debt is paid off in time.
+   */
+  #capFor(call: LlmCall): Awaitable<number | undefined> {
+    if (call.cap) return call.capPath && this.#metered.some(({ rule }) => !rule.shadow) ? call.cap : undefined;
     const { setup, context } = this.#record.incoming;
     const needs = this.#metered.map((each) => claimsForLongAnswer(each, setup.policy.prices));
     const needy = this.#metered.filter((_, at) => needs[at]?.length !== 0);

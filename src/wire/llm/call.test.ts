@@ -15,3 +15,26 @@ test.each([
   const body = { model, messages: [{ role: 'user', content: 'Hello' }] };
   expect(meteredMembers(body, readLlmCall('/v1/chat/completions', body), 4096)).toEqual({ [name]: 4096 });
 });
+
+test.each([
+  ['/v1/responses', 'm', { max_tokens: 9 }, { max_output_tokens: 9 }],
+  ['/v1/chat/completions', 'm', { max_output_tokens: 9 }, { max_completion_tokens: 9 }],
+  ['/v1/completions', 'm', { max_completion_tokens: 9 }, { max_tokens: 9 }],
+  ['/v1/chat/completions', 'qwen3:8b', { max_completion_tokens: 9 }, { max_tokens: 9 }],
+  ['/v1/chat/completions', 'deepseek-chat', { max_completion_tokens: 9 }, { max_tokens: 9 }],
+  ['/api/chat', 'phi4:latest', { max_tokens: 9, options: { seed: 1 } }, { options: { seed: 1, num_predict: 9 } }],
+  ['/v1/chat/completions', 'llama-3.3-70b', { max_completion_tokens: 9 }, {}],
+  ['/v1/chat/completions', 'gpt-5', { max_tokens: 9 }, {}],
+  ['/v1beta/models/m:generateContent', 'm', { generation_config: { max_output_tokens: 9 } }, {}],
+  ['/api/generate', 'phi4', { options: { num_predict: 9 } }, {}],
+  ['/api/chat', 'gpt-5', { max_tokens: 9 }, {}],
+])('at %s, a call to %s with %j is given %j', (path, model, members, added) => {
+  const body = { model, ...members };
+  const call = readLlmCall(path, body);
+  expect([call.cap, meteredMembers(body, call, call.cap)]).toEqual([9, added]);
+});
+
+test('Ollama’s images are not estimated as text', () => {
+  const messages = [{ role: 'user', content: 'Hello', images: Array(2).fill('iVBORw0KGgo'.repeat(100_000)) }];
+  expect(readLlmCall('/api/chat', { model: 'm', messages }).input).toBeCloseTo(2000, -2);
+});

@@ -17,7 +17,7 @@ export interface LlmCall {
   readonly answers: number;
   /** The most tokens that each answer may have. */
   readonly cap: number | undefined;
-  /** The member that would set a cap, if it has none and its shape is known. */
+  /** The member in which the provider looks for a cap, if that holds none and the call's shape is known. */
   readonly capPath: MemberPath | undefined;
   /** The kinds of service that it asks for at another price than the usual one, such as `priority`. */
   readonly tiers: readonly string[];
@@ -61,12 +61,12 @@ const NEVER_WRITES =
   /\/v\d\/(?:rerank|files|uploads|assistants|threads|conversations(?:\/[^/]+\/items)?|vector_stores(?:\/[^/]+\/(?:search|file_batches))?)\/?$/;
 /** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
 const CREATES_CACHE = /\/cachedContents\/?$/;
-/**
- * Mistral refuses `max_completion_tokens`, and DeepSeek and Ollama do not list it. Whoever serves these models takes
- * `max_tokens`. Ollama's names may end in a size, as in `qwen3:8b`.
- */
+/** Mistral refuses `max_completion_tokens`, and some servers of open models ignore it. All of them take `max_tokens`. */
 const TAKES_MAX_TOKENS =
-  /(?:^|\/)(?:open-|labs-)?(?:(?:mi|mini|magi|code|dev)stral|(?:mi|pi|vo)xtral|deepseek|llama|gemma)|^[\w.-]+:\d[\d.]*b\b/i;
+  /(?:^|\/)(?:open-|labs-)?(?:(?:mi|mini|magi|code|dev)stral|(?:mi|pi|vo)xtral|deepseek|llama|gemma)/i;
+/** By these names, such as `qwen3:8b`, a call is known to go to Ollama or to DeepSeek itself. Both ignore `max_completion_tokens`. */
+const AT_OLLAMA = /^[\w.-]+:(?:\d[\d.]*b|latest)\b/i;
+const AT_DEEPSEEK = /^deepseek-(?:chat|reasoner|v\d+-(?:flash|pro))$/;
 const STREAMS = /:stream\w+$/;
 const USUAL_TIERS = new Set(['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']);
 const LONGEST_MODEL = 256;
@@ -99,7 +99,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     input: Math.max(1, estimateTokens(promptIn(path, body) ?? [body])),
     answers: writes ? Math.min((largest([...counts, body.best_of]) ?? 1) * (prompts || 1), LARGEST_COUNT) : 0,
     cap,
-    capPath: cap === undefined ? capPathOf(written, body, model) : undefined,
+    capPath: capPathOf(written, body, model, cap),
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
     speed: isOtherTier(body.speed) ? body.speed : undefined,
     otherModels: otherModelsOf(body, model),
@@ -168,12 +168,22 @@ function otherModelsOf({ tools, fallbacks, models }: Members, own: string): Othe
   return [...advisors.flatMap((entry) => read(entry, false)), ...others.flatMap((entry) => read(entry, true))];
 }
 
-/** Anthropic's calls must have a cap. OpenAI's reasoning models refuse `max_tokens`, unless the caller has chosen it. */
-function capPathOf(path: string, body: Members, model: string): LlmCall['capPath'] {
-  if (/\/responses\/?$/i.test(path)) return ['max_output_tokens'];
-  if (/\/chat\/completions\/?$/i.test(path) && !body.max_tokens && !TAKES_MAX_TOKENS.test(model))
-    return ['max_completion_tokens'];
-  if (/\/completions\/?$/i.test(path)) return ['max_tokens'];
+/**
+ * A server may ignore a cap under another API's name, so that is none. Anthropic's calls must have a cap. OpenAI's
+ * reasoning models refuse `max_tokens`, unless the caller has chosen it.
+ */
+function capPathOf(path: string, body: Members, model: string, cap: number | undefined): LlmCall['capPath'] {
+  const unlessIn = (values: unknown[], ...member: MemberPath) => (largest(values) ? undefined : member);
+  if (/\/responses\/?$/i.test(path)) return unlessIn([body.max_output_tokens], 'max_output_tokens');
+  if (/\/chat\/completions\/?$/i.test(path) && !AT_OLLAMA.test(model) && !AT_DEEPSEEK.test(model)) {
+    const name = body.max_tokens || TAKES_MAX_TOKENS.test(model) ? 'max_tokens' : 'max_completion_tokens';
+    return unlessIn([body.max_tokens, body.max_completion_tokens], name);
+  }
+  if (/\/completions\/?$/i.test(path)) return unlessIn([body.max_tokens], 'max_tokens');
+  // Many applications have these paths too, with a body of their own.
+  if (/\/api\/(?:chat|generate)$/.test(path) && AT_OLLAMA.test(model))
+    return unlessIn([Object(body.options).num_predict], 'options', 'num_predict');
+  if (cap !== undefined) return undefined;
   if (/\/interactions\/?$/i.test(path) && body.model) return ['generation_config', 'max_output_tokens'];
   if (!/:(?:stream)?generateContent$/i.test(path)) return undefined;
   return [body.generation_config ? 'generation_config' : 'generationConfig', 'maxOutputTokens'];

@@ -44,6 +44,7 @@ const PROMPT_COUNTS = [
   'promptTokenCount',
   'total_input_tokens',
   'inputTokens',
+  'prompt_eval_count',
 ] as const;
 
 export const COUNTS = [
@@ -90,6 +91,10 @@ export const COUNTS = [
   'cacheReadInputTokens',
   'cacheWriteInputTokens',
   'outputTokens',
+  // Ollama's own API
+  'prompt_eval_count',
+  'prompt_eval_cached_count',
+  'eval_count',
 ] as const;
 
 /** Anthropic bills the passes that compact a conversation and those of other models, and leaves them out of the totals. */
@@ -134,6 +139,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
     details.cached_tokens,
     counts.cachedContentTokenCount,
     counts.total_cached_tokens,
+    counts.prompt_eval_cached_count,
   );
   const cachedInside = Math.min(prompt, cached);
   const fromTools = count(counts.toolUsePromptTokenCount, counts.total_tool_use_tokens);
@@ -146,6 +152,7 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
     counts.candidatesTokenCount,
     counts.total_output_tokens,
     counts.outputTokens,
+    counts.eval_count,
   );
   // Some of OpenAI's imitators show reasoning only in the total.
   const output = Math.max(

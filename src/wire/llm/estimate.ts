@@ -59,6 +59,8 @@ function openMembers(part: { type?: unknown }, pending: unknown[]): number {
   for (const name in part) {
     const value = (part as Record<string, unknown>)[name];
     if (ATTACHMENT_MEMBER.test(name)) tokens += ATTACHMENT_TOKENS;
+    // Ollama's images are bare Base64.
+    else if (name === 'images' && Array.isArray(value)) tokens += value.length * ATTACHMENT_TOKENS;
     else if (!OPAQUE_MEMBER.test(name)) pending.push(name, value);
   }
   return tokens;

@@ -43,3 +43,10 @@ test('what is kept does not grow with the answer', () => {
   for (let count = 0; count < 100; count++) kept = shortened(kept + piece, 500);
   expect(kept.length).toBeLessThan(700);
 });
+
+test('Ollama’s counts are read only from the answer itself', () => {
+  const counts = { prompt_eval_count: 1, eval_count: 1 };
+  expect(countsIn(JSON.stringify({ context: [1], ...counts, logprobs: [{}] }))).toMatchObject(counts);
+  expect(countsIn(JSON.stringify({ message: { tool_calls: [{ arguments: counts }] } }))).toBeUndefined();
+  expect(countsIn(JSON.stringify({ response: JSON.stringify(counts) }))).toBeUndefined();
+});

@@ -22,11 +22,20 @@ interface Stop {
   readonly isInString: boolean;
 }
 
+/** The counts in the end of some JSON. */
+export const countsIn = (json: string): Counts | undefined => usageIn(json) ?? ollamaCountsIn(json);
+
+/** They are among the last members of the answer itself. From any deeper place, the rest would not parse. */
+function ollamaCountsIn(json: string): Counts | undefined {
+  const start = json.lastIndexOf('"prompt_eval_count"');
+  return start < 0 ? undefined : parseObject(`{${json.slice(start)}`);
+}
+
 /**
  * The last of the outermost usage objects in the end of some JSON, with the `service_tier` that stands beside it.
  * Parsing all of it would double the caller's work.
  */
-export function countsIn(json: string): Counts | undefined {
+function usageIn(json: string): Counts | undefined {
   if (!json.includes('"usage')) return undefined;
   const { members } = scan(json, json.length);
   const usage = lastOutermost(members.filter(({ tier }) => !tier));

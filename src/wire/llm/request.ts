@@ -129,7 +129,13 @@ export function membersOf(body: Members): { counts: unknown[]; caps: unknown[] }
   const own = [body.max_completion_tokens, body.max_tokens, body.max_output_tokens];
   return {
     counts: [body.n, config.candidateCount, config.candidate_count],
-    caps: [...own, config.maxOutputTokens, config.max_output_tokens, config.maxTokens],
+    caps: [
+      ...own,
+      config.maxOutputTokens,
+      config.max_output_tokens,
+      config.maxTokens,
+      Object(body.options).num_predict,
+    ],
   };
 }
 
