@@ -8,7 +8,7 @@ import { postgresDeadLetters } from '../src/dead-letters/postgres/postgres-dead-
 import { replayAndCount } from '../src/dead-letters/replay.js';
 import { sqliteDeadLetters } from '../src/dead-letters/sqlite/sqlite-dead-letters.js';
 import { memoryDeadLetters } from '../src/testing/memory-dead-letters.js';
-import { aLetter, temporaryPath } from './support/letters.js';
+import { aCrm, aLetter, temporaryPath } from './support/letters.js';
 import { startPgBouncer, startPostgres } from './support/postgres.mjs';
 import { startRedis } from './support/redis.mjs';
 
@@ -145,6 +145,41 @@ describe.each(Object.keys(places))('%s', (kind) => {
     expect([await pass(), noted.mock.calls]).toEqual([[], []]);
     await store.remove(letters[0].id);
     expect(await pass()).toEqual([2, 3]);
+  });
+
+  test('leaves a letter for a person once another process has written to its record, and replays the rest', async () => {
+    const open = opener(kind);
+    const [first, second] = [aCrm(open()), aCrm(open(), { name: 'other' })];
+    await first.write('/contacts/42', 'PUT', 'v1', 503);
+    await first.write('/contacts/42', 'PUT', 'tenant', 503, { key: 'tenant' });
+    await first.write('/contacts/batch', 'PUT', 'batch', 503);
+    await first.write('/contacts/7', 'PATCH', { a: 1 }, 503);
+    await second.write('/contacts/42', 'PUT', 'v2');
+    await second.write('/contacts/batch', 'PUT', 'another batch');
+    await second.write('/contacts/7', 'PATCH', { b: 1 });
+    await first.write('/contacts/42', 'PUT', 'v3', 503);
+    await second.api.close();
+
+    expect(await first.api.replay()).toEqual({ delivered: 4, failed: 1, waiting: 0 });
+    expect(first.applied.splice(0).sort()).toEqual(['batch', 'tenant', 'v3', '{"a":1}']);
+    expect(await open().list()).toMatchObject([{ request: { body: 'v1' }, cause: 'superseded', uncertain: true }]);
+    await first.write('/contacts/42', 'PUT', 'v4', 503);
+    expect(await first.api.replay()).toEqual({ delivered: 1, failed: 0, waiting: 1 });
+    expect(await first.api.replay({ uncertain: true })).toEqual({ delivered: 1, failed: 0, waiting: 0 });
+    expect(first.applied).toEqual(['v4', 'v1']);
+  });
+
+  test('marks a letter that a replay holds, and keeps the mark when it is put back', async () => {
+    const open = opener(kind);
+    const [store, other] = [open(), open()];
+    const letter = aLetter({ request: { method: 'PUT', url: '/1', headers: {} }, target: 't', madeAt: 1 });
+    await store.park(letter);
+    const [lease] = await claimed(store);
+    expect(await store.laterWrites.isOvertaken(letter)).toBe(false);
+    other.laterWrites.note({ target: 't', madeAt: 2, method: 'PUT' }, () => {});
+    await other.close();
+    await lease.release(failedAgain(letter, outage, 1000, 0));
+    expect(await store.laterWrites.isOvertaken(letter)).toBe(true);
   });
 
   test('refuses a value that it would change, and parks its neighbours', async () => {
@@ -375,6 +410,16 @@ describe('PostgreSQL as a home for letters', () => {
 });
 
 describe('Redis as a home for letters', () => {
+  test('keeps nothing of a target whose letters are gone', async () => {
+    const store = opener('bullmq')({ prefix: 'targets' });
+    const letters = ['a', 'b'].map((target) => aLetter({ target }));
+    await parkAll(store, letters);
+    expect(await redis.command('KEYS', 'targets:target:*')).toHaveLength(2);
+    await store.remove(letters[0].id);
+    await (await claimed(store))[0].remove();
+    expect(await redis.command('KEYS', 'targets:target:*')).toEqual([]);
+  });
+
   test('is refused if it evicts', async () => {
     await redis.command('CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru');
     const store = opener('bullmq')();

@@ -1,20 +1,31 @@
 import type { Claim, Lease } from './claim.js';
+import { matcher } from './filter.js';
 import { type DeadLetter, firstFailedAt, isOrdered } from './letter.js';
 
 /** How many ids one claim names. A store searches them all for each batch. */
 const MOST_IDS = 100;
 
 /** What a letter overwrites, if it does. Tenants may have the same URLs. */
-function targetOf({ request, key }: DeadLetter): string | undefined {
+function queueNameOf({ request, key }: DeadLetter): string | undefined {
   return request && isOrdered(request.method) ? JSON.stringify([key, request.url]) : undefined;
 }
 
+type IsWanted = (letter: DeadLetter) => boolean;
+
+/** The API has had a newer write than a superseded letter, so that holds back no other unless it is replayed too. */
+const standsAside = (letter: DeadLetter, isWanted: IsWanted): boolean =>
+  letter.cause === 'superseded' && !isWanted(letter);
+
 /** By target, the ids of its letters, with the oldest last. */
-async function queuesOf(letters: AsyncIterable<DeadLetter> | DeadLetter[]): Promise<Map<string, string[]>> {
+async function queuesOf(
+  letters: AsyncIterable<DeadLetter> | DeadLetter[],
+  isWanted: IsWanted,
+): Promise<Map<string, string[]>> {
   const found = new Map<string, { target: string; madeAt: number }>();
   for await (const letter of letters) {
-    const target = targetOf(letter);
-    if (target) found.set(letter.id, { target, madeAt: letter.madeAt ?? firstFailedAt(letter) * 1000 });
+    const target = queueNameOf(letter);
+    if (target && !standsAside(letter, isWanted))
+      found.set(letter.id, { target, madeAt: letter.madeAt ?? firstFailedAt(letter) * 1000 });
   }
   const oldestFirst = [...found].sort(([, a], [, b]) => a.madeAt - b.madeAt);
   const queues = new Map<string, string[]>();
@@ -27,7 +38,7 @@ async function queuesOf(letters: AsyncIterable<DeadLetter> | DeadLetter[]): Prom
 /** Those of `wanted` that a replay gives out if each is delivered. `all` are all of their owner's letters. */
 export async function notHeldBack(wanted: DeadLetter[], all: DeadLetter[]): Promise<DeadLetter[]> {
   const ids = new Set(wanted.map(({ id }) => id));
-  for (const queue of (await queuesOf(all)).values()) {
+  for (const queue of (await queuesOf(all, ({ id }) => ids.has(id))).values()) {
     const oldestStaying = queue.findLastIndex((id) => !ids.has(id));
     for (const id of queue.slice(0, oldestStaying + 1)) ids.delete(id);
   }
@@ -36,7 +47,7 @@ export async function notHeldBack(wanted: DeadLetter[], all: DeadLetter[]): Prom
 
 /** By id, the letters that wait for an older one, and the id of the oldest. `all` are all of one owner's letters. */
 export async function waitingFor(all: DeadLetter[]): Promise<[id: string, oldest: string][]> {
-  const queues = [...(await queuesOf(all)).values()];
+  const queues = [...(await queuesOf(all, () => false)).values()];
   return queues.flatMap((queue) => queue.slice(0, -1).map((id): [string, string] => [id, queue.at(-1)!]));
 }
 
@@ -50,6 +61,7 @@ export async function* claimInOrder(
   scan: () => AsyncIterable<DeadLetter>,
 ): AsyncGenerator<Lease> {
   const wanted = claim.filter.id === undefined ? undefined : new Set([claim.filter.id].flat());
+  const isWanted = matcher(claim.filter);
   let queues: Map<string, string[]> | undefined;
   let scanned: Set<string> | undefined;
   /** The letters whose turn has come during this pass, and that it has not given out. */
@@ -72,7 +84,11 @@ export async function* claimInOrder(
     };
     return {
       ...lease,
-      release: (letter) => lease.release(letter).finally(end),
+      release: (letter) =>
+        lease
+          .release(letter)
+          .then(() => (letter && standsAside(letter, isWanted) ? advance() : undefined))
+          .finally(end),
       remove: () => lease.remove().then(advance).finally(end),
     };
   }
@@ -86,8 +102,9 @@ export async function* claimInOrder(
   async function* inTurn(part: Claim): AsyncGenerator<Lease> {
     const early: Promise<unknown>[] = [];
     for await (const lease of take(part)) {
-      const target = targetOf(lease.letter);
-      if (target) queues ??= await queuesOf(scan()).catch((error) => lease.release().then(() => Promise.reject(error)));
+      const target = queueNameOf(lease.letter);
+      if (target)
+        queues ??= await queuesOf(scan(), isWanted).catch((error) => lease.release().then(() => Promise.reject(error)));
       const queue = target ? queues!.get(target) : [lease.letter.id];
       if (queue?.at(-1) === lease.letter.id) {
         next.delete(lease.letter.id);

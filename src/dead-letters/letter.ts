@@ -73,6 +73,8 @@ export interface Work {
   request?: ParkedRequest;
   /** For a request that is replayed in order: when its call was made, in microseconds since the epoch. */
   madeAt?: number;
+  /** If that request's URL names one record: a hash of the URL and `key`, by which later writes find the letter. */
+  target?: string;
   record?: unknown;
   /** Given if the record could not be stored whole. */
   missing?: Missing;

@@ -6,6 +6,7 @@ import { DAY, type Duration, parseDuration } from '../core/time/duration.js';
 import type { Claim, Lease } from './claim.js';
 import { checkFilter, type LetterFilter, matcher } from './filter.js';
 import { claimInOrder } from './in-order.js';
+import { type LaterWrites, laterWrites, type Marks } from './later-writes.js';
 import { type DeadLetter, describeError, kindOf, type LetterKind } from './letter.js';
 import type { Runs } from './runs.js';
 
@@ -23,6 +24,8 @@ export interface DeadLetterStore {
   claim(claim: Claim): AsyncIterable<Lease>;
   /** Finishes pending writes. An idle store never keeps the process alive, so this is optional. */
   close(): Promise<void>;
+  /** Clients tell it of the writes that succeed, and ask it before they replay a letter. */
+  readonly laterWrites?: LaterWrites;
   /** Where workflows with `id` keep their journals. Not every store has it. */
   readonly runs?: Runs;
 }
@@ -64,6 +67,7 @@ export function claimable({ filter, now, unattended, heldBack }: Claim): (letter
 export interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' | 'close'> {
   /** How long a lease lasts without renewal. */
   leaseMs: number;
+  marks: Marks;
   list(filter: LetterFilter, limit: number): Promise<DeadLetter[]>;
   summary(filter: LetterFilter): Promise<LetterGroup[]>;
   /** One owner's letters, without holding all of them in memory. */
@@ -141,7 +145,15 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
     }
   }
 
+  const { marks } = backend;
+  const { close: stopNoting, ...noted } = laterWrites({
+    unmarked: (targets) => attempt('look for older letters', marks.unmarked(targets)),
+    mark: (letters) => attempt('update a dead letter', marks.mark(letters)),
+    has: (letter) => attempt('read a dead letter', marks.has(letter)),
+  });
+
   const store: DeadLetterStore = {
+    laterWrites: noted,
     park: (letter) => attempt('park a dead letter', backend.park(letter)),
     async list(filterWithLimit = {}) {
       if (typeof filterWithLimit !== 'object') checkFilter(filterWithLimit);
@@ -165,10 +177,11 @@ export function deadLetterStore(where: string, backend: LetterBackend): DeadLett
         filter: { name, kind },
       } = claim;
       const id = [...new Set(heldBack?.values())];
-      if (id.length > 0 && (await countLetters(store, { name, kind, id })) < id.length) heldBack!.clear();
+      const groups = id.length > 0 ? await store.summary({ name, kind, id }) : [];
+      if (totalOf(groups.filter(({ cause }) => cause !== 'superseded')) < id.length) heldBack!.clear();
       yield* claimInOrder(claim, take, () => scan(claim.filter));
     },
-    close: () => attempt('close the dead letters', backend.close()),
+    close: () => attempt('close the dead letters', stopNoting().then(backend.close)),
   };
   return store;
 }
@@ -195,5 +208,7 @@ export async function summarise(letters: Iterable<DeadLetter> | AsyncIterable<De
 }
 
 export async function countLetters(store: DeadLetterStore, filter: LetterFilter): Promise<number> {
-  return (await store.summary(filter)).reduce((sum, { count }) => sum + count, 0);
+  return totalOf(await store.summary(filter));
 }
+
+const totalOf = (groups: LetterGroup[]): number => groups.reduce((sum, { count }) => sum + count, 0);

@@ -6,6 +6,7 @@ import { GivenUp } from '../client/delivery/failure.js';
 import { type Likeness, rebuild } from '../client/fetch/responses.js';
 import { StaleAnswers } from '../client/fetch/stale.js';
 import { finish } from '../client/giving-up/finish.js';
+import { noteIfWritten } from '../client/giving-up/overtaking.js';
 import { SdkRetries } from '../client/giving-up/sdk-retries.js';
 import { outcomeOf } from '../client/outcome.js';
 import { parseDestinations } from '../client/pool/options.js';
@@ -108,6 +109,7 @@ export class Api {
 
   #finish(call: RelayCall, ending: Ending<Answer>): Promise<void> | undefined {
     if (ending instanceof GivenUp) return this.#handOver(call, ending) ? undefined : this.#giveUp(call, ending);
+    noteIfWritten(call, ending.status);
     const staleKey = call.request.progress?.staleKey;
     ending.mask = maskFor(ending, call.request, this.config.segment);
     const headers = this.#headers(call, ending);

@@ -7,15 +7,26 @@ import { memoryRuns } from './memory-runs.js';
 
 /** Dead letters and unfinished runs for tests. They are encoded as in the durable stores, so the same values are refused. */
 export function memoryDeadLetters(): JournallingStore {
-  const stored = new Map<string, { text: string; steps: string[] }>();
+  const stored = new Map<string, { text: string; steps: string[]; target: string | undefined }>();
+  const marked = new Set<string>();
   const leased = new Set<string>();
   const read = (id: string): DeadLetter => withSteps(decodeLetter(stored.get(id)!.text), stored.get(id)!.steps);
   const find = (filter: LetterFilter): DeadLetter[] => Array.from(stored.keys(), read).filter(matcher(filter));
   const park = async (letter: DeadLetter): Promise<void> =>
-    void stored.set(letter.id, { text: encodeLetter(letter), steps: [] });
+    void stored.set(letter.id, { text: encodeLetter(letter), steps: [], target: letter.target });
 
   const store = deadLetterStore('memory', {
     leaseMs: HOUR,
+    marks: {
+      unmarked: async (targets) =>
+        [...stored]
+          .filter(([id, { target }]) => target && targets.includes(target) && !marked.has(id))
+          .map(([id]) => read(id)),
+      async mark(letters) {
+        for (const { id } of letters) marked.add(id);
+      },
+      has: async ({ id }) => marked.has(id),
+    },
     park,
     list: async (filter, limit) => find(filter).slice(0, limit),
     scan: find,

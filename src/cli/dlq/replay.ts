@@ -1,3 +1,4 @@
+import { objectionTo } from '../../client/giving-up/overtaking.js';
 import { ConfigError } from '../../core/errors.js';
 import { printable } from '../../core/text/printable.js';
 import { withProgress } from '../../core/text/progress-line.js';
@@ -65,8 +66,12 @@ async function dryRun(store: DeadLetterStore, filter: LetterFilter, total: numbe
   const isDue = ({ dueAt, replays }: DeadLetter): boolean =>
     (flags.now || dueAt <= Date.now()) && !(flags.watch && replays >= MOST_UNATTENDED_REPLAYS);
   let due = (await store.list(filter)).filter(isDue);
+  const objections = await Promise.all(due.map((letter) => objectionTo(letter, store)));
+  const overtaken = new Set(due.filter((_, at) => objections[at]).map(({ id }) => id));
+  const isKept = ({ id }: DeadLetter): boolean => !overtaken.has(id);
+  due = due.filter(isKept);
   for (const name of new Set(due.filter(({ request }) => request).map(({ name }) => name))) {
-    due = await notHeldBack(due, await store.list({ name, kind: 'request' }));
+    due = await notHeldBack(due, (await store.list({ name, kind: 'request' })).filter(isKept));
   }
   const report = { wouldReplay: due.length, waiting: total - due.length, ids: due.map(({ id }) => id) };
   printReport(report, flags, ({ wouldReplay, waiting }) => {

@@ -14,7 +14,7 @@ const ADVICE: Record<FailureCause, string> = {
   interrupted: 'stopped by a shutdown; replay',
   error: 'the code threw; see the reason',
   compensated: 'other steps ran after its failure; check, then drop, or replay --uncertain --cause compensated',
-  superseded: 'a later run has worked on the record; drop, or replay --uncertain to overwrite that',
+  superseded: 'a later call or run has worked on the record; drop, or replay --uncertain to overwrite that',
 };
 
 /** These causes say why their letters are uncertain. */

@@ -52,6 +52,8 @@ interface Parent extends Partial<Pick<RecordContext, 'activity' | 'noteWrite' | 
   readonly correlationId: string;
   /** Ends the call's waits. */
   readonly stopping: AbortSignal | undefined;
+  /** With `noteWrite`: an attempt that has its turn waits for this, and the call ends if it rejects. */
+  readonly checkAttempt?: () => Promise<void>;
 }
 
 export const isRead = (method: string): boolean => method === 'GET' || method === 'HEAD' || method === 'OPTIONS';

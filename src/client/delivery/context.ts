@@ -122,6 +122,8 @@ export class Context {
     const closing = this.running.close(this.clock, timeoutMs);
     this.pacer.close();
     await closing;
+    // A failure has been reported, and closing does not reject.
+    await this.deadLetters?.laterWrites?.flush().catch(() => {});
     this.#stopWatching?.();
   }
 }

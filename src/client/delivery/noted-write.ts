@@ -40,7 +40,7 @@ function noteMember(call: Call): Promise<() => void> | undefined {
 }
 
 /**
- * An attempt in a workflow. A write that could not safely be made again after a crash is noted before it
+ * An attempt in a workflow or a replay. A write that could not safely be made again after a crash is noted before it
  * leaves, and the note is withdrawn if it has surely not been applied. So a call that only waits is never in doubt.
  */
 export async function notedAttempt<Request extends Sendable, Answer extends Head>(
@@ -48,16 +48,18 @@ export async function notedAttempt<Request extends Sendable, Answer extends Head
   transport: Transport<Request, Answer>,
   ready: Ready<Answer>,
 ): Promise<Answer | FailedAttempt<Answer>> {
-  const { request } = call;
+  const { request, parent } = call;
+  const returnTurn = (error: unknown): never => {
+    ready.turn.unused();
+    throw error;
+  };
+  if (parent!.checkAttempt) await parent!.checkAttempt().catch(returnTurn);
   const isHarmless = call.isIdempotentAnywhere || isGraphqlRead(request.content) || renewsToken(request);
   const notes = isHarmless
     ? []
-    : [call.parent!.noteWrite?.(call.isIdempotent ? request.idempotencyKey : undefined), noteMember(call)];
+    : [parent!.noteWrite?.(call.isIdempotent ? request.idempotencyKey : undefined), noteMember(call)];
   if (!notes.some(Boolean)) return attempt(call, transport, ready);
-  const withdrawals = await Promise.all(notes).catch((error) => {
-    ready.turn.unused();
-    throw error;
-  });
+  const withdrawals = await Promise.all(notes).catch(returnTurn);
   let isAccepted = false;
   try {
     const result = await attempt(call, transport, ready);

@@ -8,6 +8,7 @@ import type { HttpCall } from '../fetch/request.js';
 import { forbidRetries } from '../fetch/responses.js';
 import type { StaleAnswers } from '../fetch/stale.js';
 import { errorWithOutcome, type Outcome, withOutcome } from '../outcome.js';
+import { noteIfWritten } from './overtaking.js';
 import { deservesParking, park } from './parking.js';
 import type { SdkRetries } from './sdk-retries.js';
 
@@ -21,6 +22,7 @@ export function finish(
   const { context, request, options } = call;
   const record = recordContext.getStore();
   const staleKey = request.progress?.staleKey;
+  noteIfWritten(call, ending instanceof GivenUp ? undefined : ending.status);
   if (!(ending instanceof GivenUp)) {
     let response = ending;
     if (staleKey !== undefined) {

@@ -1,8 +1,10 @@
 import { readUpTo } from '../../core/bodies.js';
+import { digest } from '../../core/digest.js';
 import { StoreError } from '../../core/errors.js';
 import type { Failure } from '../../core/record-context.js';
 import { SECOND } from '../../core/time/duration.js';
 import { newLetter, type ParkedRequest } from '../../dead-letters/letter.js';
+import { foldIds } from '../../rules/fold-ids.js';
 import type { CallOptions } from '../call-options.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from '../fetch/body.js';
 import type { HttpCall, HttpRequest } from '../fetch/request.js';
@@ -39,7 +41,7 @@ export async function park(call: HttpCall, failure: Failure): Promise<string | u
   // A stream or a Blob shows only now what it holds.
   if (asksForToken(request.body)) return undefined;
   const letter = newLetter(
-    { name, ...defined({ key: options.key, madeAt }), correlationId, request },
+    { name, ...defined({ key: options.key, madeAt, target: targetOf(call) }), correlationId, request },
     failure,
     clock.now(),
   );
@@ -54,19 +56,35 @@ export async function park(call: HttpCall, failure: Failure): Promise<string | u
   return letter.id;
 }
 
+/** As in `/sheets/1234:batchUpdate`. */
+const BATCH = /batch|bulk/i;
+
+/** A letter's `target`. Only a path that ends in an id has one, since any other may take a different record each time. */
+export function targetOf(call: HttpCall): string | undefined {
+  if (call.madeAt === undefined) return undefined;
+  const path = call.path.endsWith('/') ? call.path.slice(0, -1) : call.path;
+  const segment = path.slice(path.lastIndexOf('/'));
+  if (foldIds(segment) !== '/:id' || BATCH.test(segment)) return undefined;
+  return digest(JSON.stringify([call.options.key, storedUrl(call)]));
+}
+
+function storedUrl({ request, route }: HttpCall): string {
+  const { url } = request.target;
+  const baseUrl = route?.baseUrl ?? request.baseUrl ?? '';
+  const href = `${url.origin}${url.pathname}${url.search}`.replace(baseUrl, () => withoutKeys(baseUrl));
+  return withoutParameters(href, mayBeCredential);
+}
+
 async function storedRequest(call: HttpCall): Promise<StoredRequest> {
   const { method, target } = call.request;
-  const { url } = target;
   const { idempotent, priority } = call.options;
   const headers = new Headers(call.request.headers);
   const body = await storedBody(call.request, headers);
   const withheld = withheldFrom({ target, headers }, call.correlationId);
   const rateLimit = defined({ cost: call.cost, idempotent, priority });
-  const baseUrl = call.route?.baseUrl ?? call.request.baseUrl ?? '';
-  const href = `${url.origin}${url.pathname}${url.search}`.replace(baseUrl, () => withoutKeys(baseUrl));
   return {
     method,
-    url: withoutParameters(href, mayBeCredential),
+    url: storedUrl(call),
     headers: Object.fromEntries([...headers].filter(([name]) => !mayBeCredential(name) && name !== 'referer')),
     ...defined({ body, withheld }),
     ...(Object.keys(rateLimit).length > 0 && { rateLimit }),

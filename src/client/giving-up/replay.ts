@@ -16,6 +16,7 @@ import { addressOf, type FetchCall, type FetchTransport } from '../fetch/transpo
 import { withOutcome } from '../outcome.js';
 import type { Destinations } from '../pool/options.js';
 import { lacksKeys, withoutKeys } from '../secrets.js';
+import { type Objection, objectionTo } from './overtaking.js';
 import type { StoredRequest } from './parking.js';
 import { notingWrites } from './replay-notes.js';
 import { OTHER_VALUE, type Withheld, whyDifferent, whyUnsupplied } from './withheld.js';
@@ -53,7 +54,9 @@ export async function replay(sender: Sender, options: ClientReplayOptions): Prom
   try {
     const owner = { deadLetters, name, kind: 'request', clock, report } as const;
     return await replayAndCount(owner, { ...rest, signal: ending.signal }, async (letter, { stopping, addStep }) => ({
-      failure: await notingWrites(addStep, (noteWrite) => resend(sender, letter, { stopping, noteWrite }, onResponse)),
+      failure: await notingWrites(addStep, (noteWrite) =>
+        resend(sender, letter, { stopping, noteWrite }, { deadLetters, onResponse }),
+      ),
     }));
   } finally {
     stopListening?.();
@@ -66,13 +69,18 @@ async function resend(
   { context, transport, destinations }: Sender,
   letter: DeadLetter,
   parent: { stopping: AbortSignal; noteWrite: NoteWrite },
-  onResponse: ClientReplayOptions['onResponse'],
+  { deadLetters, onResponse }: ClientReplayOptions & { deadLetters: DeadLetterStore },
 ): Promise<Failure | undefined> {
   const { id, key, correlationId, member } = letter;
   const { method, url: stored, headers, body, rateLimit, withheld } = letter.request as StoredRequest;
   const url = withKeys(stored, destinations);
   const request = new FetchRequest(url, { method, headers, body }, destinations.credentials);
-  const call = new Call(context, request, { ...rateLimit, key }, { correlationId, ...parent });
+  let objection: Objection | undefined;
+  const checkAttempt = async (): Promise<void> => {
+    objection = await objectionTo(letter, deadLetters);
+    if (objection) throw new Error(objection.reason);
+  };
+  const call = new Call(context, request, { ...rateLimit, key }, { correlationId, checkAttempt, ...parent });
   if (letter.sentKeys && !letter.uncertain) return { ...failureOf(call, 'interrupted', CUT_SHORT), uncertain: true };
   if (lacksKeys(url))
     return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
@@ -83,6 +91,11 @@ async function resend(
   const ending = await createDelivery(transport, (_, ending) => ending)(call);
 
   const response = ending instanceof GivenUp ? ending.answer : ending;
+  if (objection && request.followUpMethod === undefined) {
+    discard(response?.body);
+    const failure = failureOf(call, objection.cause, objection.reason);
+    return objection.cause === 'superseded' ? { ...failure, uncertain: true } : failure;
+  }
   try {
     if (response) await onResponse?.(withOutcome(response, call.outcome('network')), letter);
   } finally {

@@ -10,6 +10,7 @@ import { type DeadLetter, firstFailedAt, kindOf, type LetterKind } from '../lett
 import { type DeadLetterStore, deadLetterStore, type LeaseOptions, leaseMsOf, summarise } from '../store.js';
 import { claimAll } from './claim.js';
 import { connectionTo, type Session } from './connection.js';
+import { redisMarks } from './marks.js';
 import { browse, HELD_SHELF, isLetterId, lookUp, READY_SHELF, shelfTime } from './shelf.js';
 
 export interface BullmqOptions extends LeaseOptions {
@@ -27,6 +28,7 @@ export interface BullmqDeadLetters extends DeadLetterStore {
 interface Parcel {
   queue: string;
   id: string;
+  target: string | undefined;
   text: string;
   until: number;
 }
@@ -57,6 +59,8 @@ export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): Bul
   const registry = `${prefix}:queues`;
   const allQueues = (session: Session): Promise<string[]> => session.command('SMEMBERS', registry);
 
+  const marks = redisMarks(connection, prefix, (id) => list({ id }, Infinity));
+
   const parcels = groupCommit(async (group: Parcel[]) => {
     const queues = [...new Set(group.map(({ queue }) => queue))];
     const timestamp = Date.now();
@@ -68,6 +72,7 @@ export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): Bul
           data: text,
           opts: { jobId: id, timestamp, delay: until - timestamp },
         }));
+    await marks.index(group);
     // A job's id makes it harmless to add twice.
     await connection.use(async (session) => {
       await session.command('SADD', registry, ...queues);
@@ -99,23 +104,32 @@ export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): Bul
     for await (const letters of places(filter)) yield* letters;
   }
 
+  async function list(filter: LetterFilter, limit: number): Promise<DeadLetter[]> {
+    const found = new Map<string, DeadLetter>();
+    for await (const letters of places(filter)) {
+      let left = limit;
+      for await (const letter of letters) {
+        found.set(letter.id, letter);
+        if (--left === 0) break;
+      }
+    }
+    return [...found.values()].sort((a, b) => firstFailedAt(a) - firstFailedAt(b)).slice(0, limit);
+  }
+
   const store = deadLetterStore(where, {
     leaseMs,
+    marks,
     async park(letter) {
       const queue = queueOf(kindOf(letter), letter.name);
-      await parcels.add({ queue, id: letter.id, text: encodeLetter(letter), until: shelfTime(letter) });
+      await parcels.add({
+        queue,
+        id: letter.id,
+        target: letter.target,
+        text: encodeLetter(letter),
+        until: shelfTime(letter),
+      });
     },
-    async list(filter, limit) {
-      const found = new Map<string, DeadLetter>();
-      for await (const letters of places(filter)) {
-        let left = limit;
-        for await (const letter of letters) {
-          found.set(letter.id, letter);
-          if (--left === 0) break;
-        }
-      }
-      return [...found.values()].sort((a, b) => firstFailedAt(a) - firstFailedAt(b)).slice(0, limit);
-    },
+    list,
     // Twice, since a letter that another replay moves meanwhile can be missed once.
     async *scan(owner) {
       yield* everywhere(owner);
@@ -126,14 +140,24 @@ export function bullmqDeadLetters(url: string, options: BullmqOptions = {}): Bul
       connection.use(async (session) => {
         for (const name of isLetterId(id) ? await allQueues(session) : []) {
           const queue = session.queue(name);
-          if (!(await session.command('EXISTS', queue.toKey(id)))) continue;
+          const data = await session.command<string | null>('HGET', queue.toKey(id), 'data');
+          if (data === null) continue;
           // BullMQ would keep a job that is being replayed.
           await Promise.all([session.command('DEL', `${queue.toKey(id)}:lock`), queue.remove(id)]);
+          // Not decoded, so that a letter of a later format can still be dropped.
+          await marks.forget(JSON.parse(JSON.parse(data)));
           return true;
         }
         return false;
       }),
-    claim: (claim) => claimAll(connection, queueOf(claim.filter.kind, claim.filter.name), claim, leaseMs),
+    async *claim(claim) {
+      for await (const leases of claimAll(connection, queueOf(claim.filter.kind, claim.filter.name), claim, leaseMs)) {
+        yield leases.map((lease) => ({
+          ...lease,
+          remove: () => lease.remove().then(() => marks.forget(lease.letter)),
+        }));
+      }
+    },
     close: () => parcels.idle().then(connection.close),
   });
   const ready = (): Promise<void> => connection.use(async () => {}).catch((error) => Promise.reject(unusable(error)));

@@ -1,6 +1,7 @@
 import type { Claim } from '../claim.js';
 import { EQUAL_FIELDS, type LetterFilter } from '../filter.js';
 import { decodeLetter, encodeLetter, encodeStep, withSteps } from '../format.js';
+import type { Marks } from '../later-writes.js';
 import { type DeadLetter, kindOf } from '../letter.js';
 import { type LetterBackend, type LetterGroup, MOST_UNATTENDED_REPLAYS, type RenewableLease } from '../store.js';
 import { type Database, isAmong, isLeased, raw, type Sql, sql, storable } from './database.js';
@@ -17,6 +18,7 @@ export function sqlLetters(database: Database, leaseMs: number): LetterBackend {
                       FROM ${letters} ORDER BY seq LIMIT ${OLDEST_SEARCHED}) AS oldest`;
   return {
     leaseMs,
+    marks: sqlMarks(database),
     park: async (letter) => void (await database.write(insertLetter(database, letter, ALWAYS))),
     async list(filter, limit) {
       const firstIn = (table: Sql): Promise<{ letter: string }[]> =>
@@ -62,12 +64,29 @@ export function sqlLetters(database: Database, leaseMs: number): LetterBackend {
   };
 }
 
+function sqlMarks(database: Database): Marks {
+  const { letters } = database.tables;
+  return {
+    async unmarked(targets) {
+      const rows = await database.read<{ letter: string }>(sql`
+        SELECT letter FROM ${letters} WHERE target IS NOT NULL AND target ${isAmong(database, targets)} AND overtaken = 0`);
+      return rows.map(({ letter }) => decodeLetter(letter));
+    },
+    async mark(overtaken) {
+      const ids = overtaken.map(({ id }) => id);
+      await database.write(sql`UPDATE ${letters} SET overtaken = 1 WHERE id ${isAmong(database, ids)}`);
+    },
+    has: async ({ id }) =>
+      (await database.read(sql`SELECT 1 FROM ${letters} WHERE id = ${id} AND overtaken = 1`)).length > 0,
+  };
+}
+
 /** Parks a letter if `condition` holds. Throws if the letter cannot be stored faithfully. */
 export function insertLetter({ tables }: Database, letter: DeadLetter, condition: Sql): Sql {
-  const { id, name, key, correlationId } = letter;
-  return sql`INSERT INTO ${tables.letters} (id, name, kind, key, correlationId, ${CHANGING_COLUMNS})
+  const { id, name, key, correlationId, target = null } = letter;
+  return sql`INSERT INTO ${tables.letters} (id, name, kind, key, correlationId, target, ${CHANGING_COLUMNS})
     SELECT ${id}, ${storable(name)}, ${kindOf(letter)}, ${key === undefined ? null : storable(key)},
-           ${storable(correlationId)}, ${changingValues(letter)}
+           ${storable(correlationId)}, ${target}, ${changingValues(letter)}
     WHERE ${condition} ON CONFLICT (id) DO NOTHING`;
 }
 

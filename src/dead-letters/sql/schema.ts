@@ -67,6 +67,12 @@ const MIGRATIONS: ((spelling: Spelling) => string)[] = [
       PRIMARY KEY (run, number)
     ) ${clustered};
     CREATE TABLE ${table('ids')} (id ${text} PRIMARY KEY, number BIGINT NOT NULL) ${clustered};`,
+
+  // `overtaken` is no part of the letter's JSON, so that it can be set while a replay holds the letter.
+  ({ table, index, text }) => `
+    ALTER TABLE ${table('letters')} ADD COLUMN target ${text};
+    ALTER TABLE ${table('letters')} ADD COLUMN overtaken INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX ${index('targets')} ON ${table('letters')} (target) WHERE target IS NOT NULL;`,
 ];
 
 export const SCHEMA_VERSION = MIGRATIONS.length;

@@ -20,12 +20,12 @@ test('leaves alone what is not its own', () => {
   writeFileSync(text, 'id,name\n'.repeat(100));
   new Driver(foreign).exec('CREATE TABLE users (id)');
   sqliteDeadLetters(later);
-  new Driver(later).exec('PRAGMA user_version = 3');
+  new Driver(later).exec('PRAGMA user_version = 4');
   const before = [text, foreign].map((path) => readFileSync(path));
 
   expect(() => sqliteDeadLetters(text)).toThrow('not a database');
   expect(() => sqliteDeadLetters(foreign)).toThrow('not a ratepact database');
-  expect(() => sqliteDeadLetters(later)).toThrow('schema version 3');
+  expect(() => sqliteDeadLetters(later)).toThrow('schema version 4');
   expect(() => sqliteDeadLetters(missing, { create: false })).toThrow('no such file');
   expect(() => sqliteDeadLetters(`${missing}/letters.db`)).toThrow('ENOENT');
   expect([text, foreign].map((path) => readFileSync(path))).toEqual(before);
@@ -50,7 +50,7 @@ test('opens the letters of 0.1.0 whole, replays them, and journals beside them',
   const path = temporaryPath();
   new Driver(path).exec(readFileSync('test/data/dead-letters-0.1.0.sql', 'utf8'));
   const rows = () => new Driver(path).prepare('SELECT * FROM letters').all();
-  const before = rows();
+  const before = rows().map((row) => ({ ...row, target: null, overtaken: 0 }));
   const [deadLetters] = [sqliteDeadLetters(path), sqliteDeadLetters(path)];
   expect(rows()).toEqual(before);
   expect(await deadLetters.list()).toMatchObject([
