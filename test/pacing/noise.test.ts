@@ -67,6 +67,17 @@ describe('refusals that come from no limit', () => {
     expect(api.explain()[0].limits).toEqual([]);
   });
 
+  test('one stray 503 does not hide a limit that says only 503', async () => {
+    let [count, spent, at] = [0, 0, 0];
+    const { api, clock } = setUp(2, (_url, _init, now) => {
+      [spent, at] = [Math.max(0, spent - (now - at) / 20), now];
+      if (++count === 12 || spent > 20) return new Response(null, { status: 503 });
+      spent++;
+    });
+    await clock.run(many(api, 100));
+    expect(api.stats().retries).toBeLessThan(25);
+  });
+
   test('a success that always says that nothing remains does not slow calls down', async () => {
     const { api, clock } = setUp(50, () => new Response(null, { headers: { 'x-ratelimit-remaining': '0' } }));
     await clock.run(many(api, 100));

@@ -81,13 +81,14 @@ export class Noise {
 
   /** Weighs that refusal, and returns whether it shows a limit. */
   weigh({ needed, isWaitStated, isOverload }: Suspect): boolean {
+    const isNoisy = this.#strays + this.#supposed >= TELLING_STRAYS;
     // A struggling server can fail most calls at any pace.
-    this.#odds += weightAmid(isOverload && this.isPresent ? SHARE.most : this.#chance);
+    this.#odds += weightAmid(isOverload && isNoisy ? SHARE.most : this.#chance);
     // Refusals in a row may be a limit's that were too few to show it, so they make one stray.
     if (this.#passes > 0 || this.#suspects === 0) this.#bursts++;
     this.#suspects++;
     if (needed === undefined) return this.#odds > (this.isPresent ? PROOF.noisy : PROOF.clean);
-    if (this.#strays + this.#supposed >= TELLING_STRAYS) return this.#odds > PROOF.noisy;
+    if (isNoisy) return this.#odds > PROOF.noisy;
     return this.#suspects >= needed + (this.#strays > 0 && !isWaitStated ? 1 : 0);
   }
 
