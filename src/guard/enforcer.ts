@@ -5,9 +5,10 @@ import type { Thresholds } from './billing/thresholds.js';
 import type { GuardContext } from './context.js';
 import { ControlsInForce } from './controls/in-force.js';
 import type { Replica } from './controls/replica.js';
-import { canBeScreened } from './decide/bad-keys.js';
-import { cancel, refusedForBlock, screenKeys } from './decide/decide.js';
+import { canBeScreened, screenKeys } from './decide/bad-keys.js';
+import { cancel, refusedForBlock } from './decide/decide.js';
 import type { GroupDecision } from './decide/decisions.js';
+import { leavePlaces } from './decide/key-places.js';
 import { claimsToBePreflight, type Preflights } from './decide/preflights.js';
 import { decideAtOnce, decideInStages, needsStages } from './decide/stages.js';
 import type { Identities } from './identity/identities.js';
@@ -201,7 +202,14 @@ export class Enforcer {
 
   async #screenAndDecide(incoming: Incoming, applicable: Applicable): Promise<readonly GroupDecision[]> {
     const keys = await screenKeys(incoming, await chargesOf(incoming, applicable.screened));
-    return keys.refusal ? [keys] : [...(await this.#decideRules(incoming, applicable)), keys];
+    if (keys.refusal) return [keys];
+    let groups: readonly GroupDecision[] | undefined;
+    try {
+      groups = await this.#decideRules(incoming, applicable);
+      return [...groups, keys];
+    } finally {
+      if (groups === undefined || groups[0]!.refusal) leavePlaces(keys);
+    }
   }
 
   #respond(incoming: Incoming, applicable: Applicable, groups: readonly GroupDecision[]): Awaitable<Verdict> {

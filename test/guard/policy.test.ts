@@ -192,8 +192,8 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
 
     it('count while their first request awaits its answer', async () => {
       const api = await start(policy);
-      const sent = ['x', 'y', 'z'].map((key) => api.send('/', { key, status: 404, hold: 1 }));
-      await until(() => api.held.length, 3);
+      const sent = ['x', 'y'].map((key) => api.send('/', { key, status: 404, hold: 1 }));
+      await until(() => api.held.length, 2);
       expect(await api.statuses(bad('x', 'y', 'z'))).toEqual([401, 401, 429]);
       for (const response of api.held) response.end();
       await Promise.all(sent);
@@ -436,7 +436,8 @@ it('finds the usage that 0.1.0 stored for an unnamed guard, under the first of t
 it('gives a store of your own no key in the clear', async () => {
   const [memory, keysSeen] = [memoryStore(), []];
   const own = { shared: false, counter: (...args) => memory.counter(...args), peek: (claims) => memory.peek(claims) };
-  const take = (claims) => keysSeen.push(claims[0].key) && memory.take(claims);
+  const take = (claims) => keysSeen.push(...claims.map(({ key }) => key)) && memory.take(claims);
   await (await guarded({ rules: [byKey] }, { store: { ...own, take } })).statuses(keys('canary'));
-  expect(keysSeen).toEqual([sha256('canary').slice('sha256:'.length)]);
+  expect(keysSeen).toContain(sha256('canary').slice('sha256:'.length));
+  expect(keysSeen.join()).not.toContain('canary');
 });

@@ -1,6 +1,7 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
-import { StoreError } from '../../core/errors.js';
+import { RateLimitError, StoreError } from '../../core/errors.js';
 import { MINUTE } from '../../core/time/duration.js';
+import { SHARED_LEASE_POLL_MS, Wait } from '../../limiter/waiter.js';
 import { type Claim, isLease, type Store } from '../../stores/store.js';
 import { claimOn } from '../billing/ledger.js';
 import { countsReservation } from '../billing/shared-reservations.js';
@@ -10,7 +11,16 @@ import type { ActiveRule } from '../state/active-rule.js';
 import { ANY_DEBT } from '../state/allowance.js';
 import type { KeyMarks } from '../state/rule-state.js';
 import { flattened, inBackground, mapInOrder, orElse } from '../steps.js';
-import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
+import {
+  bindingOf,
+  type GroupDecision,
+  type NewKey,
+  NOTHING_DECIDED,
+  refusedAs,
+  refusedBy,
+  ruleDecision,
+} from './decisions.js';
+import { leavePlaces, withPlace } from './key-places.js';
 
 // Each invented key would get a fresh limit. So a new key that the application rejects counts against the address,
 // and an address that has spent its `badKeys` limit can try no new keys. A key is new until an answer accepts or
@@ -18,6 +28,8 @@ import { type GroupDecision, type NewKey, ruleDecision } from './decisions.js';
 
 /** Long enough for the key's other requests in flight to be answered. */
 const COUNTED_MS = MINUTE;
+/** The keys may all be valid and their answers slow, so they wait for as long as a proxy would. */
+const WAIT_FOR_PLACE = { size: 10_000, maxWaitMs: MINUTE };
 
 const markOn = ({ rule, caller }: Charge, mark: keyof KeyMarks, ms = 0): Claim =>
   claimOn(rule.state.keyMarks[mark], `${caller.counters.scope} ${caller.key}`, ms);
@@ -40,8 +52,63 @@ export function penaltyFor(rule: ActiveRule, address: string): Charge {
   return chargeOf(rule, rule.state.badKeys.caller(address), rule.badKeys ?? []);
 }
 
-/** Looks which of the unproven keys are new. Nothing is written for a key that is then refused. */
-export function findNewKeys({ source, context }: Incoming, unproven: readonly Charge[]): Awaitable<readonly NewKey[]> {
+/**
+ * Finds the new keys, and refuses them if their address has sent too many bad ones. If only its unanswered keys are
+ * in the way, it waits for those answers, unless it `isQuiet`. Nothing is written for a key that is refused.
+ */
+export function screenKeys(incoming: Incoming, charges: readonly Charge[], isQuiet = false): Awaitable<GroupDecision> {
+  return andThen(tryKeys(incoming, charges), (tried) =>
+    isCrowded(tried) && !isQuiet ? waitForPlace(incoming, charges, tried) : tried,
+  );
+}
+
+const isCrowded = ({ refusal }: GroupDecision): boolean => refusal?.decisions.length === 0;
+
+function tryKeys(incoming: Incoming, charges: readonly Charge[]): Awaitable<GroupDecision> {
+  return andThen(findNewKeys(incoming, charges.filter(isUnproven)), (found) => {
+    const barred = found.find(({ penalty }) => penalty.outcome !== undefined);
+    if (barred)
+      return { ...refusedBy(barred.penalty, charges, bindingOf([barred.penalty])!), barredKey: barred.charge };
+    return andThen(
+      mapInOrder(found, (key) => withPlace(incoming.context, key, found)),
+      (newKeys) => {
+        const crowded = newKeys.find(({ leave }) => leave === undefined);
+        if (crowded === undefined) return { ...NOTHING_DECIDED, newKeys };
+        leavePlaces({ newKeys });
+        return { ...refusedAs('bad-keys', crowded.penalty.charge, charges), barredKey: crowded.charge };
+      },
+    );
+  });
+}
+
+async function waitForPlace(
+  incoming: Incoming,
+  charges: readonly Charge[],
+  crowded: GroupDecision,
+): Promise<GroupDecision> {
+  const { charge } = crowded.refusal!;
+  const { counters, key } = charge.caller;
+  if (counters.line.sizeOf(key) >= WAIT_FOR_PLACE.size) return crowded;
+  const signal = incoming.signal();
+  const orWait = (tried: GroupDecision): GroupDecision | Wait =>
+    isCrowded(tried) ? new Wait(0, SHARED_LEASE_POLL_MS) : tried;
+  try {
+    return await counters.line.wait<GroupDecision>(key, {
+      attempt: () => andThen(tryKeys(incoming, charges), orWait),
+      undo: leavePlaces,
+      priority: incoming.priority,
+      signal,
+      maxWaitMs: WAIT_FOR_PLACE.maxWaitMs,
+    });
+  } catch (error) {
+    if (signal?.aborted) return refusedAs('abandoned', charge, charges);
+    if (error instanceof RateLimitError) return crowded;
+    throw error;
+  }
+}
+
+/** Looks which of the unproven keys are new. */
+function findNewKeys({ source, context }: Incoming, unproven: readonly Charge[]): Awaitable<readonly NewKey[]> {
   if (source === null) return [];
   const look = (charge: Charge): Awaitable<NewKey[]> => {
     const penalty = penaltyFor(charge.rule, source.key);
@@ -105,11 +172,11 @@ function countIfNew(incoming: Incoming, charge: Charge, spending: readonly Claim
   );
 }
 
-function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Promise<unknown> {
+function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Awaitable<void> {
   // With this headroom, a pause fits only where none is in force.
   const once = { ...markOn(charge, 'counted', COUNTED_MS), headroom: -COUNTED_MS };
   const debts = [...penalty.charge.claims, ...spending].map((claim) => ({ ...claim, headroom: ANY_DEBT }));
-  return Promise.all([store.take([once, ...debts]), endDoubt(store, charge)]);
+  return andThen(store.take([once, ...debts]), () => endDoubt(store, charge));
 }
 
 /** A reset fails during an outage, which the store reports. The key then stays new until its next answer. */

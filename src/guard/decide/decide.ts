@@ -9,19 +9,20 @@ import type { Incoming } from '../resolve/incoming.js';
 import { PLAN_UNKNOWN } from '../resolve/plans.js';
 import { mapInOrder, NONE } from '../steps.js';
 import type { Outcome } from '../types.js';
-import { doubtKeys, findNewKeys, isUnproven } from './bad-keys.js';
+import { doubtKeys, isUnproven, screenKeys } from './bad-keys.js';
 import { strike } from './blocks.js';
 import {
   bindingOf,
   type GroupDecision,
-  type NewKey,
   NOTHING_DECIDED,
   type RuleDecision,
   refusalAmong,
+  refusedAs,
   refusedBy,
   ruleDecision,
   turnedAway,
 } from './decisions.js';
+import { leavePlaces } from './key-places.js';
 import { forgetMarks, holdMarks, markClaims } from './marks.js';
 import { hasWaiters, newcomerClaims, queueFor, waitInQueue, wakeQueues, yieldingIn } from './queues.js';
 import { claimsOf, decisionsByRule } from './take.js';
@@ -47,31 +48,25 @@ export function refusedForBlock(charge: Charge, charges: readonly Charge[]): Gro
 }
 
 /** Takes back the charges of a request that will not be served after all. */
-export function cancel(store: Store, { receipt, byRule }: GroupDecision): void {
+export function cancel(store: Store, group: GroupDecision): void {
+  const { receipt, byRule } = group;
   if (receipt) {
     forgetMarks(receipt);
     undo(store, receipt, () => wakeQueues(byRule));
   }
   for (const { charge } of byRule) stopAwaiting(charge);
+  leavePlaces(group);
 }
 
 function takeUnlessBarred(incoming: Incoming, charges: readonly Charge[], isQuiet: boolean): Awaitable<GroupDecision> {
-  return andThen(screenKeys(incoming, charges), (screened) => {
+  return andThen(screenKeys(incoming, charges, isQuiet), (screened) => {
     if (screened.refusal) return screened;
     return andThen(take(incoming, charges, isQuiet), (taken) => {
       const decided = { ...taken, newKeys: screened.newKeys };
       if (decided.receipt) doubtKeys(incoming, decided);
+      else leavePlaces(decided);
       return decided;
     });
-  });
-}
-
-/** Finds the new keys, and refuses them if their address has sent too many bad ones. Charges nothing. */
-export function screenKeys(incoming: Incoming, charges: readonly Charge[]): Awaitable<GroupDecision> {
-  return andThen(findNewKeys(incoming, charges.filter(isUnproven)), (newKeys: readonly NewKey[]) => {
-    const barred = newKeys.find(({ penalty }) => penalty.outcome !== undefined);
-    if (barred === undefined) return { ...NOTHING_DECIDED, newKeys };
-    return { ...refusedBy(barred.penalty, charges, bindingOf([barred.penalty])!), barredKey: barred.charge };
   });
 }
 
@@ -172,8 +167,4 @@ function withStrikes(
 function outcomeOf(unreadable: Unreadable): Outcome {
   if (unreadable === CUT_SHORT) return 'abandoned';
   return unreadable === PLAN_UNKNOWN || unreadable === KEY_UNKNOWN ? 'unavailable' : 'invalid';
-}
-
-function refusedAs(outcome: Outcome, charge: Charge, charges: readonly Charge[]): GroupDecision {
-  return refusedBy(ruleDecision(charge, outcome, NONE), charges, turnedAway(charge.rule.name, 0));
 }

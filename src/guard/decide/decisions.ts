@@ -4,7 +4,7 @@ import type { ShownLimits } from '../../wire/write-headers.js';
 import type { Reserved } from '../billing/shared-reservations.js';
 import type { Charge } from '../resolve/charges.js';
 import type { ActiveRule } from '../state/active-rule.js';
-import { flattened } from '../steps.js';
+import { flattened, NONE } from '../steps.js';
 import type { Outcome } from '../types.js';
 import type { RuleResult } from '../verdict.js';
 
@@ -26,6 +26,8 @@ export interface NewKey {
   readonly isUsed: boolean;
   /** What the address pays if the key turns out to be bad, and whether it can still afford that. */
   readonly penalty: RuleDecision;
+  /** Leaves the place that it holds until its answer. */
+  readonly leave?: () => void;
 }
 
 /** The all-or-nothing decision on some charges: those of enforced rules, or those of one shadow rule. */
@@ -73,6 +75,11 @@ export function refusedBy(refusal: RuleDecision, charges: readonly Charge[], bin
     .filter(({ rule }) => rule !== refusal.rule)
     .map((charge) => ruleDecision(charge, undefined, []));
   return { ...NOTHING_DECIDED, byRule: [refusal, ...others], refusal, binding };
+}
+
+/** The refusal of `charges` for a reason that is none of `charge`'s limits. */
+export function refusedAs(outcome: Outcome, charge: Charge, charges: readonly Charge[]): GroupDecision {
+  return refusedBy(ruleDecision(charge, outcome, NONE), charges, turnedAway(charge.rule.name, 0));
 }
 
 /** The refusal by the tightest of these rules. */

@@ -6,6 +6,7 @@ import type { ActiveRule } from '../state/active-rule.js';
 import { mapInOrder, orElse } from '../steps.js';
 import { cancel, decide } from './decide.js';
 import { type GroupDecision, NOTHING_DECIDED } from './decisions.js';
+import { leavePlaces } from './key-places.js';
 import { forgetMarks } from './marks.js';
 import type { Preflights } from './preflights.js';
 import { wakeQueues } from './queues.js';
@@ -87,6 +88,7 @@ function withdraw({ context }: Incoming, first: GroupDecision, refused: GroupDec
     forgetMarks(first.receipt);
     ignoreFailure(context.store.release(first.receipt));
     for (const { charge } of first.byRule) stopAwaiting(charge);
+    leavePlaces(first);
     wakeQueues(first.byRule);
   }
   return refused;

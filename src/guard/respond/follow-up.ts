@@ -5,6 +5,7 @@ import type { LlmCall } from '../../wire/llm/call.js';
 import type { Meter } from '../billing/meter.js';
 import { isUnproven, judgeKeys } from '../decide/bad-keys.js';
 import type { GroupDecision } from '../decide/decisions.js';
+import { leavePlaces } from '../decide/key-places.js';
 import { releaseMarks } from '../decide/marks.js';
 import { answersPreflight, type Preflights } from '../decide/preflights.js';
 import { wakeQueues } from '../decide/queues.js';
@@ -102,17 +103,17 @@ export class Admission implements FollowUp {
     if (answer?.status === 101) this.#seat?.begun(answer);
     const { isPreflight } = this.#record.incoming;
     const isTruePreflight = isPreflight && answersPreflight(answer);
+    const steps: unknown[] = [];
     for (const group of this.#groups) {
       const isPreflights = isPreflight && group.byRule.some(({ charge }) => !charge.rule.countsPreflights);
       if (isPreflights)
         this.#watch(this.#preflights.answered(group, isTruePreflight, this.#record.incoming.source?.key));
-      if (!isTruePreflight) this.#watch(judgeKeys(this.#record.incoming, group, answer?.status));
+      if (!isTruePreflight) steps.push(...judgeKeys(this.#record.incoming, group, answer?.status));
     }
-    const refunds = answer === undefined ? [] : this.#refund(answer.status, isTruePreflight);
-    this.#watch(refunds);
-    // Until the store has made the refund, a refusal may be one that it would have prevented.
-    if (refunds.some((step) => step instanceof Promise))
-      void Promise.allSettled(refunds).then(() => this.#stopAwaiting());
+    if (answer !== undefined) steps.push(...this.#refund(answer.status, isTruePreflight));
+    this.#watch(steps);
+    // Until the store has made a refund or counted a bad key, those who wait would be decided on the old count.
+    if (steps.some((step) => step instanceof Promise)) void Promise.allSettled(steps).then(() => this.#stopAwaiting());
     else this.#stopAwaiting();
   }
 
@@ -157,9 +158,10 @@ export class Admission implements FollowUp {
   }
 
   #stopAwaiting(): void {
-    for (const { byRule, receipt } of this.#groups) {
-      if (receipt) releaseMarks(this.#record.incoming.context, receipt);
-      for (const { charge } of byRule) stopAwaiting(charge);
+    for (const group of this.#groups) {
+      if (group.receipt) releaseMarks(this.#record.incoming.context, group.receipt);
+      for (const { charge } of group.byRule) stopAwaiting(charge);
+      leavePlaces(group);
     }
   }
 

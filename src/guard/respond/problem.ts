@@ -93,7 +93,9 @@ export class Problem implements Refusal {
       case 'blocked':
         return this.#charge!.blockedMs ? 'You are blocked.' : 'You are blocked for exceeding the limit repeatedly.';
       case 'bad-keys':
-        return 'Too many invalid keys came from your address.';
+        return this.decision.limit > 0
+          ? 'Too many invalid keys came from your address.'
+          : 'Too many new keys from your address await their answers.';
       default:
         return `The limit "${this.decision.name}" is used up.`;
     }

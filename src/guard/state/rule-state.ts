@@ -1,6 +1,6 @@
 import { digest } from '../../core/digest.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
-import { PAUSE } from '../../limits/limit.js';
+import { type Limit, PAUSE } from '../../limits/limit.js';
 import { fingerprint } from '../../limits/parse.js';
 import type { Counter, CounterOwner, OutagePolicy } from '../../stores/store.js';
 import { GrantedQuotas } from '../billing/granted-quotas.js';
@@ -80,6 +80,12 @@ export class RuleState implements CounterOwner {
       counted: store.counter(MARKS_SCOPE, COUNTED, clock, this),
     };
     return this.#keyMarks;
+  }
+
+  /** Counts the new keys that await their answers, over the window of one of the rule's `badKeys` limits. */
+  placesUnder(limit: Limit): Counter {
+    const { store, clock } = this.#context;
+    return store.counter(MARKS_SCOPE, { ...limit, stateId: `places:${limit.stateId}` }, clock, this);
   }
 
   get grantedQuotas(): GrantedQuotas {
