@@ -12,6 +12,18 @@ test("one mailbox's long pause fails no call to another", async () => {
   expect(results.filter(({ ok }) => ok)).toHaveLength(90);
 });
 
+test('a long pause that a known window explains is not tried with another record', async () => {
+  const [passed, refused] = [[], []];
+  const { api, clock } = setUp(60, (_url, _init, now) => {
+    const window = Math.floor(now / 900_000);
+    if (passed.filter((each) => each === window).length < 20) return void passed.push(window);
+    refused.push(window);
+    return refusal(Math.ceil(900 * (window + 1) - now / 1000));
+  });
+  await clock.run(Promise.all(times(60, (id) => api.fetch(`/users/${id}`))));
+  expect(refused.filter((window) => window === 1)).toHaveLength(1);
+});
+
 test('a pause that holds for every path is tried only once', async () => {
   const { clock, callAt, sent } = setUp(60, () => refusal(120));
   await clock.run(Promise.all(times(100, (id) => callAt(id * 250, `/users/${id}`, HURRIED))));

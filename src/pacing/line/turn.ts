@@ -153,8 +153,10 @@ export class GivenTurn implements Turn, Timed {
     const answer = { kind, isError, at, waitMs: kind === 'refused' ? (reading!.retryAfterMs ?? 0) : 0, reading };
     const { block } = place.group.inferred;
     const wasPaused = kind === 'refused' && place.group.pause.readyAt() > at;
+    const isForeseen = kind === 'refused' && place.group.judge.isAtEdge;
     const effect = scope.answered(place, endpoint, send, answer);
-    if (kind === 'refused') scope.pausedPath = !wasPaused || path === scope.pausedPath ? path : undefined;
+    if (kind === 'refused')
+      scope.pausedPath = !isForeseen && (!wasPaused || path === scope.pausedPath) ? path : undefined;
     report?.({ answer, isOpen });
     if (scope.model !== undefined) this.#shared.owner.onModelAnswered(scope, send, answer);
     if (!isOpen) this.#leave();

@@ -105,7 +105,7 @@ export class Judge {
     if (passes > 0 && isApart) this.#calm = passes;
     const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
     if (!inferred.block && answer.reading!.limited && answer.waitMs <= LONGEST_HICCUP_MS)
-      this.#fit.refused(passes, inferred.hasEstimate && !this.#isAtEdge);
+      this.#fit.refused(passes, inferred.hasEstimate && !this.isAtEdge);
     // A refusal that states a wait, or names its limit, says more than any test could.
     const isBare = answer.waitMs === 0 && answer.reading!.limited && !namesLimit(answer);
     if (isBare) this.#futility.refused(passes, send.sentAt, this.hasLimit);
@@ -131,7 +131,7 @@ export class Judge {
   }
 
   /** Whether a window is full, or calls go faster than a proven rate, so that a refusal bears the estimate out. */
-  get #isAtEdge(): boolean {
+  get isAtEdge(): boolean {
     const { fullWindowMs, isAboveRate, lesson } = this.inferred;
     return fullWindowMs > 0 || (isAboveRate && (lesson.rate?.proven ?? 0) > 0);
   }
@@ -186,7 +186,7 @@ export class Judge {
     const { inferred, concurrency } = this;
     const { rate = Infinity } = inferred.lesson.rate ?? {};
     // A bucket that is nearly refilled asks for less than one of its steps.
-    const isExplained = this.#isAtEdge || waitMs < 1 / rate;
+    const isExplained = this.isAtEdge || waitMs < 1 / rate;
     // A wait of a second may be rounded up from nothing, so a call that passed within it shows nothing.
     const mayBeOwn = overtaken > 0 && !isExplained && waitMs > SECOND;
     const isExpected = waitMs > 0 || !wasSentHere || inferred.isProbing || concurrency.isProbing;
