@@ -7,17 +7,18 @@ import type { Incoming } from '../resolve/incoming.js';
 /** A POST to a path that ends so starts work that outlasts its answer, or gets a key with which the caller reaches the provider itself. */
 const JOBS = [
   ...['/batches', '/batchPredictionJobs', ':batchGenerateContent', ':asyncBatchEmbedContent'],
-  ...['/fine_tuning/jobs', '/tuningJobs', '/auth_tokens'],
+  ...['/fine_tuning/jobs', '/tuningJobs', '/evals/:id/runs', '/auth_tokens', '/chatkit/sessions'],
   ...['/realtime/calls', '/realtime/sessions', '/realtime/transcription_sessions', '/client_secrets'],
   ...['/v1/videos', '/videos/edits', '/videos/extensions', '/videos/:id/remix', ':predictLongRunning'],
+  ...['/v1/sessions', '/v1/sessions/:id/events', '/v1/deployments', '/v1/deployments/:id/run', '/v1/dreams'],
 ];
 /** A run of OpenAI's Assistants goes on in the background too, unless it is streamed. */
-const RUNS = ['/threads/runs', '/threads/:id/runs'];
+const RUNS = ['/threads/runs', '/threads/:id/runs', '/submit_tool_outputs'];
 
 export const UNMETERED: Unreadable = new Unreadable(
   400,
-  'Batches, realtime sessions, fine-tuning, videos and background calls without "stream": true cannot be used here. ' +
-    'The answer to such a request does not say what it costs.',
+  'Batches, sessions, hosted agents, fine-tuning, evals, videos and background calls without "stream": true ' +
+    'cannot be used here. The answer to such a request does not say what it costs.',
 );
 
 const endingIn = (ends: readonly string[]): Route[] =>

@@ -1,3 +1,4 @@
+import { listOf } from './cache.js';
 import { type MediaTokens, mediaOfUsage } from './media.js';
 import { firstCount } from './request.js';
 
@@ -86,6 +87,7 @@ export const COUNTS = [
   'total_thought_tokens',
   'input_tokens_by_modality',
   'output_tokens_by_modality',
+  'grounding_tool_count',
   // Bedrock's Converse
   'inputTokens',
   'cacheReadInputTokens',
@@ -163,13 +165,14 @@ function usageOfPass(counts: Partial<Record<(typeof COUNTS)[number], unknown>>):
   const writtenBeside = count(beside.cache_creation_input_tokens, beside.cacheWriteInputTokens);
   const writtenInside = count(details.cache_write_tokens, counts.cache_creation_input_tokens);
   const cacheWrite = writtenBeside || Math.min(writtenInside, prompt - cachedInside);
+  const googled = listOf(counts.grounding_tool_count).find((tool) => Object(tool).type === 'google_search');
   return {
     input: prompt - cachedInside + writtenBeside + fromTools,
     cachedInput: cachedInside + cachedBeside,
     cacheWrite: cacheWrite || undefined,
     cacheWrite1h: Math.min(cacheWrite, count(Object(counts.cache_creation).ephemeral_1h_input_tokens)) || undefined,
     media: mediaOfUsage(counts),
-    searches: count(Object(counts.server_tool_use).web_search_requests) || undefined,
+    searches: count(Object(counts.server_tool_use).web_search_requests, Object(googled).count) || undefined,
     output,
     lacksOutput: (output === 0 && !isEmpty) || undefined,
     isCacheLimited: cachedBeside === 0,

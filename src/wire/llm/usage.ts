@@ -4,6 +4,7 @@ import { asPrompt, COUNTS, type Counts, type Usage, usageOf } from './counts.js'
 import { failsAfterEvents, isFailure, isFailureWithStatus } from './failures.js';
 import { countsIn, shortened } from './find-counts.js';
 import { parseObject } from './request.js';
+import { LONGEST_SEARCHES, searchesIn, withSearches } from './searches.js';
 
 /** Finds the usage in an answer that is fed to it in chunks, decoded. It keeps little, however long the answer is. */
 export interface UsageReader {
@@ -42,7 +43,7 @@ function jsonReader(answers: number): UsageReader {
       // Embeddings are long and hold no searches, so only their end is decoded, unless their usage comes first.
       const skipsAhead = answers === 0 && chunk.length > TAIL_BYTES && !beginsWithUsage(tail, chunk);
       const text = textOf(skipsAhead ? chunk.subarray(-TAIL_BYTES) : chunk);
-      const overlap = tail.slice(-SEARCH_OVERLAP);
+      const overlap = tail.slice(-LONGEST_SEARCHES);
       searches += searchesIn(overlap + text) - searchesIn(overlap);
       tail += text;
       if (tail.length > 2 * TAIL_BYTES) tail = shortened(tail, TAIL_BYTES);
@@ -65,7 +66,7 @@ function eventStreamReader(answers: number): UsageReader {
   let [isTooLong, hasFailed, isReportedAtEnd, hasEnded] = [false, false, false, false];
   let unfinished = Math.max(1, answers);
   let lastReport = '';
-  let characters = 0;
+  let [characters, searches] = [0, 0];
   let tail = '\n';
   const parser = createParser({
     maxBufferSize: LONGEST_EVENT,
@@ -81,6 +82,7 @@ function eventStreamReader(answers: number): UsageReader {
       const reported = countsIn(data);
       if (reported === undefined) return;
       for (const name of COUNTS) counts[name] = reported[name] || (counts[name] ?? reported[name]);
+      searches = Math.max(searches, searchesIn(data));
       lastReport = data;
       isReportedAtEnd = unfinished <= 0;
     },
@@ -98,7 +100,7 @@ function eventStreamReader(answers: number): UsageReader {
       hasEnded = true;
       if (!isTooLong) parser.feed('\n\n');
     },
-    read: () => (isTooLong ? undefined : usageOf(withSearches(counts, searchesIn(lastReport)))),
+    read: () => (isTooLong ? undefined : usageOf(withSearches(counts, searches))),
     isInterim,
     isFinal: () => isReportedAtEnd && !isInterim(),
     failedAfter: () =>
@@ -125,13 +127,3 @@ function charactersIn(data: string): number {
   for (let found = WRITTEN.exec(data); found; found = WRITTEN.exec(data)) count += found[1]!.length;
   return count;
 }
-
-/** Responses leaves its web searches out of the usage, and lists each in its output. Opening a page is free. */
-const SEARCH = /"action"\s*:\s*\{\s*"type"\s*:\s*"search"/g;
-/** Longer than `SEARCH` is in indented JSON. */
-const SEARCH_OVERLAP = 128;
-
-const searchesIn = (json: string): number => json.match(SEARCH)?.length ?? 0;
-
-const withSearches = (counts: Counts, searches: number): Counts =>
-  searches > 0 ? { ...counts, server_tool_use: counts.server_tool_use ?? { web_search_requests: searches } } : counts;
