@@ -17,6 +17,7 @@ import { FetchRequest, type Input } from './fetch/request.js';
 import { StaleAnswers } from './fetch/stale.js';
 import { type FetchOptions, fetchThrough, fetchTransport } from './fetch/transport.js';
 import { finish } from './giving-up/finish.js';
+import { trackingWrites } from './giving-up/overtaking.js';
 import { type ClientReplayOptions, replay } from './giving-up/replay.js';
 import { SdkRetries } from './giving-up/sdk-retries.js';
 import type { ResetFilter } from './memory.js';
@@ -76,7 +77,7 @@ export function createClient(options: ClientOptions = {}): Client {
   const stale = staleMs === undefined ? undefined : new StaleAnswers(staleMs, clock);
   const transport = fetchTransport(options, destinations, stale, clock);
   const sdkRetries = new SdkRetries(clock);
-  const deliver = createDelivery(transport, (call, ending) => finish(call, ending, stale, sdkRetries));
+  const deliver = trackingWrites(createDelivery(transport, (call, ending) => finish(call, ending, stale, sdkRetries)));
   const earlierGlobal = options.fetch ? undefined : globalThis.fetch;
 
   function fetch(defaults: CallOptions, input: Input, init: ClientInit | undefined): Promise<Response> {

@@ -19,6 +19,8 @@ export interface Failure {
   uncertain: boolean;
   /** The member of a pool that may have applied the write. Only its account knows the idempotency key. */
   member?: string;
+  /** A write may have been applied under its idempotency key. Only its dead letter is told. */
+  isKeyUsed?: true;
   /** With the cause `quota`: it is known to hold for other calls too. */
   spentQuota?: true;
   /** With `spentQuota`: `retryAfterMs` is the client's guess. */

@@ -13,6 +13,12 @@ interface LaterWrite extends Written {
 export interface LaterWrites {
   /** Returns at once, and marks in the background. `onFailure` hears once of each outage of the store. */
   note(write: LaterWrite, onFailure: (error: unknown) => void): void;
+  /** A call to this target has been made in this process. It is under way until `end`. */
+  begin(target: string): void;
+  end(target: string): void;
+  isUnderWay(target: string): boolean;
+  /** Marks a letter that has just been stored, if a later write succeeded while its call was under way. */
+  noteParked(letter: DeadLetter): void;
   /** Resolves once the marks for all that was noted are stored. */
   flush(): Promise<void>;
   isOvertaken(letter: DeadLetter): Promise<boolean>;
@@ -42,6 +48,8 @@ export function laterWrites(marks: Marks): LaterWrites & { close(): Promise<void
   let askedAt = -Infinity;
   let isFailing = false;
   let isClosed = false;
+  /** By target, how many calls are under way, and the latest write that has succeeded beside them. */
+  const underWay = new Map<string, { calls: number; written?: LaterWrite }>();
 
   async function markPending(): Promise<void> {
     cancelTimer?.();
@@ -71,13 +79,32 @@ export function laterWrites(marks: Marks): LaterWrites & { close(): Promise<void
 
   const flushQuietly = (): Promise<void> => flush().catch(() => {});
 
+  function markSoon(write: LaterWrite): void {
+    if (isClosed) return;
+    pending.push(write);
+    // This timer keeps the process alive, so that a script's last write counts too.
+    cancelTimer ??= systemClock.setTimer(flushQuietly, askedAt + GAP_MS - performance.now());
+  }
+
   return {
     note(write, listener) {
-      if (isClosed) return;
-      pending.push(write);
       onFailure = listener;
-      // This timer keeps the process alive, so that a script's last write counts too.
-      cancelTimer ??= systemClock.setTimer(flushQuietly, askedAt + GAP_MS - performance.now());
+      markSoon(write);
+      const open = underWay.get(write.target);
+      if (open) open.written = open.written ? merged(open.written, write) : write;
+    },
+    begin(target) {
+      const open = underWay.get(target);
+      if (open) open.calls++;
+      else underWay.set(target, { calls: 1 });
+    },
+    end(target) {
+      if (--underWay.get(target)!.calls === 0) underWay.delete(target);
+    },
+    isUnderWay: (target) => underWay.has(target),
+    noteParked({ target }) {
+      const written = target && underWay.get(target)?.written;
+      if (written) markSoon(written);
     },
     flush,
     isOvertaken: (letter) => flush().then(() => marks.has(letter)),
@@ -87,6 +114,9 @@ export function laterWrites(marks: Marks): LaterWrites & { close(): Promise<void
     },
   };
 }
+
+/** Stands for both in bounded memory, and so is taken to have changed every field. */
+const merged = (a: LaterWrite, b: LaterWrite): LaterWrite => ({ ...(a.madeAt > b.madeAt ? a : b), body: undefined });
 
 async function markOvertaken(marks: Marks, writes: LaterWrite[]): Promise<void> {
   const letters = await marks.unmarked([...new Set(writes.map(({ target }) => target))]);

@@ -99,6 +99,8 @@ export interface DeadLetter extends Work, PastFailure {
   id: string;
   /** It is not replayed before this time, in milliseconds since the epoch. */
   dueAt: number;
+  /** The first `failedAt` after which its request may have been applied under its idempotency key. */
+  keyUsedAt?: number;
   /** How many replays have failed. */
   replays: number;
   /** Earlier failures, oldest first: the first, and the latest 19. */
@@ -128,8 +130,18 @@ export const LAST_DATE_MS = 8.64e15;
 
 export function newLetter(work: Work, failure: Failure, now: number): DeadLetter {
   const past = pastFailure(failure, now);
-  return { id: newId(now), ...work, ...past, dueAt: dueAfter(past, 0), replays: 0, history: [] };
+  return {
+    id: newId(now),
+    ...work,
+    ...past,
+    ...keyUse(failure, now),
+    dueAt: dueAfter(past, 0),
+    replays: 0,
+    history: [],
+  };
 }
+
+const keyUse = ({ isKeyUsed }: Failure, now: number) => isKeyUsed && { keyUsedAt: now };
 
 /** Starts with the time, since an index takes neighbouring ids much faster than scattered ones. */
 function newId(now: number): string {
@@ -146,6 +158,7 @@ export function failedAgain(letter: DeadLetter, failure: Failure, now: number, b
   if (history.length > LONGEST_HISTORY) history.splice(1, 1);
   const latest = pastFailure(failure, now);
   return {
+    ...keyUse(failure, now),
     ...rest,
     ...latest,
     attempts: attempts + latest.attempts,

@@ -8,15 +8,17 @@ export interface Written {
 
 /** Whether replaying `parked` could undo a later write to its URL. In doubt, it could. */
 export function couldUndo(parked: ParkedRequest, later: Written): boolean {
+  if (isBatch(parked)) return false;
   const text = textOf(parked.body);
-  const fields = fieldsIn(text);
-  // Airtable takes its batches at the id of their table.
-  if (Array.isArray(fields?.records)) return false;
   if (parked.method.toUpperCase() !== later.method || !text || !later.body) return true;
   if (text === later.body) return false;
+  const fields = fieldsIn(text);
   const laterFields = later.method === 'PATCH' ? fieldsIn(later.body) : undefined;
   return !fields || !laterFields || disagree(fields, laterFields);
 }
+
+/** Airtable takes its batches at the id of their table. */
+export const isBatch = ({ body }: ParkedRequest): boolean => Array.isArray(fieldsIn(textOf(body))?.records);
 
 const decoder = new TextDecoder('utf-8', { fatal: true });
 

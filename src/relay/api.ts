@@ -6,7 +6,7 @@ import { GivenUp } from '../client/delivery/failure.js';
 import { type Likeness, rebuild } from '../client/fetch/responses.js';
 import { StaleAnswers } from '../client/fetch/stale.js';
 import { finish } from '../client/giving-up/finish.js';
-import { noteIfWritten } from '../client/giving-up/overtaking.js';
+import { noteIfWritten, trackingWrites } from '../client/giving-up/overtaking.js';
 import { SdkRetries } from '../client/giving-up/sdk-retries.js';
 import { outcomeOf } from '../client/outcome.js';
 import { parseDestinations } from '../client/pool/options.js';
@@ -69,7 +69,9 @@ export class Api {
     this.#endless = endless;
     this.#stale = stale === undefined ? undefined : new StaleAnswers(parseDuration(stale, 'stale'), clock);
     this.#sdkRetries = new SdkRetries(clock);
-    this.#deliver = createDelivery(relayTransport(this.#destinations), (call, ending) => this.#finish(call, ending));
+    this.#deliver = trackingWrites(
+      createDelivery(relayTransport(this.#destinations), (call, ending) => this.#finish(call, ending)),
+    );
   }
 
   /** As they may be shown. */

@@ -23,6 +23,8 @@ test.each([
   [HELD, '/contacts/42', ['PATCH', { tags: ['a'] }], ['PATCH', { tags: ['b'] }]],
   [HELD, '/contacts/42', ['PATCH', 'a=1'], ['PATCH', 'a=2']],
   [HELD, '/contacts/42', ['PATCH', '{"a":9007199254740992}'], ['PATCH', '{"a":9007199254740993}']],
+  [HELD, '/contacts?id=eq.42', ['PATCH', { a: 1 }], ['PATCH', { a: 2 }]],
+  [SENT, '/contacts?list_id=42', ['PUT', [1]], ['PUT', [2]]],
   [SENT, '/contacts/42', ['PATCH', { a: 1 }], ['PATCH', { b: 2 }]],
   [SENT, '/contacts/42', ['PATCH', { id: 42, fields: { a: 1 } }], ['PATCH', { id: 42, fields: { b: 2 } }]],
   [SENT, '/contacts/42', ['PUT', { a: 1 }], ['PUT', { a: 1 }]],
@@ -54,13 +56,51 @@ test('a replay that is retrying stops once a later write has succeeded', async (
   expect([fetch.mock.calls.length, await deadLetters.list()]).toMatchObject([1, [{ cause: 'superseded' }]]);
 });
 
+/** A write to `/contacts/42` that stays under way until the result is called with its status. */
+function slowWrite(deadLetters, method, body) {
+  let answer: (response: Response) => void;
+  const answered = new Promise((resolve) => (answer = resolve));
+  const call = aCrm(deadLetters, { fetch: () => answered }).write('/contacts/42', method, body);
+  return (status) => {
+    answer(new Response(null, { status, headers: { 'x-should-retry': `${status === 503}` } }));
+    return call;
+  };
+}
+
+test.each([
+  [HELD, [{ a: 2 }]],
+  [HELD, [{ a: 2 }, { b: 2 }]],
+  [SENT, [{ b: 2 }]],
+])('%i delivered of a write that is parked only after %j succeeded', async (delivered, later) => {
+  const deadLetters = memoryDeadLetters();
+  const crm = aCrm(deadLetters);
+  const answer = slowWrite(deadLetters, 'PATCH', { a: 1 });
+  for (const body of later) await crm.write('/contacts/42', 'PATCH', body);
+  await deadLetters.laterWrites.flush();
+  await answer(503);
+  expect(await crm.api.replay()).toEqual({ delivered, failed: 1 - delivered, waiting: 0 });
+});
+
+test.each([
+  [HELD, 200],
+  [SENT, 422],
+])('%i delivered of a letter that waited for a later write, which got %i', async (delivered, status) => {
+  const deadLetters = memoryDeadLetters();
+  const crm = aCrm(deadLetters);
+  await crm.write('/contacts/42', 'PUT', 'v1', 503);
+  const answer = slowWrite(deadLetters, 'PUT', 'v2');
+  expect([await crm.api.replay(), crm.applied]).toEqual([{ delivered: 0, failed: 0, waiting: 1 }, []]);
+  await answer(status);
+  expect(await crm.api.replay()).toEqual({ delivered, failed: 1 - delivered, waiting: 0 });
+});
+
 test('a call does not wait for the store, and a replay sends nothing that it could not check', async () => {
   const store = memoryDeadLetters();
   const crm = aCrm(store);
   await crm.write('/contacts/42', 'PUT', 'v1', 503);
   const hung = laterWrites({ unmarked: () => new Promise(() => {}) });
   expect((await aCrm({ ...store, laterWrites: hung }).write('/contacts/42', 'PUT', 'v2')).status).toBe(200);
-  const deadLetters = { ...store, laterWrites: { isOvertaken: () => Promise.reject(new Error('down')) } };
+  const deadLetters = { ...store, laterWrites: { ...hung, isOvertaken: () => Promise.reject(new Error('down')) } };
   expect([await crm.api.replay({ deadLetters }), crm.applied]).toEqual([{ delivered: 0, failed: 0, waiting: 1 }, []]);
 });
 

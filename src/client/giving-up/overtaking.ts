@@ -1,6 +1,6 @@
 import type { Failure } from '../../core/record-context.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
-import { textOf } from '../../dead-letters/overwrites.js';
+import { isBatch, textOf } from '../../dead-letters/overwrites.js';
 import type { DeadLetterStore } from '../../dead-letters/store.js';
 import type { HttpCall } from '../fetch/request.js';
 import { targetOf } from './parking.js';
@@ -11,6 +11,20 @@ import { targetOf } from './parking.js';
 const LONGEST_COMPARED = 16 * 1024;
 
 const OVERTAKEN = 'a later write to this URL has succeeded, and a replay could overwrite that';
+
+/** Has `deliver` tell the store which records its calls are under way to. */
+export function trackingWrites<Call extends HttpCall, Result>(
+  deliver: (call: Call) => Promise<Result>,
+): (call: Call) => Promise<Result> {
+  return (call) => {
+    const writes = call.context.deadLetters?.laterWrites;
+    const target = writes && targetOf(call);
+    if (!target) return deliver(call);
+    const result = deliver(call);
+    writes.begin(target);
+    return result.finally(() => writes.end(target));
+  };
+}
 
 /** Tells the store of a call that has ended, if it has written to one record. The call does not wait for the store. */
 export function noteIfWritten(call: HttpCall, status: number | undefined): void {
@@ -40,7 +54,11 @@ export async function objectionTo(letter: DeadLetter, store: DeadLetterStore): P
   // Only a person replays a letter that has been called superseded. Being uncertain does not show that.
   if (!letter.target || [letter, ...letter.history].some(({ cause }) => cause === 'superseded')) return undefined;
   try {
-    return (await store.laterWrites?.isOvertaken(letter)) ? { cause: 'superseded', reason: OVERTAKEN } : undefined;
+    // A write may end or begin while the store is asked.
+    const wasUnderWay = store.laterWrites?.isUnderWay(letter.target);
+    if (await store.laterWrites?.isOvertaken(letter)) return { cause: 'superseded', reason: OVERTAKEN };
+    const isRaced = (wasUnderWay || store.laterWrites?.isUnderWay(letter.target)) && !isBatch(letter.request!);
+    return isRaced ? { cause: 'interrupted', reason: 'another write to this URL is under way' } : undefined;
   } catch (error) {
     return { cause: 'interrupted', reason: describeError(error) };
   }

@@ -42,10 +42,11 @@ export async function park(call: HttpCall, failure: Failure): Promise<string | u
   if (asksForToken(request.body)) return undefined;
   const letter = newLetter(
     { name, ...defined({ key: options.key, madeAt, target: targetOf(call) }), correlationId, request },
-    failure,
+    withKeyUse(call, failure),
     clock.now(),
   );
   await deadLetters!.park(letter);
+  deadLetters!.laterWrites?.noteParked(letter);
   counters.parked++;
   const { status, retryAfterMs } = failure;
   call.report('info', 'parked', `parked as dead letter ${letter.id}`, {
@@ -56,15 +57,26 @@ export async function park(call: HttpCall, failure: Failure): Promise<string | u
   return letter.id;
 }
 
+/** Adds whether only the provider's memory of its idempotency key keeps the write from being applied twice. */
+export function withKeyUse(call: HttpCall, failure: Failure): Failure {
+  return call.mayBeApplied && call.isIdempotent && !call.isIdempotentAnywhere
+    ? { ...failure, isKeyUsed: true }
+    : failure;
+}
+
 /** As in `/sheets/1234:batchUpdate`. */
 const BATCH = /batch|bulk/i;
 
-/** A letter's `target`. Only a path that ends in an id has one, since any other may take a different record each time. */
+/** As in PostgREST's `?id=eq.7`. */
+const ID_PARAMETER = /[?&]id=[^&]/;
+
+/** A letter's `target`. Only a URL that names an id has one, since any other may take a different record each time. */
 export function targetOf(call: HttpCall): string | undefined {
   if (call.madeAt === undefined) return undefined;
   const path = call.path.endsWith('/') ? call.path.slice(0, -1) : call.path;
   const segment = path.slice(path.lastIndexOf('/'));
-  if (foldIds(segment) !== '/:id' || BATCH.test(segment)) return undefined;
+  const namesId = foldIds(segment) === '/:id' || ID_PARAMETER.test(call.request.target.href);
+  if (!namesId || BATCH.test(segment)) return undefined;
   return digest(JSON.stringify([call.options.key, storedUrl(call)]));
 }
 

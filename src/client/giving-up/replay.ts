@@ -3,6 +3,7 @@ import { discard } from '../../core/bodies.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import type { Failure, NoteWrite } from '../../core/record-context.js';
+import { HOUR } from '../../core/time/duration.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import { REPLAY_OPTIONS, type ReplayCounts, type ReplayOptions, replayAndCount } from '../../dead-letters/replay.js';
 import { checkDeadLetters, type DeadLetterStore } from '../../dead-letters/store.js';
@@ -17,7 +18,7 @@ import { withOutcome } from '../outcome.js';
 import type { Destinations } from '../pool/options.js';
 import { lacksKeys, withoutKeys } from '../secrets.js';
 import { type Objection, objectionTo } from './overtaking.js';
-import type { StoredRequest } from './parking.js';
+import { type StoredRequest, withKeyUse } from './parking.js';
 import { notingWrites } from './replay-notes.js';
 import { OTHER_VALUE, type Withheld, whyDifferent, whyUnsupplied } from './withheld.js';
 
@@ -29,6 +30,11 @@ export interface ClientReplayOptions extends ReplayOptions {
 }
 
 const CUT_SHORT = 'an earlier replay was cut short after it had sent this write, which is not safe to repeat';
+
+/** Stripe and most others keep a key for 24 hours. The last hour allows for the retries before the letter was parked. */
+const KEY_LIFETIME_MS = 23 * HOUR;
+
+const KEY_TOO_OLD = 'it may have been applied, and the provider may have forgotten its idempotency key by now';
 
 /** The parts of the client that sends the letters. */
 interface Sender {
@@ -82,6 +88,8 @@ async function resend(
   };
   const call = new Call(context, request, { ...rateLimit, key }, { correlationId, checkAttempt, ...parent });
   if (letter.sentKeys && !letter.uncertain) return { ...failureOf(call, 'interrupted', CUT_SHORT), uncertain: true };
+  if (context.clock.now() - (letter.keyUsedAt ?? Infinity) > KEY_LIFETIME_MS && !letter.uncertain)
+    return { ...failureOf(call, letter.cause, KEY_TOO_OLD), uncertain: true };
   if (lacksKeys(url))
     return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
   if (member !== undefined && !call.resumeAt(member) && !letter.uncertain) return failureOfLeftMember(call, member);
@@ -104,7 +112,7 @@ async function resend(
   const status = response?.status;
   // Once a redirect has shown the write to be carried out, the page that follows cannot fail it.
   if (request.followUpMethod === undefined) {
-    if (ending instanceof GivenUp) return ending.failure;
+    if (ending instanceof GivenUp) return withKeyUse(call, ending.failure);
     if (!ending.ok) return { ...failureOf(call, undefined, `answered ${status}`), status };
   }
   context.counters.replayed++;
