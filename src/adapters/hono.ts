@@ -16,7 +16,14 @@ import { followResponse, type MeterAtSource } from './node/response.js';
 import { amendBody, asAmended, originalOf } from './web/amend.js';
 import { bodyOf } from './web/body.js';
 import { carryOut, headOf, isResponse, withOpenBody } from './web/response.js';
-import { leavingSignal, nodeResponseOf, outliveCaller, runtimeAuthority, runtimePeer } from './web/runtime.js';
+import {
+  leavingSignal,
+  nodeResponseOf,
+  outliveCaller,
+  runtimeAuthority,
+  runtimeHasArrived,
+  runtimePeer,
+} from './web/runtime.js';
 
 export interface HonoGuard<In extends Context = Context> extends GuardControls<In> {
   (context: Context, next: Next): Promise<Response | undefined>;
@@ -38,6 +45,7 @@ const reader: RequestReader<Context> = {
   },
   authority: ({ req, env }) => runtimeAuthority(req.raw, env),
   peer: ({ req, env }) => runtimePeer(originalOf(req.raw), env),
+  hasArrived: ({ req, env }) => runtimeHasArrived(req.raw, env),
   hasUnreadBody: ({ req }) => Object.keys(req.bodyCache).length === 0 && req.raw.body !== null,
   expectPrompt: ({ req }) => expectPrompt(req.raw),
   async body({ req }) {

@@ -8,7 +8,14 @@ import { expectPrompt } from './body/bounds.js';
 import { amendBody, asAmended, originalOf } from './web/amend.js';
 import { bodyOf } from './web/body.js';
 import { carryOut, isResponse } from './web/response.js';
-import { leavingSignal, outliveCaller, type RuntimeInfo, runtimeAuthority, runtimePeer } from './web/runtime.js';
+import {
+  leavingSignal,
+  outliveCaller,
+  type RuntimeInfo,
+  runtimeAuthority,
+  runtimeHasArrived,
+  runtimePeer,
+} from './web/runtime.js';
 
 export interface WebGuard<In extends Request = Request> extends GuardControls<In> {
   /** Runs `handler` for the requests that pass, with all of its arguments. If a callback throws, the call rejects. */
@@ -27,6 +34,7 @@ const reader: RequestReader<Request, Arguments> = {
   authority: (request, [info]) => runtimeAuthority(request, info),
   peer: (request, [info]) => runtimePeer(request, info),
   addressArguments: (rest) => rest,
+  hasArrived: (request, [info]) => runtimeHasArrived(request, info),
   hasUnreadBody: (request) => request.body !== null,
   expectPrompt,
   body: bodyOf,

@@ -54,6 +54,8 @@ export interface RequestReader<Request, Rest = undefined> {
   forwardedPeer?(request: Request): string | undefined;
   /** The arguments after `request` that the user's `address` callback gets. */
   addressArguments?(rest: Rest): readonly unknown[];
+  /** Whether all of the request has been received, so that its caller cannot put the answer off. By default, if it has no body. */
+  hasArrived?(request: Request, rest: Rest): boolean;
   /** Whether the body has yet to be received and parsed. Rules that need none are then decided first. */
   hasUnreadBody?(request: Request): boolean;
   /**

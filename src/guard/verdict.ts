@@ -57,8 +57,8 @@ export interface AnswerWatcher {
 export interface FollowUp {
   /** Whether the answer's headers and length matter, and not only its status. */
   readonly readsAnswer: boolean;
-  /** Whether its status may earn a refund, which should not wait for the end of a long answer. */
-  readonly countsByStatus: boolean;
+  /** Whether its status may earn a refund or judges a key, which should not wait for the end of a long answer. */
+  readonly needsStatus: boolean;
   /** Whether the request counts as in flight until `ended`. */
   readonly holdsSlot: boolean;
   /** Set if the answer matters as it is written. */
@@ -71,6 +71,8 @@ export interface FollowUp {
   readonly cap: number | undefined;
   /** Call it with nothing if the caller left before there was an answer. */
   answered(answer: Answer | undefined): void;
+  /** After `answered` with nothing: the application has answered all the same. */
+  answeredLate(status: number): void;
   /** The work is over, however it ended. */
   ended(): void;
   /** The caller has left and the work may go on. It is taken to be over after `timeout`, unless `ended` comes first. */

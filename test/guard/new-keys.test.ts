@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, describe, expect, it, onTestFinished } from 'vitest';
+import { Readable } from 'node:stream';
+import { afterAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { systemClock } from '../../src/core/time/clock.js';
 import { redisStore } from '../../src/entries/redis.js';
+import { memoryStore } from '../../src/stores/memory/memory-store.js';
 import { guarded, times, until } from '../support/guarded.js';
 import { startRedis } from '../support/redis.mjs';
 
@@ -23,9 +25,13 @@ function onRedis(changes) {
   );
 }
 
+const BODY_HELD_BACK = { method: 'POST', 'content-length': 1, connection: 'close' };
+
 /** Sends requests that the application holds, spread over the processes. */
-function burst(apis, count, keyOf, status) {
-  const answers = times(count, (index) => apis[index % apis.length].send('/', { key: keyOf(index), hold: 1, status }));
+function burst(apis, count, keyOf, status, shape = BODY_HELD_BACK) {
+  const answers = times(count, (index) =>
+    apis[index % apis.length].send('/', { ...shape, key: keyOf(index), hold: 1, status }),
+  );
   const served = () => apis.flatMap((api) => api.served).length;
   const statuses = [];
   for (const answer of answers) answer.then((response) => statuses.push(response.status));
@@ -94,6 +100,61 @@ describe('while unanswered keys fill the limit of an address', () => {
     expect(answers[0].body).toContain('await their answers');
     expect((await api.guard.usage('new'))[0].used).toBe(0);
   });
+});
+
+describe('valid keys beyond the limit of an address', () => {
+  const start = () => inMemory([{ ...rule, badKeys: '2/h' }]);
+
+  it('are served while the streams of others stay open', async () => {
+    const [api] = await start();
+    const { served, answerAll } = burst([api], 3, String, 200);
+    await until(served, 2);
+    api.held[0].write('data: 1\n\n');
+    await until(served, 3);
+    expect(await answerAll()).toEqual(times(3, 200));
+  });
+
+  it.each([{}, { method: 'POST', body: '{}' }])('wait 5 seconds behind long polls of the shape %j', async (shape) => {
+    const [api] = await start();
+    const { served, answerAll } = burst([api], 2, String, 200, shape);
+    await until(() => api.served.filter(({ complete }) => complete).length, 2);
+    const next = api.send('/', { key: 'next' });
+    await api.clock.advance('4s');
+    expect(served()).toBe(2);
+    await api.clock.advance('1s');
+    expect((await next).status).toBe(200);
+    await answerAll();
+  });
+
+  it.each([
+    ['a success', {}, (response) => response.end(), 200],
+    ['a stream', {}, (response) => Readable.from(['a']).pipe(response), 200],
+    ['a rejection', {}, (response) => response.writeHead(401).end(), 429],
+    ['a failure', {}, (response) => response.writeHead(500).end(), 429],
+    ['a success without the body', BODY_HELD_BACK, (response) => response.end(), 429],
+  ])('depend on the late answer to callers that hung up: %s', async (_name, shape, answer, status) => {
+    const [api] = await start();
+    const caller = new AbortController();
+    for (const key of 'ab') api.send('/', { ...shape, key, hold: 1, signal: caller.signal }).catch(() => {});
+    await until(() => api.held.length, 2);
+    caller.abort();
+    await until(() => api.held.every(({ closed }) => closed), true);
+    expect(await api.statuses({ key: 'early' })).toEqual([429]);
+    api.held.forEach(answer);
+    expect(await api.statuses({ key: 'new' })).toEqual([status]);
+  });
+});
+
+it('frees the places of a process that has died', async () => {
+  const shared = memoryStore();
+  const takes = vi.spyOn(shared, 'take');
+  const api = await guarded({ rules: [{ ...rule, badKeys: '1/day' }] }, { store: shared });
+  const { served, answerAll } = burst([api], 1, String, 200);
+  await until(served, 1);
+  // This is what a shared store does with the leases that nobody renews.
+  for (const { value } of takes.mock.results) shared.release(value);
+  expect(await api.statuses({ key: 'new' })).toEqual([200]);
+  await answerAll();
 });
 
 it('keeps no place for a key that another rule refuses', async () => {

@@ -172,3 +172,14 @@ it('waits for the user beside middleware, and counts what that answers', async (
   app.get('/', { onRequest: signIn }, ok);
   expect(await statuses(app, as('a'), as('b'), as('a'), '/own', '/own')).toEqual([200, 200, 429, 200, 429]);
 });
+
+it.each([
+  { limit: '2/h', count: 'failures' },
+  { by: 'header:key', limit: '9/h', badKeys: '2/h' },
+])('shows the status of a held answer to the earlier rule %j', async (rule) => {
+  const app = await Fastify().register(rateLimit({ rules: [{ name: 'early', ...rule }, byUser('9/h')] }));
+  await app.register(middie);
+  app.use((_request, response) => response.writeHead(401).end());
+  const guesses = [...'abc'].map((key) => ({ url: '/', headers: { key } }));
+  expect(await statuses(app.get('/', ok), ...guesses)).toEqual([401, 401, 429]);
+});

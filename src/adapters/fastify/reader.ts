@@ -5,7 +5,7 @@ import { amendParsed } from '../body/amend.js';
 import { expectPrompt } from '../body/bounds.js';
 import { fieldsOfRaw, isRaw } from '../body/raw.js';
 import { callerByFramework } from '../node/framework-proxy.js';
-import { authorityOf, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
+import { authorityOf, hasArrived, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
 import { closeSignal } from '../node/response.js';
 import type { SplitDecision } from './split-decision.js';
 import { amendStream, fieldsOfStream, isStream } from './streamed-body.js';
@@ -53,6 +53,7 @@ export const fastifyReader = (
     );
   },
   addressArguments: (reply) => [reply],
+  hasArrived: ({ raw }) => hasArrived(raw),
   hasUnreadBody: (request) => splits.get(request)?.isBeforeParsing === true,
   expectPrompt,
   body(request) {

@@ -12,6 +12,9 @@ const writersOf = (response: ServerResponse): Writers => {
   return { writeHead, flushHeaders, write, end } as Writers;
 };
 
+/** Whether an answer has been written that may yet be replaced. Only then is this property the response's own. */
+export const isHeld = (response: ServerResponse): boolean => Object.hasOwn(response, 'headersSent');
+
 /** Keeps what an application writes to a response from the caller, until it is released or replaced. */
 export class HeldAnswer {
   readonly #response: ServerResponse;
@@ -63,6 +66,8 @@ export class HeldAnswer {
     this.#held ??= [];
     this.#held.push([name, args]);
     if (name === 'write') this.#heldLength += (args[0] as string | Uint8Array).length;
+    // The rules that were decided earlier learn the status now.
+    if (name === 'writeHead') this.#response.statusCode = args[0] as number;
     // Frameworks go by these to tell whether they still have to answer.
     Object.defineProperty(this.#response, 'headersSent', TRUE);
     if (name === 'end') Object.defineProperty(this.#response, 'writableEnded', TRUE);

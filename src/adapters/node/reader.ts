@@ -33,6 +33,8 @@ export function isAmbiguous({ rawHeaders = [], headers }: IncomingMessage, name:
   return rawHeaders.filter(isAlike).length > expected;
 }
 
+export const hasArrived = (request: IncomingMessage): boolean => request.complete || !hasBody(request);
+
 export function authorityOf({ headers, url = '', originalUrl = url }: Routed): string | undefined {
   const named = headers[':authority'] as string | undefined;
   return named ?? (originalUrl[0] !== '/' && URL.canParse(originalUrl) ? new URL(originalUrl).host : undefined);
@@ -57,6 +59,7 @@ export const nodeReader: RequestReader<Routed, ServerResponse> = {
   isAmbiguous,
   peer: (request) => peerOf(request.socket),
   addressArguments: (response) => [response],
+  hasArrived,
   expectPrompt,
   body(request) {
     const { body, readableDidRead, readableEnded } = request;

@@ -13,6 +13,7 @@ import {
 } from '../../guard/verdict.js';
 import type { Sink } from '../../wire/codings.js';
 import { withoutUsage } from '../../wire/llm/stream-usage.js';
+import { isHeld } from '../late/held-answer.js';
 import { type BodySource, meteredStream } from '../web/metered-stream.js';
 
 /** Node takes the socket from a request whose body is abandoned, as by `break` in `for await` or a failed `pipeline`. */
@@ -113,7 +114,8 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   if (followUp.call?.lacksUsage) hideUsage(response, answer, () => isWatched() && hidesUsage(followUp, answer));
   if (followUp.watcher) showTo(followUp.watcher, response, answer, isWatched);
   if (followUp.call) writeOnWithoutCaller(response, followUp, isWatched);
-  if (followUp.countsByStatus && !followUp.readsAnswer) afterHead(response, () => followUp.answered(answer));
+  if (followUp.needsStatus && !followUp.readsAnswer)
+    afterHead(response, () => isHeld(response) || followUp.answered(answer));
   /** Whether the handler has destroyed the response, or has answered without it. */
   let isDoneWith = false;
   if (followUp.holdsSlot) onCall(response, ['destroy'], () => (isDoneWith = true));
@@ -127,6 +129,7 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   // One listener serves both needs. Node warns above ten, and NestJS on Fastify adds eight to a stream's response.
   onClose(response, () => {
     followUp.answered(response.headersSent ? answer : undefined);
+    if (followUp.needsStatus && !response.headersSent) onLateAnswer(response, followUp);
     if (left) return left.abort();
     if (!followUp.holdsSlot || response.headersSent || isDoneWith) return followUp.ended();
     // The caller has left and the handler has not noticed. If that freed the slot, hanging up would pile work up.
@@ -166,6 +169,14 @@ function writeOnWithoutCaller(response: ServerResponse, followUp: FollowUp, isWa
       source.on('error', () => {}).resume();
     });
   });
+}
+
+/** Node writes no head to a closed response, so its status is read at the handler's first try. */
+function onLateAnswer(response: ServerResponse, followUp: FollowUp): void {
+  onCall(response, ['writeHead', 'write', 'end'], (first) =>
+    followUp.answeredLate(typeof first === 'number' ? first : response.statusCode),
+  );
+  response.once('pipe', () => followUp.answeredLate(response.statusCode));
 }
 
 function afterHead(response: ServerResponse, listener: () => void): void {

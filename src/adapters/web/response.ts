@@ -54,6 +54,7 @@ export async function carryOut(
   followUp.watcher?.begun(head, left!.aborted);
   if (left!.aborted || isHandedOn(head)) followUp.answered(undefined);
   else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
+  if (left!.aborted && !isHandedOn(head)) followUp.answeredLate(response.status);
   if (followUp.call && response.body) {
     const { stream, ended } = meteredStream(response.body.getReader(), head, followUp, left!);
     outlive(ended);

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { IS_WORKER } from '../../core/runtime.js';
 import { bareAnswer, type FollowUp } from '../../guard/verdict.js';
-import { authorityOf, peerOf } from '../node/reader.js';
+import { authorityOf, hasArrived, peerOf } from '../node/reader.js';
 import { followSocket } from '../node/response.js';
 
 /** What runtimes pass after the request: the second argument of `fetch`, which Hono calls `env`. */
@@ -33,6 +33,12 @@ export function runtimePeer(request: Request, info: RuntimeInfo | undefined): st
 /** The response that Node will write to, if this is Node. */
 export function nodeResponseOf(info: RuntimeInfo | undefined): ServerResponse | undefined {
   return IS_WORKER || !info?.outgoing?.req ? undefined : info.outgoing;
+}
+
+/** Only Node tells when a body has been received. */
+export function runtimeHasArrived(request: Request, info: RuntimeInfo | undefined): boolean {
+  const nodeRequest = nodeResponseOf(info)?.req;
+  return nodeRequest ? hasArrived(nodeRequest) : request.body === null;
 }
 
 /** The connection of a WebSocket handshake, if this is Node. */

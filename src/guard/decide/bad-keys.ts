@@ -70,7 +70,7 @@ function tryKeys(incoming: Incoming, charges: readonly Charge[]): Awaitable<Grou
     if (barred)
       return { ...refusedBy(barred.penalty, charges, bindingOf([barred.penalty])!), barredKey: barred.charge };
     return andThen(
-      mapInOrder(found, (key) => withPlace(incoming.context, key, found)),
+      mapInOrder(found, (key) => withPlace(incoming, key, found)),
       (newKeys) => {
         const crowded = newKeys.find(({ leave }) => leave === undefined);
         if (crowded === undefined) return { ...NOTHING_DECIDED, newKeys };
@@ -137,12 +137,17 @@ export function doubtKeys({ context }: Incoming, { byRule, newKeys }: GroupDecis
   if (marks.length > 0) inBackground([context.store.charge(marks)], context.failed);
 }
 
-/** Learns from the application's answer. Returns the store's steps. */
+/** Takes back a bad key that has been counted. */
+type Pardon = () => Awaitable<void>;
+/** A step on the store, which gives a pardon if it has counted a bad key. */
+export type Judgement = Awaitable<Pardon | undefined>;
+
+/** Learns from the application's answer. */
 export function judgeKeys(
   incoming: Incoming,
   { byRule, newKeys }: GroupDecision,
   status: number | undefined,
-): unknown[] {
+): Judgement[] {
   const { store } = incoming.context;
   const charges = byRule.map(({ charge }) => charge);
   const asNew = (charge: Charge): NewKey | undefined => newKeys.find((each) => each.charge === charge);
@@ -157,7 +162,22 @@ export function judgeKeys(
   // The application may never have looked at an alternative.
   const accepted = charges.filter((charge) => !charge.isAlternative);
   for (const { rule, caller } of accepted.filter(isUnproven)) rule.state.addGoodKey(caller.key);
-  return accepted.filter(asNew).map((charge) => endDoubt(store, charge));
+  return accepted.filter(asNew).map((charge) => andThen(endDoubt(store, charge), () => undefined));
+}
+
+/**
+ * Corrects the `judgements` on a caller that hung up, if the application has gone on to accept its keys. A body that
+ * was cut off may have stopped the application before it looked at them.
+ */
+export function judgeAgain(
+  incoming: Incoming,
+  groups: readonly GroupDecision[],
+  judgements: readonly Judgement[],
+  status: number,
+): unknown[] {
+  if (status >= 400 || !incoming.hasArrived()) return [];
+  const pardons = judgements.map((judgement) => andThen(judgement, (pardon) => pardon?.()));
+  return [...pardons, ...groups.flatMap((group) => judgeKeys(incoming, group, status))];
 }
 
 /** A key that is turned down before its rule is decided is charged then, so that it is no longer new. */
@@ -165,18 +185,27 @@ const spendingOf = ({ claims }: Charge): Claim[] =>
   claims.filter((claim) => !isLease(claim) && !countsReservation(claim));
 
 /** The first look may be out of date: the rule has been decided since, or another process had yet to mark the key. */
-function countIfNew(incoming: Incoming, charge: Charge, spending: readonly Claim[] = []): Awaitable<unknown> {
+function countIfNew(incoming: Incoming, charge: Charge, spending: readonly Claim[] = []): Judgement {
   return andThen(
     findNewKeys(incoming, [charge]),
     ([found]) => found && count(incoming.context.store, found, found.isUsed ? [] : spending),
   );
 }
 
-function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Awaitable<void> {
+function count(store: Store, { charge, penalty }: NewKey, spending: readonly Claim[] = []): Judgement {
   // With this headroom, a pause fits only where none is in force.
   const once = { ...markOn(charge, 'counted', COUNTED_MS), headroom: -COUNTED_MS };
   const debts = [...penalty.charge.claims, ...spending].map((claim) => ({ ...claim, headroom: ANY_DEBT }));
-  return andThen(store.take([once, ...debts]), () => endDoubt(store, charge));
+  // The application may never have looked at an alternative, whatever it answers.
+  const pardoned = [0, ...(charge.isAlternative ? [] : penalty.charge.claims).map(({ cost }) => cost)];
+  return andThen(store.take([once, ...debts]), (receipt) => {
+    const pardon = (): Awaitable<void> =>
+      store.refund(
+        receipt,
+        receipt.claims.map((_, at) => pardoned[at] ?? 0),
+      );
+    return andThen(endDoubt(store, charge), () => (receipt.allowed ? pardon : undefined));
+  });
 }
 
 /** A reset fails during an outage, which the store reports. The key then stays new until its next answer. */

@@ -7,7 +7,7 @@ import { CUT_SHORT, type Unreadable } from '../reader.js';
 import type { Charge } from '../resolve/charges.js';
 import type { Incoming } from '../resolve/incoming.js';
 import { PLAN_UNKNOWN } from '../resolve/plans.js';
-import { mapInOrder, NONE } from '../steps.js';
+import { mapInOrder, NONE, orElse } from '../steps.js';
 import type { Outcome } from '../types.js';
 import { doubtKeys, isUnproven, screenKeys } from './bad-keys.js';
 import { strike } from './blocks.js';
@@ -61,12 +61,19 @@ export function cancel(store: Store, group: GroupDecision): void {
 function takeUnlessBarred(incoming: Incoming, charges: readonly Charge[], isQuiet: boolean): Awaitable<GroupDecision> {
   return andThen(screenKeys(incoming, charges, isQuiet), (screened) => {
     if (screened.refusal) return screened;
-    return andThen(take(incoming, charges, isQuiet), (taken) => {
-      const decided = { ...taken, newKeys: screened.newKeys };
-      if (decided.receipt) doubtKeys(incoming, decided);
-      else leavePlaces(decided);
-      return decided;
-    });
+    const giveBack = (error: unknown): never => {
+      leavePlaces(screened);
+      throw error;
+    };
+    return andThen(
+      orElse(() => take(incoming, charges, isQuiet), giveBack),
+      (taken) => {
+        const decided = { ...taken, newKeys: screened.newKeys };
+        if (decided.receipt) doubtKeys(incoming, decided);
+        else leavePlaces(decided);
+        return decided;
+      },
+    );
   });
 }
 

@@ -3,7 +3,7 @@ import { isBasicUser } from '../../rules/key-source.js';
 import type { Claim } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
 import type { Meter } from '../billing/meter.js';
-import { isUnproven, judgeKeys } from '../decide/bad-keys.js';
+import { isUnproven, type Judgement, judgeAgain, judgeKeys } from '../decide/bad-keys.js';
 import type { GroupDecision } from '../decide/decisions.js';
 import { leavePlaces } from '../decide/key-places.js';
 import { releaseMarks } from '../decide/marks.js';
@@ -29,6 +29,9 @@ const ownClaims = ({ byRule }: GroupDecision): readonly Claim[] =>
 
 const countsByStatus = ({ byRule }: GroupDecision): boolean => byRule.some(({ rule }) => rule.count !== undefined);
 
+const hasUnprovenKeys = ({ byRule, newKeys }: GroupDecision): boolean =>
+  newKeys.length > 0 || byRule.some(({ charge }) => isUnproven(charge));
+
 export const staysCharged = ({ count }: Rule, status: number): boolean =>
   count === undefined || (count === 'failures' ? status >= 400 : count.includes(status));
 
@@ -53,7 +56,7 @@ function both(seat: Seat, meter: Meter): AnswerWatcher {
 /** What happens to an admitted request's charges once it has been answered, and once its work is over. */
 export class Admission implements FollowUp {
   readonly readsAnswer: boolean;
-  readonly countsByStatus: boolean;
+  readonly needsStatus: boolean;
   readonly holdsSlot: boolean;
   readonly watcher: AnswerWatcher | undefined;
   readonly isMetered: boolean;
@@ -66,6 +69,8 @@ export class Admission implements FollowUp {
   readonly #stopWatching: (() => void) | undefined;
   #isAnswered = false;
   #isEnded = false;
+  /** Kept from a caller's leaving until the application answers. */
+  #judgements: readonly Judgement[] | undefined;
   #mayEndEarly: boolean | undefined;
   #cancelTimer: (() => void) | undefined;
 
@@ -78,7 +83,8 @@ export class Admission implements FollowUp {
     meter?: Meter,
   ) {
     this.readsAnswer = record.incoming.isPreflight;
-    this.countsByStatus = groups.some(countsByStatus);
+    const hasKeysToJudge = groups.some(hasUnprovenKeys);
+    this.needsStatus = hasKeysToJudge || groups.some(countsByStatus);
     this.holdsSlot = seat !== undefined || groups.some(holdsLease);
     this.#record = record;
     this.#groups = groups;
@@ -88,7 +94,7 @@ export class Admission implements FollowUp {
     this.watcher = seat && meter ? both(seat, meter) : (seat ?? meter);
     this.isMetered = meter !== undefined;
     this.call = meter?.call;
-    if (IS_WORKER && (this.holdsSlot || this.isMetered))
+    if (IS_WORKER && (this.holdsSlot || this.isMetered || hasKeysToJudge))
       this.#stopWatching = endIfAbandoned(() => this.ended(), record.incoming.context.timeoutMs);
   }
 
@@ -103,18 +109,26 @@ export class Admission implements FollowUp {
     if (answer?.status === 101) this.#seat?.begun(answer);
     const { isPreflight } = this.#record.incoming;
     const isTruePreflight = isPreflight && answersPreflight(answer);
-    const steps: unknown[] = [];
+    const judgements: Judgement[] = [];
     for (const group of this.#groups) {
       const isPreflights = isPreflight && group.byRule.some(({ charge }) => !charge.rule.countsPreflights);
       if (isPreflights)
         this.#watch(this.#preflights.answered(group, isTruePreflight, this.#record.incoming.source?.key));
-      if (!isTruePreflight) steps.push(...judgeKeys(this.#record.incoming, group, answer?.status));
+      if (!isTruePreflight) judgements.push(...judgeKeys(this.#record.incoming, group, answer?.status));
     }
-    if (answer !== undefined) steps.push(...this.#refund(answer.status, isTruePreflight));
+    if (answer === undefined) this.#judgements = judgements;
+    const steps = answer ? [...judgements, ...this.#refund(answer.status, isTruePreflight)] : judgements;
     this.#watch(steps);
     // Until the store has made a refund or counted a bad key, those who wait would be decided on the old count.
     if (steps.some((step) => step instanceof Promise)) void Promise.allSettled(steps).then(() => this.#stopAwaiting());
     else this.#stopAwaiting();
+  }
+
+  answeredLate(status: number): void {
+    const judgements = this.#judgements;
+    this.#judgements = undefined;
+    const { incoming } = this.#record;
+    if (judgements && !incoming.isPreflight) this.#watch(judgeAgain(incoming, this.#groups, judgements, status));
   }
 
   ended(): void {

@@ -23,7 +23,7 @@ export interface Caller {
 
 const LONGEST_PLAIN_KEY = 128;
 /** Marks are only counted, so their limit is out of reach. Its `stateId` is part of the stored format. */
-const MARKS: Limit = { ...parseLimits({ concurrency: 1_000_000 }, 'marks')[0]!, stateId: 'unanswered' };
+export const MARKS: Limit = { ...parseLimits({ concurrency: 1_000_000 }, 'marks')[0]!, stateId: 'unanswered' };
 
 /** One key's charges that await their answers, and how many of them have been refunded so far. */
 export interface Unanswered {

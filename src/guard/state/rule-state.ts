@@ -1,12 +1,12 @@
 import { digest } from '../../core/digest.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
-import { type Limit, PAUSE } from '../../limits/limit.js';
+import { PAUSE } from '../../limits/limit.js';
 import { fingerprint } from '../../limits/parse.js';
 import type { Counter, CounterOwner, OutagePolicy } from '../../stores/store.js';
 import { GrantedQuotas } from '../billing/granted-quotas.js';
 import type { GuardContext } from '../context.js';
 import type { Rule } from '../policy/parse-rule.js';
-import { Counters } from './counters.js';
+import { Counters, MARKS } from './counters.js';
 import { type Activity, takePlace } from './places.js';
 import { RuleStatistics } from './statistics.js';
 
@@ -19,12 +19,15 @@ export interface KeyMarks {
   readonly inDoubt: Counter;
   /** The key has just been counted as bad, so its other requests in flight are not. */
   readonly counted: Counter;
+  /** The leases of an address's keys that await their answers. */
+  readonly places: Counter;
 }
 
 /** All rules' marks share it, since tables of their own would double the memory that a rule takes. */
 const MARKS_SCOPE = 'guard:key-marks';
 const IN_DOUBT = { ...PAUSE, stateId: 'in-doubt' };
 const COUNTED = { ...PAUSE, stateId: 'counted' };
+const PLACES = { ...MARKS, stateId: 'places' };
 
 /** What a rule keeps through updates of the policy. Each part is made when it is first needed. */
 export class RuleState implements CounterOwner {
@@ -78,14 +81,9 @@ export class RuleState implements CounterOwner {
     this.#keyMarks ??= {
       inDoubt: store.counter(MARKS_SCOPE, IN_DOUBT, clock, this),
       counted: store.counter(MARKS_SCOPE, COUNTED, clock, this),
+      places: store.counter(MARKS_SCOPE, PLACES, clock, this),
     };
     return this.#keyMarks;
-  }
-
-  /** Counts the new keys that await their answers, over the window of one of the rule's `badKeys` limits. */
-  placesUnder(limit: Limit): Counter {
-    const { store, clock } = this.#context;
-    return store.counter(MARKS_SCOPE, { ...limit, stateId: `places:${limit.stateId}` }, clock, this);
   }
 
   get grantedQuotas(): GrantedQuotas {
