@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import { isAmbiguous, nodeReader } from '../adapters/node/reader.js';
+import { hasArrived, isAmbiguous, nodeReader } from '../adapters/node/reader.js';
 import type { Guard } from '../guard/guard.js';
 import type { RequestReader } from '../guard/reader.js';
 import type { Verdict } from '../guard/verdict.js';
@@ -20,6 +20,7 @@ export const headReader: RequestReader<GatewayRequest, ServerResponse> = {
   // A key that `Connection` names never reaches the upstream, so nothing would show it to be invented.
   isAmbiguous: (request, name) => isAmbiguous(request, name) || namedIn(request.headers.connection)?.has(name) === true,
   peer: nodeReader.peer,
+  hasArrived,
   body: () => null,
   signal: nodeReader.signal,
 };

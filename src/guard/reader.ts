@@ -54,7 +54,7 @@ export interface RequestReader<Request, Rest = undefined> {
   forwardedPeer?(request: Request): string | undefined;
   /** The arguments after `request` that the user's `address` callback gets. */
   addressArguments?(rest: Rest): readonly unknown[];
-  /** Whether all of the request has been received, so that its caller cannot put the answer off. By default, if it has no body. */
+  /** Whether all of the request has been received, so that its caller cannot put the answer off. By default it has. */
   hasArrived?(request: Request, rest: Rest): boolean;
   /** Whether the body has yet to be received and parsed. Rules that need none are then decided first. */
   hasUnreadBody?(request: Request): boolean;

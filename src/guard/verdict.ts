@@ -59,6 +59,8 @@ export interface FollowUp {
   readonly readsAnswer: boolean;
   /** Whether its status may earn a refund or judges a key, which should not wait for the end of a long answer. */
   readonly needsStatus: boolean;
+  /** Whether a key counts as a bad one unless there is an answer. */
+  readonly hasNewKeys: boolean;
   /** Whether the request counts as in flight until `ended`. */
   readonly holdsSlot: boolean;
   /** Set if the answer matters as it is written. */

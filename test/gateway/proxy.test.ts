@@ -323,6 +323,21 @@ describe('failures', () => {
     ]);
   });
 
+  test.each([
+    [200, 200],
+    [401, 429],
+  ])('a new key whose caller has left is judged by the late %i of the API', async (lateStatus, nextStatus) => {
+    const held = [];
+    const api = (request, response) => (request.url === '/' ? response.end() : held.push(response));
+    const { url } = await gatewayFor(api, { rules: [{ by: 'header:key', limit: '9/h', badKeys: '1/h' }] });
+    const { socket } = connect(url, 'GET /wait HTTP/1.1\r\nHost: a\r\nKey: first\r\n\r\n');
+    await eventually(() => expect(held).toHaveLength(1));
+    socket.destroy();
+    await sleep(50);
+    held[0].writeHead(lateStatus).end();
+    expect(await statusOf(url, { headers: { key: 'second' } })).toBe(nextStatus);
+  });
+
   describe.each([
     ['while it waits', 'GET /wait HTTP/1.1\r\nHost: a\r\n\r\n'],
     ['after announcing a body for a GET', 'GET /wait HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\npart'],

@@ -115,8 +115,9 @@ export class Exchange implements Dispatcher.DispatchHandler {
 
   onResponseStart(controller: Controller, status: number, _: unknown, statusText = ''): void {
     if (status < 200) return;
-    const call = this.#verdict.followUp?.call;
-    if (this.#lastWait && !this.#verdict.followUp!.isMetered) return void this.#finish();
+    const { followUp } = this.#verdict;
+    const call = followUp?.call;
+    if (this.#lastWait && !followUp!.isMetered && !followUp!.hasNewKeys) return void this.#finish();
     const answer = this.#read(status, controller);
     this.#controller = controller;
     if (this.#lastWait) return void (call ? this.#waitWithoutCaller() : this.#finish());
@@ -252,9 +253,10 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (this.#upload) this.#request.unpipe(this.#upload).resume();
     if (endless.size > 0) endless.delete(this.#response);
     // An upstream seldom stops when its caller leaves. If that freed the slot, hanging up would pile work up.
-    // Nor must it spare the caller a cost that only the answer states.
+    // Nor must it spare the caller a cost that only the answer states, or leave a valid key counted as a bad one.
     const { followUp } = this.#verdict;
-    const isAwaited = this.#answer ? followUp?.call : followUp?.holdsSlot || followUp?.isMetered;
+    const isKeyAwaited = followUp?.hasNewKeys && this.#request.complete;
+    const isAwaited = this.#answer ? followUp?.call : followUp?.holdsSlot || followUp?.isMetered || isKeyAwaited;
     if (!this.#connection || !this.#hasReachedUpstream || !isAwaited) return void this.#finish();
     this.#waitWithoutCaller();
     this.#controller?.resume();

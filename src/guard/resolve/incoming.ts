@@ -2,7 +2,6 @@ import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Priority } from '../../limits/limit.js';
 import type { Eventually } from '../../rules/key-source.js';
 import type { Claim } from '../../stores/store.js';
-import { hasBody } from '../../wire/has-body.js';
 import { type CallReading, readCall } from '../billing/llm-cost.js';
 import type { GuardContext } from '../context.js';
 import type { ControlsInForce } from '../controls/in-force.js';
@@ -116,17 +115,11 @@ export class Incoming {
     return this.context.reader.header(this.request, name);
   }
 
-  /** Aborts when the caller leaves. */
   hasArrived(): boolean {
-    const { reader } = this.context;
-    if (reader.hasArrived) return reader.hasArrived(this.request, this.rest);
-    const headers = {
-      'content-length': this.header('content-length'),
-      'transfer-encoding': this.header('transfer-encoding'),
-    };
-    return !hasBody({ headers });
+    return this.context.reader.hasArrived?.(this.request, this.rest) ?? true;
   }
 
+  /** Aborts when the caller leaves. */
   signal(): AbortSignal | undefined {
     return this.context.reader.signal(this.request, this.rest);
   }

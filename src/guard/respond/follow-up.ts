@@ -29,8 +29,9 @@ const ownClaims = ({ byRule }: GroupDecision): readonly Claim[] =>
 
 const countsByStatus = ({ byRule }: GroupDecision): boolean => byRule.some(({ rule }) => rule.count !== undefined);
 
-const hasUnprovenKeys = ({ byRule, newKeys }: GroupDecision): boolean =>
-  newKeys.length > 0 || byRule.some(({ charge }) => isUnproven(charge));
+const hasNewKeys = ({ newKeys }: GroupDecision): boolean => newKeys.length > 0;
+
+const hasUnprovenKeys = ({ byRule }: GroupDecision): boolean => byRule.some(({ charge }) => isUnproven(charge));
 
 export const staysCharged = ({ count }: Rule, status: number): boolean =>
   count === undefined || (count === 'failures' ? status >= 400 : count.includes(status));
@@ -57,6 +58,7 @@ function both(seat: Seat, meter: Meter): AnswerWatcher {
 export class Admission implements FollowUp {
   readonly readsAnswer: boolean;
   readonly needsStatus: boolean;
+  readonly hasNewKeys: boolean;
   readonly holdsSlot: boolean;
   readonly watcher: AnswerWatcher | undefined;
   readonly isMetered: boolean;
@@ -83,7 +85,8 @@ export class Admission implements FollowUp {
     meter?: Meter,
   ) {
     this.readsAnswer = record.incoming.isPreflight;
-    const hasKeysToJudge = groups.some(hasUnprovenKeys);
+    this.hasNewKeys = groups.some(hasNewKeys);
+    const hasKeysToJudge = this.hasNewKeys || groups.some(hasUnprovenKeys);
     this.needsStatus = hasKeysToJudge || groups.some(countsByStatus);
     this.holdsSlot = seat !== undefined || groups.some(holdsLease);
     this.#record = record;
