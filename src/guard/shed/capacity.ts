@@ -112,7 +112,10 @@ export class Capacity {
 
   /** The pace, the round and a calm limit came from a route that no longer counts. */
   #turnTo({ route, usualMs, load }: Queue, now: number): void {
-    if (load === undefined) (route ?? this.#routes.rare).startAnew(route && usualMs);
+    const { rare } = this.#routes;
+    // What the rare routes took before is the only yardstick without a queue in it, unless it came from quick work.
+    const guessMs = route ? usualMs : rare.usualMs! > usualMs ? rare.usualMs : undefined;
+    if (load === undefined) (route ?? rare).startAnew(guessMs);
     if (this.#search.isCalm) this.#search.startAnew(load);
     if (route) this.#backlog.trial = undefined;
     this.#inFlight.startAnew(usualMs);
@@ -139,7 +142,7 @@ export class Capacity {
     const [round, slowdown] = [this.#round, this.#round.look(now)];
     if (slowdown === undefined) return;
     const { trial } = this.#backlog;
-    const wasCalm = this.#search.isCalm;
+    const { isCalm: wasCalm, isProbing: wasProbing } = this.#search;
     const hasHeavyTenant = (): boolean => this.#inFlight.hasHeavyTenant();
     const isMixed = this.#inFlight.aside > this.#inFlight.size;
     const isOver = this.#search.judge({
@@ -154,12 +157,15 @@ export class Capacity {
     if (!this.#search.isCalm) this.#backlog.trial = undefined;
     else if (trial && isOver && !round.isCrowded) this.#backlog.fits(round.peak);
     else if (trial && isOver && bearsSlowWork(round, slowdown)) return void this.#trustBacklog(now);
-    if (isOver || round.requests.length > MOST_ENDED + this.#inFlight.size + this.#inFlight.aside) this.#endRound(now);
+    if (isOver || round.requests.length > MOST_ENDED + this.#inFlight.size + this.#inFlight.aside) {
+      this.#endRound(now, wasProbing && this.#search.isProbing);
+    }
   }
 
-  #endRound(now: number): void {
+  /** Less load makes nothing slower. So in the middle of a probe, a slower pace is only that of slow work in the few seats. */
+  #endRound(now: number, isMidProbe = false): void {
     const paceMs = this.#search.isCalm ? this.#round.latencyMs(now, CALM_PACE) : this.#round.paceMs(now);
-    if (paceMs > 0 && this.#round.usualMs !== undefined) this.#inFlight.keepPace(paceMs);
+    if (paceMs > 0 && this.#round.usualMs !== undefined) this.#inFlight.keepPace(paceMs, !isMidProbe);
     this.#round = new Round(this.#routes, now);
   }
 }

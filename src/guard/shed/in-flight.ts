@@ -85,8 +85,8 @@ export class InFlight {
   }
 
   /** Takes the pace of a round that has ended. */
-  keepPace(paceMs: number): void {
-    this.#paceMs = paceMs;
+  keepPace(paceMs: number, mayRise: boolean): void {
+    this.#paceMs = mayRise ? paceMs : Math.min(paceMs, this.#paceMs ?? paceMs);
     this.#slowestMs /= 2;
   }
 

@@ -85,6 +85,10 @@ export class Search {
     return this.#state.name === 'calm';
   }
 
+  get isProbing(): boolean {
+    return this.#state.name === 'probing';
+  }
+
   get isOverloaded(): boolean {
     return this.#queuedRounds >= TREND;
   }
@@ -125,20 +129,18 @@ export class Search {
   }
 
   /** Slow work and a flood that shares a processor look alike until answers come, so a heavy tenant waits ever longer. */
-  #doubleBlindly(state: Calm, { round, slowdown, now, hasHeavyTenant, isOnTrial }: Look): void {
+  #doubleBlindly(state: Calm, { round, slowdown, now, hasHeavyTenant }: Look): void {
     const { leastMs, mostMs, backoff, untilMs } = BLIND_DOUBLING;
     const ageMs = now - round.startedAt;
     if (ageMs < state.doublesAfterMs || ageMs < Math.min(mostMs, TARGET * (round.usualMs ?? 0))) return;
     state.doublesAfterMs = hasHeavyTenant() ? backoff * state.doublesAfterMs : ageMs + leastMs;
     const mayFit = ageMs < untilMs || round.requests.every(({ endedAt }) => endedAt === undefined);
-    // A backlog on trial is past the limit already, and has earned no seats.
-    const load = isOnTrial ? Math.min(this.limit, round.peak) : round.peak;
-    if (mayFit && slowdown.least < 1) this.limit = Math.max(this.limit, 2 * load);
+    if (mayFit && slowdown.least < 1) this.limit = Math.max(this.limit, 2 * this.#loadOf(round));
   }
 
   /** Begins a probe, or takes it further down. */
   #cut({ round, slowdown }: Look, isSteady: boolean): true {
-    const before = { load: Math.min(this.limit, round.peak), slowdown: valueSoFar(slowdown), isSteady };
+    const before = { load: this.#loadOf(round), slowdown: valueSoFar(slowdown), isSteady };
     const queued = this.#state.name === 'probing' ? 0 : Math.min(before.slowdown / TARGET, PROBE.deepestCut);
     const limit = before.load / Math.max(2, queued);
     return this.#goOn({ name: 'probing', before }, this.#isProven ? limit : Math.min(limit, CALM_LIMIT));
@@ -174,9 +176,14 @@ export class Search {
     if (isDue) return this.#cut(look, isComplete(look));
     // In doubt, a little more queue is better than idle capacity.
     const asked = ((TARGET / value) * Math.exp(Math.min(error, STEP.mostDoubt))) ** STEP.power;
-    if (asked < 1) return this.#goOn(state, Math.min(this.limit, round.peak) * Math.max(STEP.least, asked));
+    if (asked < 1) return this.#goOn(state, this.#loadOf(round) * Math.max(STEP.least, asked));
     const growth = state.quickRounds >= TREND ? 2 : Math.min(STEP.most, asked);
     return this.#goOn(state, round.isCrowded ? this.limit * growth : this.limit);
+  }
+
+  /** Requests past the limit are left over from an earlier round, and have earned no seats. */
+  #loadOf(round: Round): number {
+    return Math.min(this.limit, round.peak);
   }
 
   #goOn(state: Calm | Probing | Holding, limit: number): true {
