@@ -24,6 +24,9 @@ const gate = (seats?: number) => (clock) => {
   };
 };
 
+/** Neighbouring seeds begin with nearly the same number, and multiples of this do not. */
+const SEED_STEP = 2_654_435_761;
+
 function expectGoals({ served, slowdown, busy }) {
   expect(served).toBeGreaterThanOrEqual(0.99);
   expect(slowdown).toBeLessThanOrEqual(3);
@@ -96,9 +99,17 @@ it('a lucky first answer does not make the queue of twenty flooders pass for slo
   expect((await simulate(gate(), { ...scenario, forMs: 10_000 })).backlog).toBeLessThanOrEqual(3);
 });
 
-it.each([1, 2])('a probe does not make a new route of 5 s take every seat, with seed %i', async (seed) => {
+it.each([1, 2, 5, 16])('a probe does not make a new route of 5 s take every seat, with seed %i', async (seed) => {
   const scenario = { workers: 8, serviceMs: 80, spread: 'even', slowPerSecond: 100, floodFromMs: 3000, forMs: 5000 };
-  expect((await simulate(gate(), { ...scenario, seed: seed * 2_654_435_761 })).busy).toBeGreaterThanOrEqual(0.85);
+  expectGoals(await simulate(gate(), { ...scenario, seed: seed * SEED_STEP }));
+});
+
+it.each([
+  ['200 flooders', { flooders: 200, tenants: 100 }],
+  ['a flooder who invents a key for each request', { flooders: 10_000_000, flood: 3, tenants: 20 }],
+])('serves modest tenants among more tenants than the line holds: %s', async (_, scenario) => {
+  const usual = { workers: 8, serviceMs: 80, spread: 'even', forMs: 10_000 };
+  expect((await simulate(gate(10), { ...usual, ...scenario })).served).toBeGreaterThanOrEqual(0.9);
 });
 
 it.each([1, 2, 3])('bounds twenty flooders whose quickest requests overtake the rest, with seed %i', async (seed) => {
@@ -141,6 +152,7 @@ describe('beside a busy, much quicker route that needs no worker', () => {
     ['from a cold start', { floodFromMs: 0 }],
     ['on a shared processor from a cold start', { isShared: true, floodFromMs: 0 }],
     ['over 400 routes', { routes: 400 }],
+    ['over 400 routes, whose queue would pass for their usual time', { routes: 400, seed: 5106 * SEED_STEP }],
     ['10 s after half of the workers are lost', { change: { workers: 8 } }],
     ['10 s after the workers are doubled', { change: { workers: 32 } }],
   ])('one flooder leaves the others served in time: %s', async (_, scenario) => {

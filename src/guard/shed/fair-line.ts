@@ -3,6 +3,7 @@ import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { PRIORITIES, type Priority } from '../../limits/limit.js';
+import { Turns } from './turns.js';
 
 /** How many seats there are. */
 export interface Room {
@@ -30,6 +31,8 @@ interface Tenant {
   /** Of those in flight. */
   seated: number;
   waiting: number;
+  /** The weight of its past turns. It decides between lanes of the same length. */
+  past: number;
 }
 
 /** Ends a wait: with a seat, or by shedding the request. */
@@ -61,6 +64,7 @@ export class FairLine {
   readonly #clock: Clock;
   readonly #tenants = new Map<string, Tenant>();
   readonly #lanes: Readonly<Record<Priority, Lanes>> = { critical: new Map(), normal: new Map(), low: new Map() };
+  readonly #turns = new Turns();
   #seated = 0;
   #waiting = 0;
   #heldMs: number | undefined;
@@ -126,6 +130,8 @@ export class FairLine {
       const lanes = this.#lanes[priority];
       while (lanes.size > 0 && this.#seated < this.#room.seatsFor(priority)) {
         const [tenant, lane] = nextOf(lanes, this.#room.seatsFor(priority));
+        this.#turns.add(tenant.key);
+        tenant.past = this.#turns.weightOf(tenant.key);
         lane[0]!(true);
         if (lanes.delete(tenant)) lanes.set(tenant, lane);
       }
@@ -145,10 +151,16 @@ export class FairLine {
   #firstToGo(key: string, priority: Priority): Waiter | undefined {
     const lowest = this.#lowestWith(priority);
     const lanes = this.#lanes[lowest];
-    let longest: Waiter[] = [];
-    for (const lane of lanes.values()) if (lane.length > longest.length) longest = lane;
-    const own = lowest === priority ? (lanes.get(this.#tenants.get(key)!)?.length ?? 0) + 1 : 0;
-    return longest.length > own ? longest.at(-1) : undefined;
+    const tenant = this.#tenants.get(key);
+    const own = (lanes.get(tenant!)?.length ?? 0) + 1 + (tenant?.past ?? this.#turns.weightOf(key));
+    let most = lowest === priority ? own : 0;
+    let longest: Waiter[] | undefined;
+    for (const [{ past }, lane] of lanes) {
+      if (lane.length + past <= most) continue;
+      most = lane.length + past;
+      longest = lane;
+    }
+    return longest?.at(-1);
   }
 
   #wait(tenant: Tenant, priority: Priority, left: AbortSignal | undefined): Promise<Place | undefined> {
@@ -219,7 +231,9 @@ export class FairLine {
   }
 
   #tenantOf(key: string): Tenant {
-    if (!this.#tenants.has(key)) this.#tenants.set(key, { key, inFlight: 0, seated: 0, waiting: 0 });
+    if (!this.#tenants.has(key)) {
+      this.#tenants.set(key, { key, inFlight: 0, seated: 0, waiting: 0, past: this.#turns.weightOf(key) });
+    }
     return this.#tenants.get(key)!;
   }
 
@@ -233,11 +247,14 @@ export class FairLine {
  * Among many flooders a share is under one seat, so a modest tenant may go past it, or it would wait for its own answer.
  */
 function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
+  let least = Infinity;
   let next: [Tenant, Waiter[]] | undefined;
   for (const entry of lanes) {
-    const [{ seated }, { length }] = entry;
+    const [{ seated, past }, { length }] = entry;
     const isDue = seated * lanes.size < seats || seated + length <= Math.min(seats / lanes.size + MODEST, seats / 2);
-    if (isDue && length < (next?.[1].length ?? Infinity)) next = entry;
+    if (!isDue || length + past >= least) continue;
+    least = length + past;
+    next = entry;
   }
   return next!;
 }
