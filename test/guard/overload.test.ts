@@ -152,6 +152,7 @@ describe('beside a busy, much quicker route that needs no worker', () => {
     ['from a cold start', { floodFromMs: 0 }],
     ['on a shared processor from a cold start', { isShared: true, floodFromMs: 0 }],
     ['over 400 routes', { routes: 400 }],
+    ['from a cold start, where a queue would pass for slow work', { floodFromMs: 0, seed: 4919 * SEED_STEP }],
     ['over 400 routes, whose queue would pass for their usual time', { routes: 400, seed: 5106 * SEED_STEP }],
     ['10 s after half of the workers are lost', { change: { workers: 8 } }],
     ['10 s after the workers are doubled', { change: { workers: 32 } }],

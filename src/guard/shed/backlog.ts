@@ -3,7 +3,7 @@ import { SLOW_ROUTE_MS } from './bystanders.js';
 import type { Estimate } from './estimate.js';
 import { latencyOf, type TimedRequest } from './latencies.js';
 import type { Round } from './round.js';
-import { CALM_LIMIT, TARGET } from './search.js';
+import { CALM_LIMIT, NO_QUEUE, TARGET } from './search.js';
 
 // Requests that are set aside hold no seat, so nothing would bound them. Beside quick work, a flood looks just like slow
 // work: it may be too new, or spread over too many routes, for any route to show a queue. So only so many are taken on
@@ -25,7 +25,11 @@ interface Trial {
 
 /** Whether slow work is in time with twice the load of the first seats and their backlog. More rounds would take too long. */
 export const bearsSlowWork = (round: Round, slowdown: Estimate): boolean =>
-  round.peak >= 4 * CALM_LIMIT && slowdown.most < TARGET && round.hasBaseline && round.usualMs! >= SLOW_ROUTE_MS;
+  round.peak >= 4 * CALM_LIMIT &&
+  slowdown.most < TARGET &&
+  slowdown.value <= NO_QUEUE &&
+  round.hasBaseline &&
+  round.usualMs! >= SLOW_ROUTE_MS;
 
 /** The requests that are slower than the rest, and whose routes would not show a queue. */
 export class Backlog {

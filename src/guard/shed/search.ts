@@ -18,7 +18,7 @@ export const LATE = 2;
 /** The slowdown to hold. A probe halves that load, which leaves a third of the capacity idle. */
 export const TARGET = 1.3;
 /** A smaller slowdown is no sign of a queue. */
-const NO_QUEUE = 1.1;
+export const NO_QUEUE = 1.1;
 /** A queue delays even the quickest third by this much, for this long. A pause or a few slow requests are less. */
 const QUEUE = { quickShare: 1 / 3, delayMs: 20, requests: 4, forMs: 300 };
 /** Among many slow requests, it has to delay even this share of the quickest. */
