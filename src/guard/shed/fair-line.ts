@@ -252,8 +252,10 @@ function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
   for (const entry of lanes) {
     const [{ seated, past }, { length }] = entry;
     const isDue = seated * lanes.size < seats || seated + length <= Math.min(seats / lanes.size + MODEST, seats / 2);
-    if (!isDue || length + past >= least) continue;
-    least = length + past;
+    // With a seat for each tenant, taking turns is fair already, and the past would only make the same one wait each time.
+    const weight = lanes.size > seats ? length + past : length;
+    if (!isDue || weight >= least) continue;
+    least = weight;
     next = entry;
   }
   return next!;
