@@ -292,6 +292,21 @@ describe('a JWKS', () => {
     await believes(api, signed('one', first));
     await until(() => typesOf(api), ['jwks-down', ...times(3, 'unavailable'), 'jwks-up']);
   });
+
+  it('holds through an outage when the rest of jwt is edited, and its tokens meet the new setting', async () => {
+    const [{ state, api, jwks }, token] = [await issuer(), signed('one', first)];
+    const believesUnder = (jwt) => {
+      api.guard.update({ jwt, rules, clients: [{ key: 'ann', plan: 'pro' }] });
+      return believes(api, token);
+    };
+    await believes(api, token);
+    state.status = 500;
+    expect(await believesUnder({ jwks, issuer: ['us', 'them'] })).toBe(true);
+    expect(await believesUnder({ jwks, issuer: 'them' })).toBe(false);
+    expect(await believesUnder({ jwks, issuer: 'us', algorithms: ['RS256'] })).toBe(false);
+    expect(await believesUnder({ jwks, issuer: 'us' })).toBe(true);
+    expect(await believesUnder({ jwks: `${jwks}/other`, issuer: 'us' })).toBe(false);
+  });
 });
 
 describe('a plan', () => {
@@ -312,7 +327,7 @@ describe('a plan', () => {
       response.writeHead(question.key in answers ? state.status : 404).end(JSON.stringify(answers[question.key]));
     });
     const policy = { plan: { url, headers: { token: 't' } }, rules: [{ ...rules[0], by: 'header:key', ...rule }] };
-    return { state, api: await guarded(policy) };
+    return { state, policy, api: await guarded(policy) };
   }
 
   it('is looked up once for all who wait, and again when the answer is old', async () => {
@@ -344,6 +359,19 @@ describe('a plan', () => {
     await api.clock.advance('1s');
     await all();
     await until(() => typesOf(api), ['plan-down', 'plan-up']);
+  });
+
+  it('is asked for again when its setting is edited, and holds meanwhile unless the URL is another', async () => {
+    const { state, policy, api } = await billing({ ann: { plan: 'pro' } });
+    const limitUnder = (edit) => {
+      api.guard.update({ ...policy, plan: { ...policy.plan, ...edit } });
+      return limitOf(api, { key: 'ann' });
+    };
+    await limitOf(api, { key: 'ann' });
+    state.status = 503;
+    for (const edit of [{}, { cache: '1h' }, { headers: { token: 'new' } }]) expect(await limitUnder(edit)).toBe(1000);
+    expect([state.asked.map(({ token }) => token), typesOf(api)]).toEqual([['t', 't', 'new'], ['plan-down']]);
+    expect(await limitUnder({ url: `${policy.plan.url}/other` })).toBe(500);
   });
 
   it.each([{ limit: 'lots' }, { limit: { rate: '5/s', unit: 'tokens' } }, { plan: 7 }, 'pro', undefined])(

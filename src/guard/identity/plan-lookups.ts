@@ -24,6 +24,8 @@ interface Question {
 interface Known {
   readonly plan: Plan;
   readonly freshUntil: number;
+  /** The setting under which it was asked for. */
+  readonly source: PlanUrl;
 }
 
 /** Each of two generations, for callers with a plan and again for those without; about 100,000 keys. */
@@ -45,7 +47,8 @@ const newRations = (): Rations => ({ fromOne: new Ration(FROM_ONE), fromAll: new
 
 /** Asks a `plan` URL about each caller once in its `cache` time. Without an answer, the last one holds. */
 export class PlanLookups {
-  readonly source: PlanUrl;
+  /** Another setting with the same URL may replace it. All answers so far are then old. */
+  source: PlanUrl;
   readonly #context: GuardContext;
   readonly #service: Service;
   // Apart, so that invented keys do not push customers out.
@@ -70,7 +73,7 @@ export class PlanLookups {
     const name = `${question.rule.name}\n${hashOf(question.key)}`;
     const known = this.#withPlan.get(name) ?? this.#withoutPlan.get(name);
     const now = this.#context.steadyClock.now();
-    if (known !== undefined && now < known.freshUntil) return known.plan;
+    if (known?.source === this.source && now < known.freshUntil) return known.plan;
     const asking = known?.plan ? { ...question, sender: undefined } : question;
     if (!this.#pending.has(name) && this.#mayAsk(asking) && this.#waiting.length < MOST_WAITING) {
       const asked = this.#askInTurn(name, asking, known);
@@ -118,14 +121,15 @@ export class PlanLookups {
   async #ask(name: string, question: Question, known: Known | undefined): Promise<Plan> {
     const { rule, key, sender } = question;
     const { steadyClock } = this.#context;
-    const headers = { ...this.source.headers, 'content-type': 'application/json' };
+    const { source } = this;
+    const headers = { ...source.headers, 'content-type': 'application/json' };
     const body = JSON.stringify({ rule: rule.name, key });
     this.#retryAt = steadyClock.now() + RETRY_MS;
     const answered = await this.#service.ask({ method: 'POST', headers, body }, (answer) => planIn(answer, rule));
     const plan = answered === undefined ? known?.plan : answered;
-    const freshUntil = steadyClock.now() + (answered === undefined ? RETRY_MS : this.source.cacheMs);
+    const freshUntil = steadyClock.now() + (answered === undefined ? RETRY_MS : source.cacheMs);
     (plan ? this.#withoutPlan : this.#withPlan).delete(name);
-    (plan ? this.#withPlan : this.#withoutPlan).set(name, { plan, freshUntil });
+    (plan ? this.#withPlan : this.#withoutPlan).set(name, { plan, freshUntil, source });
     if (sender !== undefined) {
       const cost = (typeof plan === 'string' ? rule.plans.has(plan) : plan) ? 1 : MISS;
       const { fromOne, fromAll } = this.#rationsFor(question);

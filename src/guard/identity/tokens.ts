@@ -10,7 +10,7 @@ import { AMBIGUOUS, Unreadable } from '../reader.js';
 import { cookiesOf, decodeCookie } from '../resolve/fields.js';
 import { type Claims, misfitOf } from './claims.js';
 import { Ration } from './ration.js';
-import { type SigningKeys, signingKeysOf } from './signing-keys.js';
+import type { SigningKeys } from './signing-keys.js';
 
 interface Verified {
   readonly claims: Claims;
@@ -39,8 +39,8 @@ export const KEY_UNKNOWN: Unreadable = new Unreadable(503, 'Your token cannot be
 /** Verifies the tokens of one `jwt` setting, each only once. */
 export class Tokens {
   readonly jwt: Jwt;
+  readonly keys: SigningKeys;
   readonly #context: GuardContext;
-  readonly #keys: SigningKeys;
   readonly #failures = new Ration(FAILURES);
   readonly #verifying = new Map<string, Promise<Claims | Unreadable>>();
   #verified = new RecentMap<Verified>(REMEMBERED_BYTES, bytesOfEntry);
@@ -48,10 +48,10 @@ export class Tokens {
   #hasWarned = false;
   #failuresUntilWarning = SUSPICIOUS_FAILURES;
 
-  constructor(jwt: Jwt, context: GuardContext) {
+  constructor(jwt: Jwt, keys: SigningKeys, context: GuardContext) {
     this.jwt = jwt;
+    this.keys = keys;
     this.#context = context;
-    this.#keys = signingKeysOf(jwt, context);
   }
 
   /** `sender` gives the request's address. */
@@ -61,7 +61,7 @@ export class Tokens {
     const sent = this.#sentIn(request);
     if (typeof sent !== 'string') return sent ?? NO_CLAIMS;
     const now = clock.now();
-    this.#keys.renewIfOld?.(now);
+    this.keys.renewIfOld?.(now);
     this.#forgetIfKeysChanged();
     const known = this.#verified.get(sent);
     if (known !== undefined) return now < known.expiresAt ? known.claims : NO_CLAIMS;
@@ -102,8 +102,8 @@ export class Tokens {
   }
 
   #forgetIfKeysChanged(): void {
-    if (this.#keys.version === this.#version) return;
-    this.#version = this.#keys.version;
+    if (this.keys.version === this.#version) return;
+    this.#version = this.keys.version;
     this.#verified = new RecentMap(REMEMBERED_BYTES, bytesOfEntry);
   }
 
@@ -116,7 +116,7 @@ export class Tokens {
     if (header === undefined) return NO_CLAIMS;
     if (!algorithms.includes(header.alg!)) return this.#noKeyFits();
     let wrongKeys = 0;
-    for await (const key of this.#keys.find(header)) {
+    for await (const key of this.keys.find(header)) {
       const checks = {
         algorithms,
         clockTolerance: LEEWAY_SECONDS,
@@ -143,7 +143,7 @@ export class Tokens {
       this.#verified.set(ownCopy(sent), { claims, expiresAt });
       return clock.now() < expiresAt ? claims : NO_CLAIMS;
     }
-    return this.#keys.mayLack?.(header) && this.#wouldCount(() => decodeJwt(token)) ? KEY_UNKNOWN : this.#noKeyFits();
+    return this.keys.mayLack?.(header) && this.#wouldCount(() => decodeJwt(token)) ? KEY_UNKNOWN : this.#noKeyFits();
   }
 
   /** Whether a token's unverified claims would count if its signature were right. */
@@ -157,7 +157,7 @@ export class Tokens {
   }
 
   #noKeyFits(): Claims {
-    if (this.#keys.isDown || --this.#failuresUntilWarning !== 0) return NO_CLAIMS;
+    if (this.keys.isDown || --this.#failuresUntilWarning !== 0) return NO_CLAIMS;
     const reason = `none of the first ${SUSPICIOUS_FAILURES} tokens fits the keys and algorithms of jwt`;
     this.#context.report(
       'warn',
