@@ -108,6 +108,27 @@ describe.each([
   });
 
   it.each([
+    ['pipeline', (source, response) => pipeline(source, response, () => {})],
+    ['pipe', (source, response) => source.pipe(response)],
+  ])('frees the slot of a caller who left before the first piece of a %s, when that is ready', async (_, answer) => {
+    const caller = new AbortController();
+    const held = [];
+    async function* report(response) {
+      yield await new Promise((finish) => {
+        held.push({ finish, response });
+        caller.abort();
+      });
+    }
+    const download = (_, response) => void answer(Readable.from(report(response)), response);
+    const url = await start((app) => app.use(rateLimit({ concurrency: 1 })).get('/held', download));
+    await expect(send(url, '/held', { signal: caller.signal })).rejects.toThrow();
+    await until(() => held[0].response.closed, true);
+    expect((await send(url)).status).toBe(429);
+    held[0].finish('late');
+    await expect.poll(async () => (await send(url)).status, { timeout: 10_000 }).toBe(200);
+  });
+
+  it.each([
     ['frees the slot if the handler was reading it', (request) => request.resume(), 200],
     ['keeps the slot if the handler works without it', () => {}, 429],
   ])('an upload that breaks off %s', async (_, handle, status) => {

@@ -119,6 +119,9 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
   /** Whether the handler has destroyed the response, or has answered without it. */
   let isDoneWith = false;
   if (followUp.holdsSlot) onCall(response, ['destroy'], () => (isDoneWith = true));
+  /** The stream that the handler has piped to the response. That of a model's call is read on without its caller. */
+  let piped: Readable | undefined;
+  if (followUp.holdsSlot && !followUp.call) response.on('pipe', (source: Readable) => (piped = source));
   if (isHandshake(response)) {
     onHandshakeAnswer(response.req.socket, (own) => {
       if (own === undefined || response.headersSent) return;
@@ -137,6 +140,9 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
     onCall(response, ['writeHead', 'write', 'end', 'destroy'], () => followUp.ended());
     // A stream that is piped to a closed response is dropped before it writes anything.
     response.once('pipe', () => followUp.ended());
+    // One that was piped earlier writes nothing either. Its work is over once it is destroyed or has its first piece.
+    piped?.once('close', () => followUp.ended());
+    if (piped) onCall(piped, ['push'], () => followUp.ended());
     onLostBodyRead(response.req, () => {
       if (followUp.mayEndEarly()) followUp.ended();
     });
