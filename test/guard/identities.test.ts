@@ -92,6 +92,15 @@ describe('a token', () => {
     expect(api.events).toMatchObject([{ type: 'jwt-mismatch', reason: 'jwt.audience does not allow "other"' }]);
   });
 
+  it('is reported once for each rule whose claim it lacks, but only if it is valid', async () => {
+    const byOrg = { name: 'org', by: ['jwt:sub', 'jwt:org'], limit: '9/min' };
+    const api = await guarded({ jwt: { secret: SECRET }, rules: [...rules, byOrg] });
+    await api.statuses({}, await bearer(sign({ org: 7 })), await bearer(sign({}, bytes('another secret'))));
+    expect(api.events).toEqual([]);
+    await api.statuses(await bearer(sign()), await bearer(sign()));
+    expect(api.events).toEqual([{ type: 'missing-key', rule: 'org' }]);
+  });
+
   it('is not freed from its limit by another spelling', async () => {
     const [api, token] = [await verifying({ secret: SECRET }), await sign()];
     for (const authorization of [token, `bearer  ${token}`, `Token ${token}=`])

@@ -5,7 +5,7 @@ import { formatAddress, parseAddress } from '../../rules/address.js';
 import { hasStrayWords } from '../../rules/credentials.js';
 import type { FieldPaths, KeyPart } from '../../rules/key-source.js';
 import type { LlmCall } from '../../wire/llm/call.js';
-import { claimIn } from '../identity/claims.js';
+import { type Claims, claimIn } from '../identity/claims.js';
 import { AMBIGUOUS, type IsCounted, UNSEEN, Unreadable } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import { mapInOrder } from '../steps.js';
@@ -80,7 +80,9 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
       return readingOf(part, [target, ...routedTargets(reader, request, target)].flatMap(part.read));
     }
     case 'jwt':
-      return andThen(incoming.claims, (claims) => (claims instanceof Unreadable ? claims : claimIn(claims, part.name)));
+      return andThen(incoming.claims, (claims) =>
+        claims instanceof Unreadable ? claims : readClaim(incoming, claims, part.name, rule),
+      );
     case 'model':
       return andThen(callOf(incoming, rule), (call) =>
         // A call without a model must not be counted by its address, which would free it from the key's other parts.
@@ -106,6 +108,16 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
 function spelt({ normalise }: KeyPart, header: string): string {
   const key = normalise(header);
   return header.length > key.length + LONGEST_SCHEME ? ownCopy(key) : key;
+}
+
+/** Only a valid token has claims. Its issuer wrote them, so a missing one may well be a mistake in the policy. */
+function readClaim({ context }: Incoming, claims: Claims, claim: string, { name, state }: ActiveRule): string {
+  const key = claimIn(claims, claim);
+  if (key !== '' || state.hasLackedClaim || Object.keys(claims).length === 0) return key;
+  state.hasLackedClaim = true;
+  const message = `Rule "${name}" counts a valid token by its address, because it has no text or number as "${claim}".`;
+  context.report('warn', { type: 'missing-key', rule: name }, message);
+  return key;
 }
 
 /** A key that the owner has written into `clients` is no invention of the caller's. */

@@ -39,6 +39,8 @@ export class RuleState implements CounterOwner {
   /** Whether its key function has ever returned a key, and how often it returned none before that. */
   hasHadKey = false;
   keyless = 0;
+  /** Whether a valid token has lacked a claim that it counts by. */
+  hasLackedClaim = false;
   readonly statistics = new RuleStatistics();
   /** Tells the rule from all others on the store. */
   readonly scope: string;
