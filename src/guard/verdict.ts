@@ -71,8 +71,8 @@ export interface FollowUp {
   readonly call: LlmCall | undefined;
   /** Set if the call has no cap, and a quota could not bear its answer being longer than this. */
   readonly cap: number | undefined;
-  /** Call it with nothing if the caller left before there was an answer. */
-  answered(answer: Answer | undefined): void;
+  /** Call it with nothing if the caller left before there was an answer. With `staysPaid`, the answer only judges keys. */
+  answered(answer: Answer | undefined, staysPaid?: boolean): void;
   /** After `answered` with nothing: the application has answered all the same. */
   answeredLate(status: number): void;
   /** The work is over, however it ended. */

@@ -145,6 +145,19 @@ describe('valid keys beyond the limit of an address', () => {
   });
 });
 
+it.each([
+  [{ status: 200 }, 401],
+  [{ status: 304 }, 401],
+  [{ status: 301 }, 429],
+  [{ status: 302 }, 429],
+  [{ status: 307 }, 429],
+  [{ status: 204, method: 'OPTIONS' }, 429],
+])('after the answer %j, a key gets %i from an address with too many bad ones', async (first, status) => {
+  const [api] = await inMemory([{ ...rule, badKeys: '1/h' }]);
+  await api.statuses({ key: 'a', ...first }, { key: 'b', status: 401 });
+  expect(await api.statuses({ key: 'a', status: 401 })).toEqual([status]);
+});
+
 it('frees the places of a process that has died', async () => {
   const shared = memoryStore();
   const takes = vi.spyOn(shared, 'take');

@@ -205,7 +205,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     const { followUp } = this.#verdict;
     if (origin !== undefined) this.#forwarding.origins.learn(origin, answer);
     followUp?.watcher?.begun({ status, header: (name) => answer.get(name) });
-    if (followUp?.readsAnswer === false) followUp.answered(bareAnswer(status));
+    if (followUp?.readsAnswer === false) followUp.answered(bareAnswer(status), !!this.#lastWait && !followUp.isMetered);
     this.#answer = answer;
     return answer;
   }

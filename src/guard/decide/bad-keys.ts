@@ -24,7 +24,7 @@ import { leavePlaces, withPlace } from './key-places.js';
 
 // Each invented key would get a fresh limit. So a new key that the application rejects counts against the address,
 // and an address that has spent its `badKeys` limit can try no new keys. A key is new until an answer accepts or
-// rejects it: other errors may come before the application has looked at the key.
+// rejects it: other answers may come before the application has looked at the key.
 
 /** Long enough for the key's other requests in flight to be answered. */
 const COUNTED_MS = MINUTE;
@@ -46,6 +46,10 @@ export const canBeScreened = ({ badKeys, shadow, by }: ActiveRule): boolean =>
 /** A caller that hangs up before the answer has proved nothing, and could otherwise invent keys for free. */
 export const rejectsKey = (status: number | undefined): boolean =>
   status === 401 || status === 403 || status === undefined;
+
+/** Routers redirect, and CORS middleware answers OPTIONS, whatever the key is. */
+const acceptsKey = ({ context, request }: Incoming, status: number): boolean =>
+  (status < 300 || status === 304) && context.reader.method(request) !== 'OPTIONS';
 
 /** The claims of an address on the rule's `badKeys`. */
 export function penaltyFor(rule: ActiveRule, address: string): Charge {
@@ -158,7 +162,7 @@ export function judgeKeys(
       return found ? count(store, found) : countIfNew(incoming, charge);
     });
   }
-  if (status! >= 400) return [];
+  if (!acceptsKey(incoming, status!)) return [];
   // The application may never have looked at an alternative.
   const accepted = charges.filter((charge) => !charge.isAlternative);
   for (const { rule, caller } of accepted.filter(isUnproven)) rule.state.addGoodKey(caller.key);
@@ -175,7 +179,7 @@ export function judgeAgain(
   judgements: readonly Judgement[],
   status: number,
 ): unknown[] {
-  if (status >= 400 || !incoming.hasArrived()) return [];
+  if (!acceptsKey(incoming, status) || !incoming.hasArrived()) return [];
   const pardons = judgements.map((judgement) => andThen(judgement, (pardon) => pardon?.()));
   return [...pardons, ...groups.flatMap((group) => judgeKeys(incoming, group, status))];
 }

@@ -105,7 +105,7 @@ export class Admission implements FollowUp {
     return this.#meter?.cap;
   }
 
-  answered(answer: Answer | undefined): void {
+  answered(answer: Answer | undefined, staysPaid = false): void {
     if (this.#isAnswered) return;
     this.#isAnswered = true;
     // A handshake is answered on its socket, where no watcher looks.
@@ -117,10 +117,10 @@ export class Admission implements FollowUp {
       const isPreflights = isPreflight && group.byRule.some(({ charge }) => !charge.rule.countsPreflights);
       if (isPreflights)
         this.#watch(this.#preflights.answered(group, isTruePreflight, this.#record.incoming.source?.key));
-      if (!isTruePreflight) judgements.push(...judgeKeys(this.#record.incoming, group, answer?.status));
+      judgements.push(...judgeKeys(this.#record.incoming, group, answer?.status));
     }
     if (answer === undefined) this.#judgements = judgements;
-    const steps = answer ? [...judgements, ...this.#refund(answer.status, isTruePreflight)] : judgements;
+    const steps = answer && !staysPaid ? [...judgements, ...this.#refund(answer.status, isTruePreflight)] : judgements;
     this.#watch(steps);
     // Until the store has made a refund or counted a bad key, those who wait would be decided on the old count.
     if (steps.some((step) => step instanceof Promise)) void Promise.allSettled(steps).then(() => this.#stopAwaiting());
@@ -130,8 +130,7 @@ export class Admission implements FollowUp {
   answeredLate(status: number): void {
     const judgements = this.#judgements;
     this.#judgements = undefined;
-    const { incoming } = this.#record;
-    if (judgements && !incoming.isPreflight) this.#watch(judgeAgain(incoming, this.#groups, judgements, status));
+    if (judgements) this.#watch(judgeAgain(this.#record.incoming, this.#groups, judgements, status));
   }
 
   ended(): void {
