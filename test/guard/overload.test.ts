@@ -12,6 +12,7 @@ const gate = (seats?: number) => (clock) => {
   const [capacity, line] = [new Capacity(clock), new FairLine(clock)];
   line.use({
     seatsFor: () => seats ?? capacity.limitFor(1),
+    isStated: seats !== undefined,
     crowded: () => capacity.crowded(),
     get isCertain() {
       return seats !== undefined || capacity.isOverloaded;
@@ -172,12 +173,45 @@ describe('beside a busy, much quicker route that needs no worker', () => {
   });
 });
 
+describe('under a stated limit, a flood of long requests leaves the others the seats that they use', () => {
+  const usual = { workers: 8, serviceMs: 160, spread: 'even', floodFromMs: 10_000, fromMs: 10_000, forMs: 40_000 };
+  const uploads = { floodMs: 15_000, flood: 2, spread: 'none' };
+
+  it.each([
+    ['from its first moment', {}],
+    ['after the first have ended, from a cold start', { floodFromMs: 0, fromMs: 20_000 }],
+    ['after the first have ended, from three flooders at once', { flooders: 3, fromMs: 26_000 }],
+  ])('uploads of 15 s, %s', async (_, scenario) => {
+    expect((await simulate(gate(16), { ...usual, ...uploads, ...scenario })).served).toBeGreaterThanOrEqual(0.99);
+  });
+
+  it('exports of 3 s, which keep the application busy', async () => {
+    expectGoals(await simulate(gate(16), { ...usual, workers: 16, floodWeight: 20 }));
+  });
+
+  it.each([
+    ['a tenant that is alone', 'heavy', 0, 16],
+    ['a tenant beside another', 'light', 0, 15],
+    ['a tenant whose neighbour has gone quiet', 'light', 10_000, 16],
+  ])('%s', async (_, earlier, quietMs, seated) => {
+    const clock = manualClock();
+    const enter = gate(16)(clock);
+    const leave = await enter(earlier, '/');
+    await clock.advance(200);
+    leave();
+    await clock.advance(quietMs);
+    const answers = times(20, () => enter('heavy', '/'));
+    await clock.advance(100);
+    expect((await Promise.all(answers)).filter(Boolean)).toHaveLength(seated);
+  });
+});
+
 describe('in the line', () => {
   /** One seat, which the heavy tenant holds. */
   async function crowd() {
     const clock = manualClock();
     const [line, outcomes] = [new FairLine(clock), []];
-    line.use({ seatsFor: () => 1, crowded() {}, isCertain: true });
+    line.use({ seatsFor: () => 1, crowded() {}, isCertain: true, isStated: true });
     (await line.enter('heavy', 'normal', () => undefined)).leave();
     const held = await line.enter('heavy', 'normal', () => undefined);
     async function ask(tenant, priority) {

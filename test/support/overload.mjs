@@ -71,6 +71,7 @@ function application(clock, settings, isShared) {
  * last answers are awaited for up to `waitsMs` more. `backlog` is the mean number of requests at work for each worker.
  * `cachedPerSecond` go to a route of `cachedMs` that needs no worker either, and `cachedWaitMs` is their p99 in line.
  * `slowSurge` multiplies `slowPerSecond` from `floodFromMs`, and `change` may also set that route's `slowMs`.
+ * With `floodMs`, each request of the flood takes about that long and needs no worker, like an upload.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
@@ -117,6 +118,7 @@ export async function simulate(makeGate, scenario) {
       unloaded.push(workMs);
     };
     if (isSlow) clock.setTimer(done, slowMs());
+    else if (tenant === 'flood' && scenario.floodMs) clock.setTimer(done, scenario.floodMs * SPREADS[spread](random));
     else app.serve(workMs, done);
   }
 

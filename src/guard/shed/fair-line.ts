@@ -3,6 +3,7 @@ import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { PRIORITIES, type Priority } from '../../limits/limit.js';
+import { type Holder, Reserve } from './reserve.js';
 import { Turns } from './turns.js';
 
 /** How many seats there are. */
@@ -11,6 +12,8 @@ export interface Room {
   seatsFor(priority: Priority): number;
   /** Whether a wait means overload. If not, the seats are a guess that may yet be raised. */
   readonly isCertain: boolean;
+  /** Whether the policy states the seats. Slow requests then keep theirs to the end. */
+  readonly isStated: boolean;
   /** Hears that a request has to wait, and then again for each `SHORT_WAIT_MS` that it does. */
   crowded(): void;
 }
@@ -25,11 +28,9 @@ export interface Place {
   leave(): void;
 }
 
-interface Tenant {
-  readonly key: string;
+interface Tenant extends Holder {
+  /** Seated or not. */
   inFlight: number;
-  /** Of those in flight. */
-  seated: number;
   waiting: number;
   /** The weight of its past turns. It decides between lanes of the same length. */
   past: number;
@@ -65,6 +66,7 @@ export class FairLine {
   readonly #tenants = new Map<string, Tenant>();
   readonly #lanes: Readonly<Record<Priority, Lanes>> = { critical: new Map(), normal: new Map(), low: new Map() };
   readonly #turns = new Turns();
+  readonly #reserve = new Reserve();
   #seated = 0;
   #waiting = 0;
   #heldMs: number | undefined;
@@ -91,12 +93,12 @@ export class FairLine {
 
   /** Whether such a request would be shed without a wait: the line is full, and nobody in it has to go first. */
   turnsAway(key: string, priority: Priority): boolean {
-    return this.isFull && !this.#hasSeatFor(priority) && this.#firstToGo(key, priority) === undefined;
+    return this.isFull && !this.#hasSeatFor(key, priority) && this.#firstToGo(key, priority) === undefined;
   }
 
   /** Takes a seat, or gives nothing if the request is shed or its caller leaves. `signal` is asked only for a wait. */
   enter(key: string, priority: Priority, signal: () => AbortSignal | undefined): Awaitable<Place | undefined> {
-    if (this.#hasSeatFor(priority)) return this.#seat(this.#tenantOf(key));
+    if (this.#hasSeatFor(key, priority)) return this.#seat(this.#tenantOf(key), priority);
     this.#crowded();
     const left = signal();
     if (left?.aborted) return undefined;
@@ -112,7 +114,7 @@ export class FairLine {
 
   /** Admits a request that needs no seat. */
   pass(key: string): Place {
-    const place = this.#seat(this.#tenantOf(key));
+    const place = this.#seat(this.#tenantOf(key), 'normal');
     place.stepAside();
     return place;
   }
@@ -129,7 +131,10 @@ export class FairLine {
     for (const priority of PRIORITIES) {
       const lanes = this.#lanes[priority];
       while (lanes.size > 0 && this.#seated < this.#room.seatsFor(priority)) {
-        const [tenant, lane] = nextOf(lanes, this.#room.seatsFor(priority));
+        const mayTake = this.#reserveFor(priority);
+        const next = nextOf(lanes, this.#room.seatsFor(priority), mayTake);
+        if (next === undefined) break;
+        const [tenant, lane] = next;
         this.#turns.add(tenant.key);
         tenant.past = this.#turns.weightOf(tenant.key);
         lane[0]!(true);
@@ -138,8 +143,18 @@ export class FairLine {
     }
   }
 
-  #hasSeatFor(priority: Priority): boolean {
-    return this.#seated < this.#room.seatsFor(priority) && this.#lanes[priority].size === 0;
+  #hasSeatFor(key: string, priority: Priority): boolean {
+    if (this.#seated >= this.#room.seatsFor(priority) || this.#lanes[priority].size > 0) return false;
+    const tenant = this.#tenants.get(key);
+    return tenant === undefined || (this.#reserveFor(priority, 1)?.(tenant) ?? true);
+  }
+
+  /** Who may take a free seat, if not everyone. Nothing is kept from a critical request, or for a low one. */
+  #reserveFor(priority: Priority, arriving = 0): ((tenant: Tenant) => boolean) | undefined {
+    if (priority !== 'normal' || !this.#room.isStated) return undefined;
+    const seats = this.#room.seatsFor(priority);
+    const mayTake = this.#reserve.guard(this.#tenants, seats, seats - this.#seated, this.#clock);
+    return mayTake && ((each) => each.seated + each.waiting + arriving <= Math.min(MODEST, seats / 2) || mayTake(each));
   }
 
   /** The lowest priority in the line, were a request of this one in it. */
@@ -174,7 +189,8 @@ export class FairLine {
         if (lane.length === 0) lanes.delete(tenant);
         this.#waiting--;
         tenant.waiting--;
-        resolve(isSeated ? this.#seat(tenant) : void this.#forgetIfIdle(tenant));
+        if (!isSeated) this.#reserve.refused(tenant, this.#clock.now());
+        resolve(isSeated ? this.#seat(tenant, priority) : void this.#forgetIfIdle(tenant));
       };
       const look = (waitedMs: number): void => {
         if (waitedMs >= this.#patienceFor(tenant, priority)) return void waiter(false);
@@ -200,24 +216,28 @@ export class FairLine {
     return priority === 'critical' ? LEAST_PATIENCE_MS : SHORT_WAIT_MS;
   }
 
-  #seat(tenant: Tenant): Place {
+  #seat(tenant: Tenant, priority: Priority): Place {
     const since = this.#clock.now();
     let isSeated = true;
     this.inFlight++;
     tenant.inFlight++;
     this.#seated++;
     tenant.seated++;
+    tenant.sinceSum += since;
     const stepAside = (): void => {
       if (isSeated) {
         isSeated = false;
         this.#seated--;
         tenant.seated--;
+        tenant.sinceSum -= since;
       }
       this.#seatWaiting();
     };
     const leave = (): void => {
       const heldMs = this.#clock.now() - since;
       this.#heldMs = (1 - SMOOTHING) * (this.#heldMs ?? heldMs) + SMOOTHING * heldMs;
+      tenant.heldMs = heldMs;
+      if (priority === 'normal' && this.#room.isStated) this.#reserve.add(tenant.key, heldMs, since + heldMs);
       this.inFlight--;
       tenant.inFlight--;
       this.#forgetIfIdle(tenant);
@@ -232,7 +252,8 @@ export class FairLine {
 
   #tenantOf(key: string): Tenant {
     if (!this.#tenants.has(key)) {
-      this.#tenants.set(key, { key, inFlight: 0, seated: 0, waiting: 0, past: this.#turns.weightOf(key) });
+      const past = this.#turns.weightOf(key);
+      this.#tenants.set(key, { key, inFlight: 0, seated: 0, sinceSum: 0, heldMs: undefined, waiting: 0, past });
     }
     return this.#tenants.get(key)!;
   }
@@ -243,10 +264,11 @@ export class FairLine {
 }
 
 /**
- * Of the tenants that hold less than an equal share, the one that asks for least. With a seat free, there is one.
+ * Of the tenants that hold less than an equal share, the one that asks for least. There is one unless `mayTake` bars all.
  * Among many flooders a share is under one seat, so a modest tenant may go past it, or it would wait for its own answer.
  */
-function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
+function nextOf(all: Lanes, seats: number, mayTake?: (tenant: Tenant) => boolean): [Tenant, Waiter[]] | undefined {
+  const lanes = mayTake ? new Map([...all].filter(([each]) => mayTake(each))) : all;
   let least = Infinity;
   let next: [Tenant, Waiter[]] | undefined;
   for (const entry of lanes) {
@@ -258,5 +280,5 @@ function nextOf(lanes: Lanes, seats: number): [Tenant, Waiter[]] {
     least = weight;
     next = entry;
   }
-  return next!;
+  return next;
 }

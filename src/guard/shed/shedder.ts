@@ -91,6 +91,10 @@ export class Shedder implements Room {
     return this.#capacity?.isOverloaded ?? true;
   }
 
+  get isStated(): boolean {
+    return this.#capacity === undefined;
+  }
+
   /** How many normal requests may be in flight now, with those that hold no seat. */
   get concurrency(): number {
     return this.seatsFor('normal') + this.#line.aside;
