@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -480,4 +482,18 @@ describe('Redis as a home for letters', () => {
     expect(error.message).toMatch(/WRONGPASS/);
     expect(error.message).not.toContain('canary');
   });
+});
+
+test.each([
+  ['postgres', postgresDeadLetters],
+  ['redis', bullmqDeadLetters],
+])('a write that succeeds does not wait out the timeout of a %s that is down', async (scheme, open) => {
+  const server = net.createServer((socket) => socket.destroy());
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close());
+  const store = open(`${scheme}://127.0.0.1:${(server.address() as net.AddressInfo).port}`, { timeout: '1h' });
+  const onFailure = vi.fn();
+  store.laterWrites!.note({ target: 't', madeAt: 1, method: 'PUT' }, onFailure);
+  await store.close();
+  expect(onFailure).toHaveBeenCalledOnce();
 });

@@ -26,7 +26,7 @@ export interface LaterWrites {
 
 /** How a store keeps marks. It indexes letters by their `target`, so that none of this grows with their number. */
 export interface Marks {
-  /** The letters for these targets that have no mark yet. */
+  /** The letters for these targets that have no mark yet. It tries to reach a server for only `LOOK_UP_TRYING_MS`. */
   unmarked(targets: string[]): Promise<DeadLetter[]>;
   mark(letters: DeadLetter[]): Promise<void>;
   has(letter: DeadLetter): Promise<boolean>;
@@ -35,6 +35,8 @@ export interface Marks {
 /** However fast a process writes, it asks its store at most 40 times a second. */
 const GAP_MS = 25;
 const RETRY_MS = SECOND;
+/** Enough to replace a lost connection. A look-up keeps the process alive, and one that fails is made again anyway. */
+export const LOOK_UP_TRYING_MS = 300;
 /** How many writes one look-up is for. */
 const GROUP = 500;
 /** Bounds the memory that an outage of the store takes. The latest are kept. */

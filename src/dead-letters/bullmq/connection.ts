@@ -15,8 +15,8 @@ export interface Session {
 }
 
 export interface Connection {
-  /** Runs `task`, and runs it again on a new connection if this one is lost, until the timeout. */
-  use<Result>(task: (session: Session) => Promise<Result>): Promise<Result>;
+  /** Runs `task`, and runs it again on a new connection if this one is lost, for `tryingMs` or until the timeout. */
+  use<Result>(task: (session: Session) => Promise<Result>, tryingMs?: number): Promise<Result>;
   close(): void;
 }
 
@@ -63,9 +63,10 @@ export function connectionTo(
   systemClock.setTimer(() => checkSetup().catch(tellOfMistake), SETUP_CHECK_MS, { background: true });
 
   return {
-    async use(task) {
+    async use(task, tryingMs = timeoutMs) {
       libraries ??= loadLibraries();
       const loaded = await libraries;
+      const lastTryAt = Date.now() + Math.min(tryingMs, timeoutMs);
       for (const until = Date.now() + timeoutMs; ; await sleep(RECONNECT_MS)) {
         if (isClosed) throw new ClosedStoreError();
         if (!link || link.isLost()) link = detached(() => connect(loaded, server, queueOptions));
@@ -82,7 +83,7 @@ export function connectionTo(
           return await Promise.race([used.session.then(task), timedOut]);
         } catch (error) {
           const isFinal = error instanceof StoreError || WRONG_PASSWORD.test(String(error));
-          if (isFinal || !used.isLost() || Date.now() >= until) throw error;
+          if (isFinal || !used.isLost() || Date.now() >= lastTryAt) throw error;
         } finally {
           clearTimeout(timer);
         }

@@ -1,4 +1,4 @@
-import type { Marks } from '../later-writes.js';
+import { LOOK_UP_TRYING_MS, type Marks } from '../later-writes.js';
 import type { DeadLetter } from '../letter.js';
 import type { Connection } from './connection.js';
 
@@ -21,8 +21,8 @@ export function redisMarks(
   read: (ids: string[]) => Promise<DeadLetter[]>,
 ): RedisMarks {
   const keyOf = (target: string): string => `${prefix}:target:${target}`;
-  const send = <Reply>(commands: string[][]): Promise<Reply[]> =>
-    connection.use((session) => Promise.all(commands.map((command) => session.command<Reply>(...command))));
+  const send = <Reply>(commands: string[][], tryingMs?: number): Promise<Reply[]> =>
+    connection.use((session) => Promise.all(commands.map((command) => session.command<Reply>(...command))), tryingMs);
   const change = async (letters: Entry[], name: string, ...options: string[]): Promise<void> => {
     const commands = letters.flatMap(({ id, target }) => (target ? [[name, keyOf(target), ...options, id]] : []));
     if (commands.length > 0) await send(commands);
@@ -33,7 +33,7 @@ export function redisMarks(
     forget: (letter) => change([letter], 'ZREM'),
     async unmarked(targets) {
       const keys = targets.map(keyOf);
-      const [found] = await send<number>([['EXISTS', ...keys]]);
+      const [found] = await send<number>([['EXISTS', ...keys]], LOOK_UP_TRYING_MS);
       if (found === 0) return [];
       const ids = (await send<string[]>(keys.map((key) => ['ZRANGEBYSCORE', key, UNMARKED, UNMARKED]))).flat();
       return ids.length > 0 ? read(ids) : [];

@@ -39,15 +39,16 @@ export function openDatabase(connections: Connections, settings: DatabaseSetting
     return (await session.queryEach(`${READ_COMMITTED}; ${text}`)).slice(1);
   };
 
-  /** Every change is safe to make twice, so whatever may pass is tried again until the timeout. */
-  const transact = async (text: string): Promise<unknown[][]> => {
-    for (const until = performance.now() + settings.timeoutMs; ; await sleep(RETRY_MS)) {
+  /** Every change is safe to make twice, so whatever may pass is tried again for `tryingMs`. */
+  const transact = async (text: string, tryingMs: number): Promise<unknown[][]> => {
+    const leastMs = settings.timeoutMs / 2;
+    for (const until = performance.now() + tryingMs; ; await sleep(RETRY_MS)) {
       const session = connections.open();
       let timer: NodeJS.Timeout | undefined;
       const timedOut = new Promise<never>((_, reject) => {
         const giveUp = (): void =>
-          reject(new StoreError(`it did not answer within ${formatDuration(settings.timeoutMs)}`));
-        timer = setTimeout(giveUp, Math.max(settings.timeoutMs / 2, until - performance.now()));
+          reject(new StoreError(`it did not answer within ${formatDuration(Math.max(leastMs, tryingMs))}`));
+        timer = setTimeout(giveUp, Math.max(leastMs, until - performance.now()));
       });
       try {
         const results = await Promise.race([send(session, text), timedOut]);
@@ -69,14 +70,18 @@ export function openDatabase(connections: Connections, settings: DatabaseSetting
     }
   };
 
-  const transactions = groupCommit(async (groups: Sql[][]) => {
-    const results = await transact(groups.flat().map(withLiterals).join(';'));
-    return groups.map((statements) => results.splice(0, statements.length));
+  const transactions = groupCommit(async (groups: { statements: Sql[]; tryingMs: number }[]) => {
+    const text = groups.flatMap(({ statements }) => statements.map(withLiterals)).join(';');
+    const results = await transact(
+      text,
+      Math.min(settings.timeoutMs, Math.max(...groups.map(({ tryingMs }) => tryingMs))),
+    );
+    return groups.map(({ statements }) => results.splice(0, statements.length));
   });
-  const write = <Row>(...statements: Sql[]): Promise<Row[][]> =>
+  const run = <Row>(statements: Sql[], tryingMs = Infinity): Promise<Row[][]> =>
     closing
       ? Promise.reject(new ClosedStoreError())
-      : (transactions.add(statements, sizeOf(statements)) as Promise<Row[][]>);
+      : (transactions.add({ statements, tryingMs }, sizeOf(statements)) as Promise<Row[][]>);
 
   return {
     tables: tablesIn(settings.schema),
@@ -86,8 +91,8 @@ export function openDatabase(connections: Connections, settings: DatabaseSetting
     unindexed: raw(''),
     rows: (rows) => sql`jsonb_array_elements(${JSON.stringify(rows)})`,
     addStep: ([id, token, seq, entry]) => sql`SELECT ${addStep}(${id}, ${token}, ${seq}, ${entry})`,
-    read: async <Row>(query: Sql) => (await write<Row>(query))[0]!,
-    write,
+    read: async <Row>(query: Sql, tryingMs?: number) => (await run<Row>([query], tryingMs))[0]!,
+    write: (...statements) => run(statements),
     close() {
       closing ??= transactions.idle().then(connections.close);
       return closing;

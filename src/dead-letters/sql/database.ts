@@ -26,7 +26,8 @@ type StepValues = readonly [letterId: Value, token: Value, seq: Value, entry: Va
 
 /** Whole numbers may come back as text. A change may be made twice, if its reply was lost. */
 export interface Database extends Dialect {
-  read<Row>(query: Sql): Promise<Row[]>;
+  /** A server that cannot be reached is tried again for `tryingMs`, if that is less than the store's timeout. */
+  read<Row>(query: Sql, tryingMs?: number): Promise<Row[]>;
   /** Runs the statements in one transaction, and gives the rows of each once that is on disk. */
   write<Row>(...statements: Sql[]): Promise<Row[][]>;
   close(): Promise<void>;

@@ -1,7 +1,7 @@
 import type { Claim } from '../claim.js';
 import { EQUAL_FIELDS, type LetterFilter } from '../filter.js';
 import { decodeLetter, encodeLetter, encodeStep, withSteps } from '../format.js';
-import type { Marks } from '../later-writes.js';
+import { LOOK_UP_TRYING_MS, type Marks } from '../later-writes.js';
 import { type DeadLetter, kindOf } from '../letter.js';
 import { type LetterBackend, type LetterGroup, MOST_UNATTENDED_REPLAYS, type RenewableLease } from '../store.js';
 import { type Database, isAmong, isLeased, raw, type Sql, sql, storable } from './database.js';
@@ -68,8 +68,9 @@ function sqlMarks(database: Database): Marks {
   const { letters } = database.tables;
   return {
     async unmarked(targets) {
-      const rows = await database.read<{ letter: string }>(sql`
-        SELECT letter FROM ${letters} WHERE target IS NOT NULL AND target ${isAmong(database, targets)} AND overtaken = 0`);
+      const query = sql`
+        SELECT letter FROM ${letters} WHERE target IS NOT NULL AND target ${isAmong(database, targets)} AND overtaken = 0`;
+      const rows = await database.read<{ letter: string }>(query, LOOK_UP_TRYING_MS);
       return rows.map(({ letter }) => decodeLetter(letter));
     },
     async mark(overtaken) {
