@@ -14,7 +14,10 @@ const STEPS = 4;
 export class Weight {
   value = 1;
   #lastNumber = 0;
-  #from: { readonly meter: Meter; readonly remaining: number; readonly send: Send } | undefined;
+  /** Where a measurement began, and the largest fall among the answers since. */
+  #from:
+    | { readonly meter: Meter; readonly remaining: number; readonly send: Send; fall: number; answers: number }
+    | undefined;
 
   sent({ number }: Send): void {
     this.#lastNumber = number;
@@ -23,13 +26,16 @@ export class Weight {
   observe(send: Send, meter: Meter, remaining: number): void {
     const from = this.#from;
     const isOver = from === undefined || send.sentAt > from.send.sentAt + LONGEST_SPAN_MS;
-    if (isOver) this.#from = { meter, remaining, send };
+    if (isOver) this.#from = { meter, remaining, send, fall: 0, answers: 0 };
     if (isOver || meter !== from.meter || remaining > from.remaining) return;
     const [fall, calls] = [from.remaining - remaining, send.number - from.send.number];
+    [from.fall, from.answers] = [Math.max(from.fall, fall), from.answers + 1];
     if (calls < LEAST_CALLS) return;
     // The calls that left after this one may have arrived before it, so it takes more to leave 1.
     const least = fall / Math.max(calls, this.#lastNumber - from.send.number);
-    const weight = this.value > 1 || least >= LEAST_WEIGHT ? fall / calls : 1;
+    // However they overtook each other, the calls that were answered are all in the largest fall.
+    const most = from.fall / from.answers;
+    const weight = least >= Math.max(LEAST_WEIGHT, this.value) ? fall / calls : Math.min(this.value, most);
     this.value = weight < LEAST_WEIGHT ? 1 : Math.round(weight * STEPS) / STEPS;
   }
 }
