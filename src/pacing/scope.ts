@@ -222,9 +222,10 @@ function credibleOf(answer: Answer): Answer {
   };
 }
 
+/** A bare count, with no size and no word on time, cannot say when a refused call may come back. */
 function showsSpentQuota(
   { cost }: Send,
-  { limited, global, spentQuota, quotas }: Reading,
+  { limited, global, spentQuota, quotas, retryAfterMs }: Reading,
   { advertised }: Bucket,
 ): boolean {
   const amountOf = (unit: string): number => (typeof cost === 'number' ? cost : (cost?.[unit] ?? 1));
@@ -234,7 +235,9 @@ function showsSpentQuota(
     !spentQuota &&
     quotas.some(
       (gauge) =>
-        gauge.remaining! < Math.max(1, gauge.cost ?? amountOf(gauge.unit)) && !advertised.meterOf(gauge)?.isVoid,
+        gauge.remaining! < Math.max(1, gauge.cost ?? amountOf(gauge.unit)) &&
+        (retryAfterMs ?? gauge.limit ?? gauge.windowMs) !== undefined &&
+        !advertised.meterOf(gauge)?.isVoid,
     )
   );
 }

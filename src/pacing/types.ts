@@ -2,7 +2,7 @@ import type { Awaitable } from '../core/async/awaitable.js';
 import type { Clock } from '../core/time/clock.js';
 import type { Cost, Limits, Priority } from '../limits/limit.js';
 import type { Store } from '../stores/store.js';
-import type { Reading } from '../wire/reading.js';
+import type { Gauge, Reading } from '../wire/reading.js';
 
 /** A limit on some of a provider's endpoints. Every matching rule applies. */
 export interface ClientRule {
@@ -103,6 +103,8 @@ export interface History {
 export interface Turn {
   /** Whether it matters when the answer's body ends: calls in flight are limited, or tokens may be given back then. */
   readonly holdsSlot: boolean;
+  /** Whether calls pass although this quota shows nothing left, so that it explains no refusal. */
+  isVoid(quota: Gauge): boolean;
   /** The provider answered. If the body `isOpen`, the call counts as in flight until `release`. */
   answered(status: number, reading: Reading, isOpen?: boolean): Effect;
   /** The body of an open answer has ended. */

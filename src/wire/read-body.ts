@@ -5,7 +5,10 @@ import type { Gauge, Reading } from './reading.js';
 /** What a body says. */
 export interface BodySigns
   extends Partial<
-    Pick<Reading, 'limited' | 'global' | 'spentQuota' | 'tooLarge' | 'isLocked' | 'isPartial' | 'isBadKey'>
+    Pick<
+      Reading,
+      'limited' | 'global' | 'spentQuota' | 'tooLarge' | 'isLocked' | 'isPartial' | 'isBadKey' | 'isDeclined'
+    >
   > {
   /** No retry can help soon. */
   final?: boolean;

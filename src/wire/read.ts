@@ -99,13 +99,11 @@ function read<Answer extends Head>(
     mayHoldRefusal(status, headers.contentType ?? '') &&
     !(Number(answer.headers.get('content-length')) > LARGEST_BODY);
   if (!isWorthALook) return interpret(status, headers, nowMs, NO_SIGNS);
-  return peeker
-    .peek(answer, LARGEST_BODY, waitMs)
-    .then((bytes) =>
-      status === 402
-        ? { ...interpret(status, headers, nowMs, NO_SIGNS), isDeclined: showsDecline(textOf(bytes)) }
-        : interpret(status, headers, nowMs, readBody(textOf(bytes), status === 200)),
-    );
+  return peeker.peek(answer, LARGEST_BODY, waitMs).then((bytes) => {
+    const text = textOf(bytes);
+    const signs = status === 402 ? { isDeclined: showsDecline(text) } : readBody(text, status === 200);
+    return interpret(status, headers, nowMs, signs);
+  });
 }
 
 /**
@@ -134,7 +132,11 @@ function interpret(status: number, headers: LimitHeaders, nowMs: number, signs: 
     date,
   };
   if (status < 400 && !signs.limited) return reading;
-  return { ...reading, ...readFailure(status, headers, date ?? nowMs, signs, described) };
+  const by = (quotas: Gauge[]): Reading => ({
+    ...reading,
+    ...readFailure(status, headers, date ?? nowMs, signs, quotas),
+  });
+  return { ...by(described), without: (isVoid) => by(described.filter((quota) => !isVoid(quota))) };
 }
 
 /** What an error, or a refusal under any status, says about trying again. */
@@ -146,7 +148,8 @@ function readFailure(
   quotas: readonly Gauge[],
 ): Omit<Reading, 'quotas'> {
   const statedMs = statedWaitMs(headers, serverNow, signs.retryAfterMs);
-  const spent = quotas.filter(({ remaining }) => remaining !== undefined && remaining < 1);
+  // A limit of 0 stands for no limit, or for something that the plan lacks. Its reset brings nothing back.
+  const spent = quotas.filter(({ limit, remaining = 1 }) => remaining < 1 && limit !== 0);
   const limited =
     status === 429 ||
     signs.limited === true ||
@@ -172,6 +175,7 @@ function readFailure(
     spentQuota: limited && (signs.spentQuota || isLongSpent),
     isLocked: limited && signs.isLocked,
     isPartial: signs.isPartial,
+    isDeclined: signs.isDeclined,
     // A server error may be about the API's own key for another service, and the write may have been applied.
     isBadKey: status < 500 ? signs.isBadKey : undefined,
     global: signs.global || headers.global === 'true',

@@ -77,4 +77,6 @@ export interface Reading extends RateLimitInfo {
   isEventStream?: boolean;
   /** The response's `Date`. */
   date?: number;
+  /** Reads a failure again, without taking these quotas for its reason. */
+  without?(isVoid: (quota: Gauge) => boolean): Reading;
 }

@@ -267,3 +267,43 @@ test('a quota of one call, with no word on time, is found like a hidden limit', 
   expect((await clock.run(many(api, 200))).every(({ ok }) => ok)).toBe(true);
   expect(sent.length).toBeLessThan(200 * 1.15);
 });
+
+/** A client whose calls overtake each other on their way to `respond`. */
+function overtaking(seed, respond) {
+  const [clock, random, refusals] = [manualClock(0), seeded(`${seed}`), []];
+  async function fetch() {
+    await sleep(clock, 30 + Math.floor(30 * random()));
+    const response = await respond(clock);
+    if (!response.ok) refusals.push(clock.now());
+    await sleep(clock, 30 + Math.floor(60 * random()));
+    return response;
+  }
+  return { clock, refusals, api: createClient({ clock, fetch, baseUrl: API, logger: false, retry: { random } }) };
+}
+
+test.each([1, 2, 3])('the weight of calls is not forgotten when they overtake each other (%i)', async (seed) => {
+  let [used, endsAt] = [0, 0];
+  const { api, clock, refusals } = overtaking(seed, ({ now }) => {
+    if (now() >= endsAt) [used, endsAt] = [0, now() + 60_000];
+    used += 2;
+    const headers = { 'x-ratelimit-limit': 200, 'x-ratelimit-remaining': Math.max(0, 200 - used) };
+    const wait = { 'retry-after': Math.ceil((endsAt - now()) / 1000) };
+    return new Response(null, used > 200 ? { status: 429, headers: { ...headers, ...wait } } : { headers });
+  });
+  await clock.run(many(api, 550));
+  expect(refusals.length).toBeLessThan(550 * 0.05);
+  expect(clock.now()).toBeLessThan(7 * 60_000);
+});
+
+test('a bare count that calls hold while they run is found as a limit on concurrency', async () => {
+  let left = 700;
+  const { api, clock, refusals } = overtaking(1, async (clock) => {
+    if (left < 50) return new Response(null, { status: 403, headers: { 'x-rate-limit-remaining': '0.0' } });
+    left -= 50;
+    await sleep(clock, 300);
+    left += 50;
+    return new Response(null, { headers: { 'x-rate-limit-remaining': `${left}.0` } });
+  });
+  expect((await clock.run(many(api, 1000))).every(({ ok }) => ok)).toBe(true);
+  expect(refusals.length).toBeLessThan(1000 * 0.05);
+});

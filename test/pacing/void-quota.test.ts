@@ -3,6 +3,7 @@ import { createClient } from '../../src/entries/client.js';
 import { manualClock } from '../../src/entries/testing.js';
 import { API } from '../support/client.js';
 import { many } from '../support/pacing.js';
+import { setUp } from '../support/provider.js';
 
 /** A provider that always says that nothing is left, and refuses the calls that `refuses` picks. */
 function alwaysSpent(more, refuses) {
@@ -32,4 +33,33 @@ test('a quota that the first call really used up is tried by one call', async ()
   await clock.advance(900);
   expect(counts).toEqual({ sent: 2, refused: 1 });
   await api.close();
+});
+
+const MONTH = { 'x-ratelimit-reset': '2000000' };
+const spent = (limit) => ({ 'x-ratelimit-limit': limit, 'x-ratelimit-remaining': 0, ...MONTH });
+
+test.each([
+  ['has a limit of 0', () => spent(0)],
+  ['was used up before', () => spent(100)],
+  ['is used up on the way', (passed) => ({ ...spent(100), 'x-ratelimit-remaining': Math.max(0, 20 - passed) })],
+])("a month's quota that %s, and lets calls pass, is not blamed for another refusal", async (_, headersAfter) => {
+  let count = 0;
+  const { api, clock } = setUp(50, () => {
+    const status = { 60: 429, 80: 403 }[++count] ?? 200;
+    return new Response(null, { status, headers: headersAfter(count) });
+  });
+  const responses = await clock.run(many(api, 200));
+  expect(responses.filter(({ ok }) => !ok).map(({ status }) => status)).toEqual([403]);
+});
+
+test('a soft quota that was blamed for another refusal is ignored again once calls pass', async () => {
+  let count = 0;
+  const { api, clock } = setUp(
+    50,
+    () => new Response(null, { status: ++count === 2 ? 429 : 200, headers: spent(100) }),
+  );
+  await clock.run(many(api, 2));
+  await clock.advance('2min');
+  await clock.run(api.fetch('/users/0'));
+  expect((await clock.run(many(api, 50))).every(({ ok }) => ok)).toBe(true);
 });

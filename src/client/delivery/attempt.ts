@@ -43,7 +43,7 @@ export function attempt<Request extends Sendable, Answer extends Head>(
   };
   return call.cancellation.race(sent, retry.timeoutMs).then((answer) => {
     if (typeof answer?.headers?.get !== 'function') return lost(new TypeError('fetch gave no Response'));
-    const reading = read(call, transport, answer);
+    const reading = read(call, transport, turn, answer);
     if (!(reading instanceof Promise)) return answered(call, transport, turn, answer, reading);
     return reading.then((reading) => answered(call, transport, turn, answer, reading), lost);
   }, lost);
@@ -62,11 +62,14 @@ function start<Answer>(send: Ready<Answer>['send'], signal: AbortSignal | undefi
 function read<Request extends Sendable, Answer extends Head>(
   call: Call<Request>,
   transport: Transport<Request, Answer>,
+  turn: Turn,
   answer: Answer,
 ): Awaitable<Reading> {
   const { classify } = transport;
   const now = call.clock.now();
   let builtIn = readAnswer(answer, transport, now, call.path, call.request.content);
+  if (answer.status >= 400)
+    builtIn = andThen(builtIn, (reading) => reading.without?.((quota) => turn.isVoid(quota)) ?? reading);
   if (call.route && mayBeMissing(answer)) {
     builtIn = andThen(builtIn, async (reading) =>
       reading.limited ? reading : { ...reading, missing: await readMissing(answer, transport) },

@@ -1,6 +1,6 @@
 import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Cost } from '../../limits/limit.js';
-import type { Reading } from '../../wire/reading.js';
+import type { Gauge, Reading } from '../../wire/reading.js';
 import { LONE_CALL, sendOf } from '../gate.js';
 import type { Plan } from '../gates/told/plan.js';
 import type { Place, Scope } from '../scope.js';
@@ -102,6 +102,10 @@ class EarlyTurn implements Turn {
   get #known(): GivenTurn {
     this.#shortcut.flush();
     return this.given!;
+  }
+
+  isVoid(quota: Gauge): boolean {
+    return this.#known.isVoid(quota);
   }
 
   answered(status: number, reading: Reading, isOpen = false): Effect {

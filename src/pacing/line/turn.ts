@@ -5,7 +5,7 @@ import type { Timed } from '../../core/time/timeline.js';
 import type { Alarm } from '../../limiter/alarm.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Receipt, Store } from '../../stores/store.js';
-import type { Reading } from '../../wire/reading.js';
+import type { Gauge, Reading } from '../../wire/reading.js';
 import type { Progress } from '../fleet/fleet.js';
 import type { Answer, Send } from '../gate.js';
 import type { Endpoint } from '../gates/advertised/buckets.js';
@@ -88,6 +88,11 @@ export class GivenTurn implements Turn, Timed {
   land(): void {
     this.#land(this.#shared.clock.now());
     this.#wake();
+  }
+
+  isVoid(quota: Gauge): boolean {
+    const { scope, endpoint } = this.#departure;
+    return scope.buckets.find(endpoint).advertised.meterOf(quota)?.isVoid === true;
   }
 
   answered(status: number, reading: Reading, isOpen = false): Effect {

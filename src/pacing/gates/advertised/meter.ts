@@ -187,9 +187,9 @@ export class Meter {
     const sample = this.#sampleOf(entry, gauge, answer);
     const { remaining, least, most, isRefused, isNewest, previous } = sample;
     const isFirst = this.#previous === undefined;
-    this.#softness.observe(sample);
     if (!isFirst) this.#noteSurprise(sample, answer.at);
     this.#classify(sample, answer.at);
+    this.#softness.observe(sample, this.windowMs);
     this.#ceiling = Math.max(least, isNewest ? Math.min(this.#ceiling, most) : this.#ceiling);
     if (entry.landedAt >= this.#lastSentAt) this.#tail = Math.min(this.#tail, remaining);
     if (isLast && this.#tail < Infinity) this.#ceiling = Math.max(this.#ceiling, this.#ledger.sent + this.#tail);
@@ -267,7 +267,7 @@ export class Meter {
   }
 
   #mayBeSoft({ isAwaiting, hurryAt }: Need): boolean {
-    return this.gauge.limit !== 1 && this.#softness.allows(this.windowMs, hurryAt < this.resetAt, isAwaiting);
+    return this.gauge.limit !== 1 && this.#softness.allows(hurryAt < this.resetAt, isAwaiting);
   }
 
   /** How many calls to keep back as looks. */

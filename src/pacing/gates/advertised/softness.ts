@@ -3,6 +3,8 @@ import type { Sample } from './sample.js';
 
 /** A quota with a longer window is not sat out. An hour's is, although its reset is rounded up. */
 const LONG_QUOTA_MS = HOUR + 30 * SECOND;
+/** A long quota that had room is soft after this many successes with nothing left. A few may be a counter's lag. */
+const SOFT_AFTER = 16;
 
 /** Some quotas only warn. One that lasts long or never had room is tried before calls fail, and ignored while they pass. */
 export class Softness {
@@ -10,22 +12,25 @@ export class Softness {
   #zeroes = 0;
   /** Whether it ever showed something left, or could not have, since a call took it all. */
   #hadRoom = false;
+  #isLong = false;
 
-  /** Whether calls pass although it never shows anything left. It then says nothing, even of a refusal. */
+  /** Whether calls pass although it shows nothing left. It then says nothing, even of a refusal. */
   get isVoid(): boolean {
-    return this.#zeroes > 1 && !this.#hadRoom;
+    return this.#hadRoom ? this.#isLong && this.#zeroes >= SOFT_AFTER : this.#zeroes > 1;
   }
 
-  observe({ remaining, isRefused, entry, gauge }: Sample): void {
+  observe({ remaining, isRefused, entry, gauge, waitMs }: Sample, windowMs: number): void {
+    this.#isLong = windowMs > LONG_QUOTA_MS;
     this.#hadRoom ||= remaining >= 1 || entry.cost >= (gauge.limit ?? Infinity);
-    this.#zeroes = isRefused && !this.isVoid ? -Infinity : remaining < 1 ? this.#zeroes + 1 : 0;
+    // Calls that pass within a very long wait show that something else had refused.
+    if (isRefused && !this.isVoid) this.#zeroes = waitMs > LONG_QUOTA_MS ? 0 : -Infinity;
+    else this.#zeroes = remaining < 1 ? this.#zeroes + 1 : 0;
   }
 
   /** Whether a call may go past the spent quota. It `isUrgent` if it cannot wait for the reset. */
-  allows(windowMs: number, isUrgent: boolean, isAwaiting: boolean): boolean {
+  allows(isUrgent: boolean, isAwaiting: boolean): boolean {
     if (this.#zeroes < 1) return false;
-    const isLong = windowMs > LONG_QUOTA_MS;
-    if (this.#zeroes > 1) return isLong || this.isVoid;
-    return !isAwaiting && (isLong || (isUrgent && !this.#hadRoom));
+    if (this.#zeroes > 1) return this.#isLong || this.isVoid;
+    return !isAwaiting && (this.#isLong || (isUrgent && !this.#hadRoom));
   }
 }
