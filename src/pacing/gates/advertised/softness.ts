@@ -10,6 +10,8 @@ const SOFT_AFTER = 16;
 export class Softness {
   /** Successes in a row that showed nothing left, since the quota last refused a call or had room. */
   #zeroes = 0;
+  /** When the first of those landed. A call that had left before may show room that is long gone. */
+  #spentAt = 0;
   /** Whether it ever showed something left, or could not have, since a call took it all. */
   #hadRoom = false;
   #isLong = false;
@@ -24,7 +26,8 @@ export class Softness {
     this.#hadRoom ||= remaining >= 1 || entry.cost >= (gauge.limit ?? Infinity);
     // Calls that pass within a very long wait show that something else had refused.
     if (isRefused && !this.isVoid) this.#zeroes = waitMs > LONG_QUOTA_MS ? 0 : -Infinity;
-    else this.#zeroes = remaining < 1 ? this.#zeroes + 1 : 0;
+    else if (remaining >= 1) this.#zeroes = this.#zeroes > 0 && entry.sentAt < this.#spentAt ? this.#zeroes : 0;
+    else if (++this.#zeroes === 1) this.#spentAt = entry.landedAt;
   }
 
   /** Whether a call may go past the spent quota. It `isUrgent` if it cannot wait for the reset. */
