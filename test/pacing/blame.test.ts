@@ -308,7 +308,7 @@ test('a bare count that calls hold while they run is found as a limit on concurr
   expect(refusals.length).toBeLessThan(1000 * 0.05);
 });
 
-test.each([1, 2, 3])('a soft quota is tried although an overtaken answer still shows room (%i)', async (seed) => {
+test.each([4, 7, 9])('a soft quota is tried although an overtaken answer still shows room (%i)', async (seed) => {
   let left = 200;
   const quota = { 'x-ratelimit-limit': 10_000, 'x-ratelimit-reset': 2_000_000 };
   const { api, clock } = overtaking(
