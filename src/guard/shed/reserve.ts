@@ -8,8 +8,6 @@ import { SECOND } from '../../core/time/duration.js';
 const QUICK_MS = SECOND;
 /** The quick load is the greater of two periods of this length, the present one and the last. */
 const PERIOD_MS = 5 * SECOND;
-/** A little more than their load, so that a reserve that is too small grows. */
-const MARGIN = 1.25;
 /** Less than the gap between the shares of `low` and `normal`, so that no low request gets a kept seat. */
 const LARGEST_SHARE = 1 / 3;
 /** Further tenants in a period count only in its total. */
@@ -79,7 +77,8 @@ export class Reserve {
       const holdsLong = isSlow(holder, now);
       if (holder.heldMs !== undefined && !holdsLong) return true;
       const load = Math.max(this.#present.loadBeside(holder.key), this.#last.loadBeside(holder.key));
-      const kept = Math.min(Math.ceil(MARGIN * load), most);
+      // A load of random arrivals varies by its square root. That margin also lets a reserve that is too small grow.
+      const kept = Math.min(Math.ceil(load + Math.sqrt(load)), most);
       if (free > kept) return true;
       inUse ??= [...holders.values()].reduce((sum, each) => (isSlow(each, now) ? sum : sum + each.seated), 0);
       return free > kept - (holdsLong ? inUse : inUse - holder.seated);
