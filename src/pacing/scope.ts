@@ -5,6 +5,7 @@ import { ALL } from './blame.js';
 import { type Answer, type Demand, type Gate, LONE_CALL, type Send } from './gate.js';
 import { isCredible, LONGEST_CREDIBLE_MS } from './gates/advertised/advertised.js';
 import { type Bucket, Buckets, type Endpoint } from './gates/advertised/buckets.js';
+import { ResetUnit } from './gates/advertised/reset-unit.js';
 import type { Judgement } from './gates/inferred/judge.js';
 import type { StoreKeys } from './gates/told/plan.js';
 import { Group } from './group.js';
@@ -56,6 +57,7 @@ export class Scope {
   readonly member: string | undefined;
   readonly link = new Link();
   readonly buckets: Buckets;
+  readonly resetUnit = new ResetUnit();
   readonly hangUps = new HangUps();
   /** How many calls may take the shortcut: in all, and at a time. */
   readonly leeway = { calls: 0, slots: 0 };
@@ -157,7 +159,8 @@ export class Scope {
 
   /** Hands an answer to the gates, and says where it turned out to belong. */
   answered(place: Place, endpoint: Endpoint, send: Send, given: Answer): Effect & { bucket: Bucket } {
-    const answer = credibleOf(given);
+    if (this.resetUnit.observe(send, given)) this.buckets.reset();
+    const answer = credibleOf(this.resetUnit.read(given));
     const { kind, at, waitMs, reading } = answer;
     const isRefused = kind === 'refused';
     if (send === this.#trial) this.#trial = undefined;

@@ -103,8 +103,8 @@ export interface History {
 export interface Turn {
   /** Whether it matters when the answer's body ends: calls in flight are limited, or tokens may be given back then. */
   readonly holdsSlot: boolean;
-  /** Whether calls pass although this quota shows nothing left, so that it explains no refusal. */
-  isVoid(quota: Gauge): boolean;
+  /** What earlier answers show a quota to mean. Nothing if calls pass although it is spent. */
+  meaningOf(quota: Gauge): Gauge | undefined;
   /** The provider answered. If the body `isOpen`, the call counts as in flight until `release`. */
   answered(status: number, reading: Reading, isOpen?: boolean): Effect;
   /** The body of an open answer has ended. */

@@ -136,7 +136,7 @@ function interpret(status: number, headers: LimitHeaders, nowMs: number, signs: 
     ...reading,
     ...readFailure(status, headers, date ?? nowMs, signs, quotas),
   });
-  return { ...by(described), without: (isVoid) => by(described.filter((quota) => !isVoid(quota))) };
+  return { ...by(described), revised: (meaningOf) => by(described.flatMap((quota) => meaningOf(quota) ?? [])) };
 }
 
 /** What an error, or a refusal under any status, says about trying again. */

@@ -77,6 +77,6 @@ export interface Reading extends RateLimitInfo {
   isEventStream?: boolean;
   /** The response's `Date`. */
   date?: number;
-  /** Reads a failure again, without taking these quotas for its reason. */
-  without?(isVoid: (quota: Gauge) => boolean): Reading;
+  /** Reads a failure again, with each quota as `meaningOf` gives it. One for which that gives nothing is no reason. */
+  revised?(meaningOf: (quota: Gauge) => Gauge | undefined): Reading;
 }

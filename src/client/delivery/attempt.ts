@@ -69,7 +69,7 @@ function read<Request extends Sendable, Answer extends Head>(
   const now = call.clock.now();
   let builtIn = readAnswer(answer, transport, now, call.path, call.request.content);
   if (answer.status >= 400)
-    builtIn = andThen(builtIn, (reading) => reading.without?.((quota) => turn.isVoid(quota)) ?? reading);
+    builtIn = andThen(builtIn, (reading) => reading.revised?.((quota) => turn.meaningOf(quota)) ?? reading);
   if (call.route && mayBeMissing(answer)) {
     builtIn = andThen(builtIn, async (reading) =>
       reading.limited ? reading : { ...reading, missing: await readMissing(answer, transport) },

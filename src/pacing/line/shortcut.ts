@@ -104,8 +104,8 @@ class EarlyTurn implements Turn {
     return this.given!;
   }
 
-  isVoid(quota: Gauge): boolean {
-    return this.#known.isVoid(quota);
+  meaningOf(quota: Gauge): Gauge | undefined {
+    return this.#known.meaningOf(quota);
   }
 
   answered(status: number, reading: Reading, isOpen = false): Effect {

@@ -90,9 +90,11 @@ export class GivenTurn implements Turn, Timed {
     this.#wake();
   }
 
-  isVoid(quota: Gauge): boolean {
+  meaningOf(quota: Gauge): Gauge | undefined {
     const { scope, endpoint } = this.#departure;
-    return scope.buckets.find(endpoint).advertised.meterOf(quota)?.isVoid === true;
+    return scope.buckets.find(endpoint).advertised.meterOf(quota)?.isVoid
+      ? undefined
+      : scope.resetUnit.corrected(quota);
   }
 
   answered(status: number, reading: Reading, isOpen = false): Effect {
