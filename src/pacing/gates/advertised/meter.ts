@@ -9,6 +9,7 @@ import { BucketForecast } from './bucket-forecast.js';
 import type { Sample } from './sample.js';
 import { Softness } from './softness.js';
 import { Surprises } from './surprises.js';
+import { Trickle } from './trickle.js';
 import { WindowForecast } from './window-forecast.js';
 
 /** A backlog that must wait for later windows anyway is sent over this share of each, with at least so many pending. */
@@ -46,6 +47,7 @@ export class Meter {
   readonly #bucket: BucketForecast;
   readonly #surprises = new Surprises();
   readonly #softness = new Softness();
+  readonly #trickle = new Trickle();
   #latest!: Sample;
   #previous: Sample | undefined;
   /** The most that was ever seen to be there. A bucket may be smaller than the stated limit. */
@@ -116,7 +118,11 @@ export class Meter {
   /** As long as the provider's own words can justify a wait. A forecast that reaches further fails no call. */
   get statedUntil(): number {
     const { entry, gauge } = this.#latest;
-    return this.resetAt < Infinity ? this.resetAt : entry.landedAt + (gauge.windowMs ?? 0);
+    return Math.min(this.#trickleAt, this.resetAt < Infinity ? this.resetAt : entry.landedAt + (gauge.windowMs ?? 0));
+  }
+
+  get #trickleAt(): number {
+    return this.#softness.isLong ? this.#trickle.nextAt : Infinity;
   }
 
   advance(now: number): void {
@@ -148,6 +154,7 @@ export class Meter {
     const kept = margin + (backlog * cost > left && isLookFree ? this.#looks * cost : 0);
     const need = Math.max(cost, Math.min(cost + kept, this.#capacity));
     if (left >= need) return at;
+    if (this.#trickleAt < Infinity && !demand.isAwaiting) return Math.max(at, this.#trickleAt);
     // A forecast that is refused time after time knows less than the reset does.
     if (this.#surprises.isRefuted && this.resetAt < Infinity) return Math.max(at, this.resetAt, ledger.drainedAt(0));
     const latestAt = Math.max(this.statedUntil, this.#lastSentAt) + LONGEST_GUESS_MS;
@@ -190,6 +197,7 @@ export class Meter {
     if (!isFirst) this.#noteSurprise(sample, answer.at);
     this.#classify(sample, answer.at);
     this.#softness.observe(sample, this.windowMs);
+    this.#trickle.observe(sample);
     this.#ceiling = Math.max(least, isNewest ? Math.min(this.#ceiling, most) : this.#ceiling);
     if (entry.landedAt >= this.#lastSentAt) this.#tail = Math.min(this.#tail, remaining);
     if (isLast && this.#tail < Infinity) this.#ceiling = Math.max(this.#ceiling, this.#ledger.sent + this.#tail);
