@@ -139,3 +139,13 @@ it('sends only the answer of onRefusal, though a hook delays it', async () => {
   await app.get('/', ok).inject('/');
   expect([(await app.inject('/')).body, sent]).toEqual(['own', ['own']]);
 });
+
+it('leaves the application as many close listeners as it may add without a guard', async () => {
+  const roomLeft = async (app) => {
+    app.get('/', async (_, { raw }) => raw.getMaxListeners() - raw.listenerCount('close'));
+    return (await app.inject('/')).json();
+  };
+  const guarded = Fastify();
+  await guarded.register(rateLimit({ rules: [{ by: () => 'ann', limit: { concurrency: 1 } }] }));
+  expect(await roomLeft(guarded)).toBe(await roomLeft(Fastify()));
+});

@@ -25,8 +25,11 @@ export const hasClosed = (response: ServerResponse): boolean => response.closed 
 
 /** Calls back once when the response has ended in any way, at once if it already has. */
 export function onClose(response: ServerResponse, callback: () => void): void {
-  if (hasClosed(response)) callback();
-  else if (response.socket || !response.req.socket) closerOf(response).on('close', callback);
+  if (hasClosed(response)) return void callback();
+  const closer = closerOf(response);
+  // Node warns of a leak above ten listeners, and a framework with its plugins may add nine to a stream's response.
+  closer.setMaxListeners(closer.getMaxListeners() && closer.getMaxListeners() + 1);
+  if (response.socket || !response.req.socket) closer.on('close', callback);
   else onCloseOfPipelined(response, response.req.socket, callback);
 }
 
@@ -129,7 +132,6 @@ export function followResponse(followUp: FollowUp, response: ServerResponse): Me
       followUp.answered(own);
     });
   }
-  // One listener serves both needs. Node warns above ten, and NestJS on Fastify adds eight to a stream's response.
   onClose(response, () => {
     followUp.answered(response.headersSent ? answer : undefined);
     if (followUp.needsStatus && !response.headersSent) onLateAnswer(response, followUp);
