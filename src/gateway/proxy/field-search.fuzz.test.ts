@@ -53,6 +53,7 @@ test.each([
   [FORM, `a=1&${'%20'.repeat(9000)}api+key=k&`],
   [FORM, 'api.key\0junk=k&'],
   [FORM, 'a=1;[API_KEY]=k&'],
+  [MULTIPART, `--b\r\nContent-Disposition: form-data; name="${']'.repeat(9000)}api_key"\r\n\r\nk\r\n--b--`],
   ['multipart/form-data', 'api_key=%6b&'],
   [JSON_TYPE, `{"\\u0061pi_ke\\y"${SPACES}:"k"}`],
   [JSON_TYPE, '{"api_key"/* */:"k"}'],

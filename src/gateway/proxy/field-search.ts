@@ -34,7 +34,7 @@ const SYNTAXES = [
     type: /multipart\//i,
     plain: (name: string) => String.raw`; name="${name}"\r\n\r\n${VALUE}(?=\r\n--)`,
     mention: (name: string) =>
-      String.raw`(?:[;:]name\*?=|content-id:)(?:[\w-]*''|["'])?(?:[\w.[\]]{0,64}[.[])?${name}(?:\W|(?<!["']${name}))`,
+      String.raw`(?:[;:]name\*?=|content-id:)(?:[\w-]*''|["'])?(?:[\w.[\]]{0,64}[.[\]])?${name}(?:\W|(?<!["']${name}))`,
   },
   {
     type: /[/+]json/i,
@@ -87,7 +87,7 @@ export class FieldSearch {
     if (isLast) text += '&';
     for (const { plain } of this.#patterns) text = text.replace(plain, (_, value: string) => this.#found(value));
     // Padding must not push the start of a name out of what is kept. No plain field has this much of it.
-    text = text.replace(/([\s\0]{8})[\s\0]+/g, '$1');
+    text = text.replace(/([\s\0]{8})[\s\0]+|([[\]]{8})[[\]]+/g, '$1$2');
     this.#kept = ownCopy(text.slice(-KEPT));
     const judged = isLast ? text : text.slice(0, -UNJUDGED);
     this.#isUnclear ||= this.#patterns.some(({ mention, mayBeWide }) =>

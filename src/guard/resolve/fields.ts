@@ -50,33 +50,47 @@ function collect(
   const isObject = typeof holder === 'object' && holder !== null;
   if (name === undefined) return void values.push(isObject ? NOT_PLAIN : `${holder ?? ''}`);
   if (!isObject || Array.isArray(holder) || ArrayBuffer.isView(holder)) return;
-  const longest = name.length + 4;
   const visit = (value: unknown, field: string): void => {
-    // Go and .NET ignore case. What follows far behind a name can only say that it is a list or an object.
-    const spelt = (field.length > longest ? field.replace(/^[ \ufeff]+/, ' ').slice(0, longest) : field)
-      .toLowerCase()
-      .toUpperCase();
-    if (spelt === name) collect(value, path, depth + 1, values, takesOddNames);
-    else if (spelt.length < name.length || !ODD_NAME.test(spelt)) return;
-    else if (takesOddNames && mayBeReadAs(spelt, name, false)) collect(value, path, depth + 1, values, true);
-    else if (mayBeReadAs(spelt, name, depth === path.length - 1)) values.push(NOT_PLAIN);
+    if (isSpelt(field, name)) return void collect(value, path, depth + 1, values, takesOddNames);
+    const reading = ODD_NAME.test(field) ? oddReading(field, name) : undefined;
+    if (reading === 'field' && takesOddNames) collect(afterName(value), path, depth + 1, values, true);
+    else if (reading === 'field' || (reading === 'member' && depth === path.length - 1)) values.push(NOT_PLAIN);
   };
   if (typeof (holder as URLSearchParams).getAll === 'function') (holder as URLSearchParams).forEach(visit);
   else for (const field of Object.keys(holder)) visit((holder as Record<string, unknown>)[field], field);
 }
 
-const ODD_NAME = /[. [\0\ufeff]/;
+/** Go and .NET ignore case. No change of case shortens a text. */
+const isSpelt = (field: string, name: string): boolean =>
+  field.length <= name.length && field.toLowerCase().toUpperCase() === name;
+
+const ODD_NAME = /[. [\]\0\ufeff]/;
+/** Rack 2 parts the steps of a name at any run of brackets, so it reads `]name` and `name]` as `name`. */
+const ANY_BRACKETS = /[[\]]+/;
+/** qs drops what follows a pair of brackets, up to the next pair, so it reads `[name]x` as `name`. */
+const PAIRED_BRACKETS = /\](?:.*?\[(?=[^[\]]*\])|.*)|\[/s;
 
 /**
+ * Whether some server reads a field as the one of this name, or as a member of it, such as `name[…]`.
  * PHP drops leading spaces and what follows a NUL, and reads dots and spaces as underscores.
- * It, Rails and qs read `name[…]` as a list or an object, and qs also reads `[name]` as `name`.
  * A `formData()` may drop a byte order mark before a name.
  */
-function mayBeReadAs(field: string, name: string, isLast: boolean): boolean {
-  const bare = field.replace(/^[ \ufeff]+|\0.*/gs, '').replace(/^\[([^\]]*)\]/, '$1');
-  const spellings = [bare, bare.replace(/[. []/g, '_')];
-  return spellings.includes(name) || (isLast && bare.startsWith(`${name}[`));
+function oddReading(field: string, name: string): 'field' | 'member' | undefined {
+  const bare = field.replace(/^[ \ufeff]+|\0.*/gs, '');
+  if (isSpelt(bare, name) || isSpelt(bare.slice(0, name.length + 1).replace(/[. []/g, '_'), name)) return 'field';
+  if (!ANY_BRACKETS.test(bare)) return undefined;
+  const wanted = name.split(ANY_BRACKETS).filter(Boolean);
+  for (const separator of [PAIRED_BRACKETS, ANY_BRACKETS]) {
+    // One step may be empty before the name, and one more shows a member. The rest of a long name takes no time.
+    const steps = bare.split(separator, wanted.length + 2).filter(Boolean);
+    if (wanted.every((step, index) => isSpelt(steps[index] ?? '', step)))
+      return steps.length > wanted.length || bare.endsWith('[]') ? 'member' : 'field';
+  }
+  return undefined;
 }
+
+/** qs ends a name at `]=` if there is one, so to it `[name]a=b]=c` has the value `c`. */
+const afterName = (value: unknown): unknown => (typeof value === 'string' ? value.replace(/^.*\]=/s, '') : value);
 
 /** Every value of a cookie, as written. Those under its name in another case are apart, since few servers take them. */
 export function cookiesOf(header: string, name: string): { exact: string[]; others: string[] } {
