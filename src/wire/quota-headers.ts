@@ -44,9 +44,9 @@ const epochReset: Fill = (quota, value, serverNow) => {
   if (quota.resetMs === undefined) setReset(quota, readReset(value, serverNow, Math.floor(serverNow / SECOND)));
 };
 
-/** It needs no clock, so it replaces a reset that is sent beside it. */
+/** It needs no clock, so it replaces a reset that is sent beside it. Azure Resource Graph writes it as `00:00:03`. */
 const resetAfter: Fill = (quota, value, serverNow) => {
-  const reset = readReset(value, serverNow);
+  const reset = readReset(value.replace(/^(\d+):(\d\d):([\d.]+)$/, '$1h$2m$3s'), serverNow);
   setReset(quota, reset && { resetMs: reset.resetMs, slackMs: 1 });
 };
 
@@ -83,6 +83,8 @@ const WHOLE_QUOTAS: readonly [name: RegExp, fill: Fill][] = [
 const SUBJECT = /\b(?:ratelimit|limit|quota|throttle|throttling|requests|calls)\b/;
 /** These show that it is about space, paging or a wait, or about a limit that is announced but not enforced. */
 const OTHER_SUBJECT = /\b(?:storage|disk|upload|size|bytes|page|pagination|retry|beta|secondly)\b/;
+/** Time that is left, such as Dataverse's seconds of execution, is no count of calls. */
+const TIME_LEFT = /\b(?:time|(?<!\d-)seconds)-(?:remaining|left)\b|\bremaining-(?:time|seconds)\b/;
 
 /** The words that say what a header holds. The first row that matches applies. */
 const ROLES: readonly [words: RegExp, fill: Fill][] = [
@@ -110,7 +112,7 @@ const UNITS: readonly [words: RegExp, unit: string][] = [
 
 /** Without one of these words, a unit or a window, a name that has an unknown word may count anything, such as SMS. */
 const ABOUT_CALLS = /\b(?:ratelimit|throttle|throttling|requests?|calls?|api|rate)\b/;
-const PLAIN_WORD = /^(?:x|quota|user|app|client|account|key|ip|global|weekly|monthly|week|month)$/;
+const PLAIN_WORD = /^(?:x|quota|user|app|client|account|key|ip|global|burst|weekly|monthly|week|month)$/;
 
 const WINDOW = /\b(?:(\d+)-?|app)?(sec|min|hour|day|dai)(?:ond|ute|ly)?\b/;
 const WINDOW_MS: Record<string, number> = { sec: SECOND, min: MINUTE, hour: HOUR, day: DAY, dai: DAY };
@@ -122,11 +124,13 @@ const WINDOW_MS: Record<string, number> = { sec: SECOND, min: MINUTE, hour: HOUR
 export function quotaHeader(header: string): QuotaHeader | undefined {
   const whole = WHOLE_QUOTAS.find(([name]) => name.test(header));
   if (whole) return { name: header, unit: 'requests', fill: whole[1] };
-  // Xero writes `X-MinLimit-Remaining`. BigCommerce names one quota's headers `-Requests-Quota` and `-Time-Reset-Ms`.
+  if (TIME_LEFT.test(header)) return undefined;
+  // Xero joins words in `X-MinLimit`, Docusign in `X-BurstLimit` and Cloudinary in `X-FeatureRateLimit`.
+  // BigCommerce names one quota's headers `-Requests-Quota` and `-Time-Reset-Ms`.
   const text = header
     .replaceAll('_', '-')
     .replace(/rate-?limits?/, 'ratelimit')
-    .replace(/(min|day)limit/, '$1-limit')
+    .replace(/(min|day|burst|feature)(limit|ratelimit)/, '$1-$2')
     .replace(/(?<=ratelimit-requests-)quota$/, 'limit')
     .replace(/(?<=ratelimit-)time(?=-(?:reset|window)-ms$)/, 'requests');
   const fill = SUBJECT.test(text) && !OTHER_SUBJECT.test(text) && ROLES.find(([words]) => words.test(text))?.[1];

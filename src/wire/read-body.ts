@@ -48,7 +48,9 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['errors.type', /^RATE_LIMIT(ED)?$/, LIMITED], // GitHub GraphQL
   ['errors.message', /secondary rate limit/i, { limited: true, usualWaitMs: MINUTE }],
   ['errors.extensions.code', /^(THROTTLED|RATE_?LIMITED)$/, LIMITED], // Shopify GraphQL
-  ['error.code', /^rate_limit$/, LIMITED], // Stripe
+  ['error.code', /^(rate_limit|SSS_REQUEST_LIMIT_EXCEEDED)$/, LIMITED], // Stripe, NetSuite
+  ['error.message', /^Rate Limit Exceeded/, LIMITED], // Cloudinary
+  ['code', /^99991400$/, LIMITED], // Lark
   ['error.code', /^lock_timeout$/, LOCKED],
   ['error.code', AZURE_LOCK, LOCKED],
   ['error.details.code', AZURE_LOCK, LOCKED],
@@ -79,7 +81,7 @@ const SIGNS: readonly [path: string, value: RegExp, signs: BodySigns][] = [
   ['error.errors.domain', /^youtube\.quota$/, SPENT],
   ['error.details.violations.quotaId', /PerDay/, SPENT],
   ['policyName', /^DAILY$/, SPENT], // HubSpot
-  ['errorCode', /^REQUEST_LIMIT_EXCEEDED$/, LIMITED], // Salesforce
+  ['errorCode', /^(REQUEST|(HOURLY|BURST)_APIINVOCATION)_LIMIT_EXCEEDED$/i, LIMITED], // Salesforce, Docusign
   ['message', /^TotalRequests Limit exceeded/, { isDaily: true }],
   ['type', /\/usage-capped$/, SPENT], // X
   ['__type', AWS_THROTTLING, LIMITED],
@@ -97,6 +99,7 @@ const BINANCE_THROTTLING = /too m(any|uch)|banned/i;
 const WAITS: readonly [path: string, read: (value: unknown) => number | undefined][] = [
   ['retry_after', secondsToMs], // Discord
   ['parameters.retry_after', secondsToMs], // Telegram
+  ['errors.extensions.retry_in_seconds', secondsToMs], // monday.com
   ['error.details.retryDelay', readGoDuration], // Google
   ['error.message', (text) => readGoDuration(typeof text === 'string' ? PER_DAY.exec(text)?.[1] : undefined)],
 ];

@@ -17,7 +17,7 @@ const SIGNALS = [
   ['ietf', /^ratelimit$/],
   ['policy', /^(x-)?ratelimit-policy$/],
   ['retryAfter', /^retry-after$/],
-  ['retryAfterMs', /retry-after-(ms|milliseconds)$/],
+  ['retryAfterMs', /retry-after-(ms|milliseconds)$|^requestlimit-\w+-retryafter$/], // Oracle's names no unit.
   ['otherRetryAfter', /retry-?(after|in)(-seconds)?$/],
   ['shouldRetry', /^(x|stripe)-should-retry$/],
   ['bucket', /^x-ratelimit-bucket$/],

@@ -112,6 +112,9 @@ describe('for pacing', () => {
 test.each([
   ['x-sms-quota-remaining', 0],
   ['x-seat-limit-left', 0],
+  ['x-ratelimit-time-remaining', 0],
+  ['x-ratelimit-remaining-seconds', 0],
+  ['x-ratelimit-second-remaining', 1],
   ['x-user-quota-remaining', 1],
   ['acme-api-quota-remaining', 1],
   ['acme-daily-quota-left', 1],

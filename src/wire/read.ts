@@ -8,8 +8,8 @@ import type { Gauge, Head, Quota, RateLimitInfo, Reading } from './reading.js';
 
 export const LARGEST_BODY = 64 * 1024;
 export const BODY_WAIT_MS = 500;
-/** The statuses under which a body can show a refusal. Binance bans with 418. */
-const REFUSING = new Set([400, 403, 418, 429]);
+/** The statuses under which a body can show a refusal. Binance bans with 418, and Cloudinary refuses with 420. */
+const REFUSING = new Set([400, 403, 418, 420, 429]);
 /** GitHub documents this bound, shows it in no header, and answers a breach with a minute's ban. */
 const GITHUB_IN_FLIGHT = 100;
 const NO_SIGNS: BodySigns = {};
@@ -154,7 +154,7 @@ function readFailure(
     status === 429 ||
     signs.limited === true ||
     AWS_THROTTLING.test(headers.awsError ?? '') ||
-    ((status === 403 || status === 418) && (statedMs !== undefined || spent.length > 0));
+    (status !== 400 && REFUSING.has(status) && (statedMs !== undefined || spent.length > 0));
   const word = headers.shouldRetry;
   const shouldRetry = word === 'true' || word === 'false' ? word === 'true' : undefined;
   if (limited && signs.tooLarge) return { limited, retryable: false, retryAfterMs: null, tooLarge: true };
