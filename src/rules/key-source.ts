@@ -2,7 +2,7 @@ import { invalid } from '../core/errors.js';
 import { suggest } from '../core/options.js';
 import { asBasicHalf, asCredential } from './credentials.js';
 import { asAccountName, asCookie, asHostName, asId, asParameter, verbatim } from './key-spellings.js';
-import { parameterReader } from './path-parameter.js';
+import { type ParameterReader, parameterReader } from './path-parameter.js';
 import type { Route } from './route.js';
 
 /** A value, or a promise of it, from a user's callback. */
@@ -37,7 +37,7 @@ export type KeyPart = {
 } & (
   | { readonly source: 'ip' | 'global' | 'header' | 'cookie' | 'jwt' | 'model' }
   | { readonly source: 'query' | 'body'; readonly paths: FieldPaths }
-  | { readonly source: 'param'; readonly read: (target: string) => string[] }
+  | { readonly source: 'param'; readonly read: ParameterReader }
   | { readonly source: 'function'; readonly read: (request: unknown) => unknown }
 );
 

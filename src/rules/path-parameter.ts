@@ -15,20 +15,23 @@ interface Place {
 /** An id with a suffix, or a name with that of a common format. Other dots belong to the value, as in `ann.lee` and `1.2`. */
 const WITH_FORMAT = /^(\d+|[\da-f]{8}-[\da-f-]{27})\.(?!\d+$)[^.]*$|^(.+)\.(?:json|xml|html?|js|csv|txt)$/i;
 
-/** Makes the reader of `:name`, which returns each value that some router would find in a target. */
-export function parameterReader(name: string, routes: readonly Route[], option: string): (target: string) => string[] {
+/** Returns each value that some router would find in a target, from its segment `first` on. The first segment is 1. */
+export type ParameterReader = (target: string, first?: number) => string[];
+
+export function parameterReader(name: string, routes: readonly Route[], option: string): ParameterReader {
   const matcher = new RouteMatcher(routes.map((route) => placeOf(name, route, option)));
-  const valuesIn = (path: string): string[] =>
+  const valuesIn = (path: string, first: number): string[] =>
     matcher.matchReading('GET', path).flatMap(({ segment, before, after }) => {
+      if (segment < first) return [];
       const text = path.split('/', segment + 1)[segment] ?? '';
       const value = text.slice(before, text.length - after);
       const [, id, stem = id] = (after === 0 && WITH_FORMAT.exec(value)) || [];
       return stem === undefined ? value : [value, stem];
     });
-  return (target) =>
+  return (target, first = 1) =>
     [...pathReadings(target)].flatMap((path) => {
-      const values = valuesIn(path);
-      return values.length > 0 ? values : aliasesOf(path).flatMap(valuesIn);
+      const values = valuesIn(path, first);
+      return values.length > 0 ? values : aliasesOf(path).flatMap((alias) => valuesIn(alias, first));
     });
 }
 

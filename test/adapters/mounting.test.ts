@@ -55,6 +55,16 @@ describe.each(
   it('reads a parameter below the mount point', async () => {
     expect(await statuses({ match: '/u/:id', by: 'param:id' }, '/u/1', '/u/2', '/u/1')).toEqual([200, 200, 429]);
   });
+
+  it.each(['/api', '/:org'])(
+    'counts each value apart under %s, if the pattern begins with its parameter',
+    async (mount) => {
+      const url = await serve(await build(mount, { rules: [{ match: '/:org/*', by: 'param:org', limit: '1/h' }] }));
+      const paths = ['/a/files', '/b/files', '/%61/other', '/api/a', '/api/b'];
+      const sent = paths.map((path) => (mount === '/api' ? mount + path : path));
+      expect(await statusesOf(url, sent)).toEqual([200, 200, 429, 200, 429]);
+    },
+  );
 });
 
 it("refuses Hono's raw request in place of the context, but not a request that was skipped", async () => {

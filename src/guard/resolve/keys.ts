@@ -12,7 +12,7 @@ import { mapInOrder } from '../steps.js';
 import { valuesAsForm } from './as-form.js';
 import { cookiesOf, decodeCookie, type FieldValue, NOT_PLAIN, plainValuesOf, queriesOf, valuesOf } from './fields.js';
 import type { Incoming } from './incoming.js';
-import { routedTargets } from './match.js';
+import { parameterValues } from './match.js';
 
 /** A value for each part of a rule's `by`, in its one spelling. A part that the request lacks is `''`. */
 export type Key = readonly string[];
@@ -75,10 +75,8 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
       const values = [exact[0] ?? '', ...exact.slice(1), ...others];
       return values.length > MOST_KEYS ? AMBIGUOUS : readingOf(part, values.map(decodeCookie));
     }
-    case 'param': {
-      const target = reader.target(request);
-      return readingOf(part, [target, ...routedTargets(reader, request, target)].flatMap(part.read));
-    }
+    case 'param':
+      return readingOf(part, parameterValues(reader, request, part.name, part.read));
     case 'jwt':
       return andThen(incoming.claims, (claims) =>
         claims instanceof Unreadable ? claims : readClaim(incoming, claims, part.name, rule),

@@ -1,4 +1,5 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
+import type { ParameterReader } from '../../rules/path-parameter.js';
 import { RuleMatcher } from '../../rules/rule-matcher.js';
 import { type RequestReader, UNSEEN } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
@@ -71,17 +72,33 @@ export class RequestMatcher {
 }
 
 /** What the router has made of `target`, by rewriting it or taking a mount point off. */
-export function routedTargets(
-  reader: RequestReader<unknown, unknown>,
-  request: unknown,
-  target: string,
-): readonly string[] {
+function routedTargets(reader: RequestReader<unknown, unknown>, request: unknown, target: string): readonly string[] {
   const routed = reader.routedTarget?.(request) ?? target;
   const rewritten = routed === target ? NONE : [routed];
   const mount = reader.mountPath?.(request) ?? '';
   if (mount === '' || mount === '/*' || mount === '/') return rewritten;
   if (typeof mount === 'string') return [...rewritten, pathBelow(mount, routed)];
   return [...rewritten, ...mount.map((each) => pathBelow(each, routed))];
+}
+
+/**
+ * The values of `:name`. A pattern that begins with it fits both the whole path and the part below a mount point, and the
+ * wrong one would give all callers one key, such as `api`. The start of the mount point tells which is meant.
+ */
+export function parameterValues(
+  reader: RequestReader<unknown, unknown>,
+  request: unknown,
+  name: string,
+  read: ParameterReader,
+): string[] {
+  const target = reader.target(request);
+  const whole = [target, ...routedTargets(reader, request, target)];
+  if (whole.length === 1) return read(target);
+  const mounts = [reader.mountPath?.(request) ?? reader.removedMount?.(request) ?? ''].flat();
+  const start = mounts[0]?.split('/')[1] ?? '';
+  const below = whole.splice(-mounts.length).flatMap((each) => read(each, start === `:${name}` ? 2 : 1));
+  const isFixed = below.length > 0 && /^[^:*]+$/.test(start);
+  return [...whole.flatMap((each) => read(each, isFixed ? 2 : 1)), ...below];
 }
 
 function pathBelow(mount: string, target: string): string {
