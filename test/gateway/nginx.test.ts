@@ -10,9 +10,9 @@ const SNIPPETS = resolve('deploy/nginx');
 const LIMITED = `set $ratepact_next api; include ${SNIPPETS}/ratepact.conf;`;
 
 /** A site with these directives in its `server` and `http` blocks, under a limit of 2 an hour. */
-async function site(inServer, inHttp = '', by = 'ip') {
+async function site(inServer, inHttp = '', by = 'ip', policy = {}) {
   const api = await serve(echo);
-  const gateway = await gatewayFor(undefined, { rules: [{ by, limit: '2/h' }] });
+  const gateway = await gatewayFor(undefined, { ...policy, rules: [{ by, limit: '2/h' }] });
   const nginx = await startNginx(({ listen, directory }) => {
     writeFileSync(`${directory}/users`, 'ann:{PLAIN}secret\n');
     return `upstream ratepact { server ${new URL(gateway.url).host}; keepalive 4; } ${inHttp}
@@ -80,6 +80,13 @@ describe('including the NGINX snippet', () => {
     );
     expect(await statusesOf(url, ['/admin', '/inner'])).toEqual([401, 401]);
     expect(await statusesOf(url, times(3, { path: '/admin', ...password }))).toEqual([200, 200, 429]);
+  });
+
+  test('lets no caller choose its address with X-Real-IP', async () => {
+    const inServer = `proxy_set_header X-Real-IP $remote_addr; location / { ${LIMITED} }`;
+    const url = await site(inServer, '', 'ip', { addressHeader: 'x-real-ip' });
+    const forged = [1, 2, 3].map((host) => ({ 'x-real-ip': `192.0.2.${host}` }));
+    expect(await statusesOf(url, forged)).toEqual([200, 200, 429]);
   });
 
   test('limits a location with its own auth_request, which still refuses', async () => {
