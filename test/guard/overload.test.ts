@@ -181,6 +181,7 @@ describe('under a stated limit, a flood of long requests leaves the others the s
     ['from its first moment', {}],
     ['after the first have ended, from a cold start', { floodFromMs: 0, fromMs: 20_000 }],
     ['after the first have ended, from three flooders at once', { flooders: 3, fromMs: 26_000 }],
+    ['from three flooders, of which one had no seat at first', { flooders: 3, fromMs: 26_000, seed: 50 * SEED_STEP }],
   ])('uploads of 15 s, %s', async (_, scenario) => {
     expect((await simulate(gate(16), { ...usual, ...uploads, ...scenario })).served).toBeGreaterThanOrEqual(0.99);
   });
@@ -203,6 +204,18 @@ describe('under a stated limit, a flood of long requests leaves the others the s
     const answers = times(20, () => enter('heavy', '/'));
     await clock.advance(100);
     expect((await Promise.all(answers)).filter(Boolean)).toHaveLength(seated);
+  });
+});
+
+describe('under a stated limit, flooders of long requests do not pass for more modest than a tenant within its share', () => {
+  const usual = { workers: 8, serviceMs: 2000, spread: 'even', forMs: 40_000, waitsMs: 20_000, seed: SEED_STEP };
+
+  it.each([
+    ['five flooders', { flooders: 5, tenants: 1 }],
+    ['twenty flooders', { flooders: 20 }],
+    ['four flooders beside its quick requests', { serviceMs: 160, floodMs: 2000, flood: 0.6, flooders: 4, tenants: 1 }],
+  ])('%s', async (_, scenario) => {
+    expect((await simulate(gate(10), { ...usual, ...scenario })).served).toBeGreaterThanOrEqual(0.9);
   });
 });
 
@@ -425,6 +438,23 @@ describe('through the guard', () => {
     expect(api.guard.stats().inFlight).toBe(seats);
     response.end();
     await answer;
+  });
+
+  it.each([
+    ['/v1/chat/completions', []],
+    ['/v1beta/models/model-a:streamGenerateContent?alt=sse', []],
+    ['/ask', [{ cost: 'llm', limit: { rate: '90000/min', unit: 'tokens' } }]],
+  ])("keeps the seat of a model's stream at %s while it is silent", async (path, rules) => {
+    const api = await guarded({ rules, shed: { concurrency: 2 } });
+    const answer = api.send(path, { method: 'POST', hold: 1 });
+    await until(() => api.held.length, 1);
+    const [response] = api.held;
+    response.writeHead(200, { 'content-type': 'text/event-stream' }).write(': ping\n\n');
+    await api.clock.advance('30s');
+    expect(api.guard.stats().inFlight).toBe(1);
+    response.end();
+    await answer;
+    await until(() => api.guard.stats().inFlight, 0);
   });
 
   it('lets a surge wait while auto opens up, and sheds none of it', async () => {

@@ -3,7 +3,8 @@ import type { Awaitable } from '../../core/async/awaitable.js';
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { PRIORITIES, type Priority } from '../../limits/limit.js';
-import { type Holder, Reserve } from './reserve.js';
+import { Reserve } from './reserve.js';
+import { demandOf, isHeavier, type Lanes, MODEST, nextOf, type Tenant, type Waiter } from './tenant.js';
 import { Turns } from './turns.js';
 
 /** How many seats there are. */
@@ -28,20 +29,6 @@ export interface Place {
   leave(): void;
 }
 
-interface Tenant extends Holder {
-  /** Seated or not. */
-  inFlight: number;
-  waiting: number;
-  /** The weight of its past turns. It decides between lanes of the same length. */
-  past: number;
-}
-
-/** Ends a wait: with a seat, or by shedding the request. */
-type Waiter = (isSeated: boolean) => void;
-
-/** The waiting requests of each tenant, oldest first. The tenant that was served last comes last. */
-type Lanes = Map<Tenant, Waiter[]>;
-
 /** How long the heaviest tenant's requests wait, unless they are critical. */
 const SHORT_WAIT_MS = 100;
 /** The others wait for twice as long as a seat is usually held, within these bounds. */
@@ -53,8 +40,6 @@ const SHORTEST_LINE = 100;
 const LONGEST_LINE = 10_000;
 /** Each of three flooders has more than this. */
 const HEAVY_SHARE = 0.3;
-/** A tenant that asks for no more than its share on average seldom has more than so many requests on top of it. */
-const MODEST = 4;
 /** The weight of one request in the usual time that a seat is held. */
 const SMOOTHING = 0.1;
 
@@ -70,6 +55,7 @@ export class FairLine {
   #seated = 0;
   #waiting = 0;
   #heldMs: number | undefined;
+  #fadedAt = -Infinity;
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -154,7 +140,7 @@ export class FairLine {
     if (priority !== 'normal' || !this.#room.isStated) return undefined;
     const seats = this.#room.seatsFor(priority);
     const mayTake = this.#reserve.guard(this.#tenants, seats, seats - this.#seated, this.#clock);
-    return mayTake && ((each) => each.seated + each.waiting + arriving <= Math.min(MODEST, seats / 2) || mayTake(each));
+    return mayTake && ((each) => demandOf(each) + arriving <= Math.min(MODEST, seats / 2) || mayTake(each));
   }
 
   /** The lowest priority in the line, were a request of this one in it. */
@@ -193,7 +179,11 @@ export class FairLine {
         resolve(isSeated ? this.#seat(tenant, priority) : void this.#forgetIfIdle(tenant));
       };
       const look = (waitedMs: number): void => {
-        if (waitedMs >= this.#patienceFor(tenant, priority)) return void waiter(false);
+        this.#fadeCutShort();
+        if (waitedMs >= this.#patienceFor(tenant, priority)) {
+          if (this.#room.isStated && waitedMs < this.#usualPatienceMs) tenant.cutShort++;
+          return void waiter(false);
+        }
         cancelTimer = this.#clock.setTimer(() => look(waitedMs + SHORT_WAIT_MS), SHORT_WAIT_MS);
         this.#crowded();
       };
@@ -206,12 +196,24 @@ export class FairLine {
     });
   }
 
-  #patienceFor({ seated, waiting }: Tenant, priority: Priority): number {
+  /** A request that was cut short counts for about as long as it could have waited. */
+  #fadeCutShort(): void {
+    const now = this.#clock.now();
+    if (now - this.#fadedAt < SHORT_WAIT_MS) return;
+    const kept = Math.exp((this.#fadedAt - now) / this.#usualPatienceMs);
+    this.#fadedAt = now;
+    for (const tenant of this.#tenants.values()) tenant.cutShort *= kept;
+  }
+
+  get #usualPatienceMs(): number {
+    return Math.min(Math.max(LEAST_PATIENCE_MS, 2 * (this.#heldMs ?? MOST_PATIENCE_MS / 4)), MOST_PATIENCE_MS);
+  }
+
+  #patienceFor(tenant: Tenant, priority: Priority): number {
     // A request outwaits those of lower priorities, which would otherwise get the seat that it was refused.
     if (!this.#room.isCertain || this.#lowestWith(priority) !== priority) return MOST_PATIENCE_MS;
     for (const other of this.#tenants.values()) {
-      if (other.seated + other.waiting <= seated + waiting) continue;
-      return Math.min(Math.max(LEAST_PATIENCE_MS, 2 * (this.#heldMs ?? MOST_PATIENCE_MS / 4)), MOST_PATIENCE_MS);
+      if (isHeavier(other, tenant)) return this.#usualPatienceMs;
     }
     return priority === 'critical' ? LEAST_PATIENCE_MS : SHORT_WAIT_MS;
   }
@@ -253,7 +255,16 @@ export class FairLine {
   #tenantOf(key: string): Tenant {
     if (!this.#tenants.has(key)) {
       const past = this.#turns.weightOf(key);
-      this.#tenants.set(key, { key, inFlight: 0, seated: 0, sinceSum: 0, heldMs: undefined, waiting: 0, past });
+      this.#tenants.set(key, {
+        key,
+        inFlight: 0,
+        seated: 0,
+        sinceSum: 0,
+        heldMs: undefined,
+        waiting: 0,
+        past,
+        cutShort: 0,
+      });
     }
     return this.#tenants.get(key)!;
   }
@@ -261,24 +272,4 @@ export class FairLine {
   #forgetIfIdle({ key, inFlight, waiting }: Tenant): void {
     if (inFlight + waiting === 0) this.#tenants.delete(key);
   }
-}
-
-/**
- * Of the tenants that hold less than an equal share, the one that asks for least. There is one unless `mayTake` bars all.
- * Among many flooders a share is under one seat, so a modest tenant may go past it, or it would wait for its own answer.
- */
-function nextOf(all: Lanes, seats: number, mayTake?: (tenant: Tenant) => boolean): [Tenant, Waiter[]] | undefined {
-  const lanes = mayTake ? new Map([...all].filter(([each]) => mayTake(each))) : all;
-  let least = Infinity;
-  let next: [Tenant, Waiter[]] | undefined;
-  for (const entry of lanes) {
-    const [{ seated, past }, { length }] = entry;
-    const isDue = seated * lanes.size < seats || seated + length <= Math.min(seats / lanes.size + MODEST, seats / 2);
-    // With a seat for each tenant, taking turns is fair already, and the past would only make the same one wait each time.
-    const weight = lanes.size > seats ? length + past : length;
-    if (!isDue || weight >= least) continue;
-    least = weight;
-    next = entry;
-  }
-  return next;
 }

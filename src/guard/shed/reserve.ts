@@ -1,5 +1,6 @@
 import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
+import { isFlooding, type Tenant } from './tenant.js';
 
 // A seat cannot be taken back. So one tenant's uploads or exports could hold them all for longer than anyone waits in
 // line, and take each again as it comes free. The seats that the others' quick requests use are therefore kept from it.
@@ -13,16 +14,6 @@ const LARGEST_SHARE = 1 / 3;
 /** Further tenants in a period count only in its total. */
 const MOST_TENANTS = 1000;
 
-/** What a tenant does with its seats. */
-export interface Holder {
-  readonly key: string;
-  seated: number;
-  /** The sum of the times at which those seats were taken. */
-  sinceSum: number;
-  /** How long its latest request held a seat. Undefined until one has ended. */
-  heldMs: number | undefined;
-}
-
 class Period {
   totalMs = 0;
   /** Whether a tenant without a seat was refused. The load that was served then understates what was asked. */
@@ -34,8 +25,12 @@ class Period {
   }
 }
 
-const isSlow = ({ seated, sinceSum, heldMs = 0 }: Holder, now: number): boolean =>
-  heldMs >= QUICK_MS || (seated > 0 && now - sinceSum / seated >= QUICK_MS);
+/** A flooder that has had no answer yet is taken for slow, or its first seats would pass for those that are kept. */
+function isSlow(tenant: Tenant, now: number): boolean {
+  const { seated, sinceSum, heldMs } = tenant;
+  if (heldMs === undefined ? isFlooding(tenant) : heldMs >= QUICK_MS) return true;
+  return seated > 0 && now - sinceSum / seated >= QUICK_MS;
+}
 
 /** The seats that quick requests have lately used. */
 export class Reserve {
@@ -56,18 +51,18 @@ export class Reserve {
   }
 
   /** Hears that a request has left the line without a seat. */
-  refused({ seated }: Holder, now: number): void {
+  refused({ seated }: Tenant, now: number): void {
     this.#turn(now);
     this.#present.isStarved ||= seated === 0;
   }
 
   /** Gives the test of whether a tenant may have one of the `free` seats, or nothing if there are enough for any. */
   guard(
-    holders: ReadonlyMap<string, Holder>,
+    holders: ReadonlyMap<string, Tenant>,
     seats: number,
     free: number,
     clock: Clock,
-  ): ((one: Holder) => boolean) | undefined {
+  ): ((one: Tenant) => boolean) | undefined {
     const most = Math.floor(LARGEST_SHARE * seats);
     if (free > most) return undefined;
     const now = clock.now();

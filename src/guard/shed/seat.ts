@@ -12,6 +12,7 @@ const IDLE_MS = 2 * SECOND;
 /** A request's place under `shed`, from its admission until its work is over or it only keeps a connection open. */
 export class Seat implements AnswerWatcher {
   readonly #method: string;
+  readonly #asksModel: () => boolean;
   readonly #clock: Clock;
   readonly #finish: Finish | undefined;
   #leave: (() => void) | undefined;
@@ -21,19 +22,23 @@ export class Seat implements AnswerWatcher {
   #cancelTimer: (() => void) | undefined;
 
   /** `finish` is given where the capacity is being found. */
-  constructor(method: string, clock: Clock, leave: () => void, finish: Finish | undefined) {
+  constructor(method: string, asksModel: () => boolean, clock: Clock, leave: () => void, finish: Finish | undefined) {
     this.#method = method;
+    this.#asksModel = asksModel;
     this.#clock = clock;
     this.#leave = leave;
     this.#finish = finish;
   }
 
-  /** An event stream that answers a GET is a subscription. Any other is work, such as a model's, while it moves. */
+  /**
+   * An event stream that answers a GET is a subscription. Any other is work while it moves. A model's is work to its end,
+   * since it is silent while the model thinks, and while it waits in the queue of an overloaded server.
+   */
   begun(head: AnswerHead): void {
     this.#status = head.status;
     const isStream = isEventStream(head);
     if (head.status === 101 || (isStream && this.#method !== 'POST')) this.#giveUp(undefined);
-    else if (isStream) this.#watch(head);
+    else if (isStream && !this.#asksModel()) this.#watch(head);
   }
 
   wrote(piece: Uint8Array | string): void {

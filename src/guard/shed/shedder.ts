@@ -5,6 +5,7 @@ import { foldIds } from '../../rules/fold-ids.js';
 import type { Route } from '../../rules/route.js';
 import { RouteMatcher } from '../../rules/route-matcher.js';
 import { RuleMatcher } from '../../rules/rule-matcher.js';
+import { isModelPath } from '../../wire/llm/request.js';
 import type { GuardContext } from '../context.js';
 import type { GroupDecision } from '../decide/decisions.js';
 import type { ParsedPolicy } from '../policy/parse-policy.js';
@@ -142,13 +143,21 @@ export class Shedder implements Room {
         this.#capacity?.isBystander(route)
           ? this.#line.pass(tenant)
           : this.#line.enter(tenant, incoming.priority, () => incoming.signal()),
-        (place) => place && this.#seatOf(incoming, route, place),
+        (place) => place && this.#seatOf(incoming, rules, route, place),
       ),
     );
   }
 
-  #seatOf({ context: { reader, clock }, request }: Incoming, route: string, place: Place): Seat {
-    return new Seat(reader.method(request), clock, place.leave, this.#capacity?.start(route, place));
+  #seatOf(incoming: Incoming, rules: readonly ActiveRule[], route: string, place: Place): Seat {
+    const { reader, clock } = incoming.context;
+    const asksModel = (): boolean => rules.some(({ readsPrompt }) => readsPrompt) || isModelPath(barePathOf(incoming));
+    return new Seat(
+      reader.method(incoming.request),
+      asksModel,
+      clock,
+      place.leave,
+      this.#capacity?.start(route, place),
+    );
   }
 
   #tenantRule(rules: readonly ActiveRule[]): ActiveRule | undefined {
@@ -167,7 +176,10 @@ function readTenant(incoming: Incoming, rule: ActiveRule | undefined): Awaitable
   );
 }
 
-function routeOf({ context: { reader }, request }: Incoming): string {
-  const path = pathOf(reader.target(request)).slice(0, LONGEST_ROUTE).split('?', 1)[0]!;
-  return `${reader.method(request)} ${foldIds(path)}`;
+const barePathOf = ({ context: { reader }, request }: Incoming): string =>
+  pathOf(reader.target(request)).split('?', 1)[0]!;
+
+function routeOf(incoming: Incoming): string {
+  const path = barePathOf(incoming).slice(0, LONGEST_ROUTE);
+  return `${incoming.context.reader.method(incoming.request)} ${foldIds(path)}`;
 }

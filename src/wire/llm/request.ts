@@ -66,9 +66,12 @@ export function readLlmRequest(path: string, content: string | Uint8Array): LlmR
     answers: writesAnswers(path, model) ? Math.min(firstCount(...counts) ?? 1, MOST_ANSWERS) : 0,
     cap: firstCount(...caps),
     prefixes: text.includes('"cache_control"') ? cachedPrefixesOf(body) : undefined,
-    isRepeatable: embeds || (ONLY_ANSWERS.test(path) && !hasEffects(body)),
+    isRepeatable: embeds || (isModelPath(path) && !hasEffects(body)),
   };
 }
+
+/** Whether a provider's API has a model answer at this path. */
+export const isModelPath = (path: string): boolean => ONLY_ANSWERS.test(path);
 
 /** Whether a POST only has a prompt counted or moderated, which changes nothing and costs nothing. */
 export const onlyInspectsPrompt = (path: string, content: string | Uint8Array = ''): boolean =>
