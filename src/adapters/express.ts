@@ -1,10 +1,10 @@
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { unescape as unescapeText } from 'node:querystring';
 import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
+import { removedMount } from './express/mount.js';
 import { guardIfOverridden, type Middleware, type Next } from './express/overrides.js';
 import { callerByFramework } from './node/framework-proxy.js';
 import { middlewareOf } from './node/middleware.js';
@@ -35,12 +35,7 @@ function applicationOf(request: ExpressRequest): Application | undefined {
 
 export const expressReader: RequestReader<ExpressRequest, ServerResponse> = {
   ...nodeReader,
-  // Express keeps only the text that a mount point matched. A parameter with that value shows that it was not fixed.
-  removedMount({ baseUrl = '', params = {} }) {
-    const start = unescapeText(baseUrl.split('/')[1] ?? '');
-    const name = Object.keys(params).find((each) => params[each] === start);
-    return name === undefined ? baseUrl : `/:${name}`;
-  },
+  removedMount,
   forwardedPeer(request) {
     const app = request.headers['x-forwarded-for'] === undefined ? undefined : applicationOf(request);
     const setting = app?.get?.('trust proxy fn');

@@ -1,5 +1,6 @@
 import { getRequestListener } from '@hono/node-server';
 import express from 'express';
+import express4 from 'express4';
 import Fastify from 'fastify';
 import fastify4 from 'fastify4';
 import { Hono } from 'hono';
@@ -21,6 +22,13 @@ const inFastify = (create) => async (mount, policy) => {
   return app.routing;
 };
 
+const inRouter = (create, everyPath) => (mount, policy) => {
+  const inner = create.Router().use(forExpress(policy), (_, response) => response.end());
+  return create()
+    .use(everyPath, (_request, _response, next) => next())
+    .use(create.Router().use(mount, inner));
+};
+
 const inHono = (App) => (mount, policy) => {
   const inner = new App().use('*', forHono(policy)).get('*', (c) => c.text('ok'));
   return getRequestListener(new App().route(mount, inner).fetch);
@@ -29,6 +37,13 @@ const inHono = (App) => (mount, policy) => {
 describe.each(
   Object.entries({
     Express: (mount, policy) => express().use(mount, forExpress(policy), (_, response) => response.end()),
+    'an Express 5 router': inRouter(express, '/*all'),
+    'an Express 4 router': inRouter(express4, '*'),
+    'an Express sub-app': (mount, policy) =>
+      express().use(
+        mount,
+        express().use(forExpress(policy), (_, response) => response.end()),
+      ),
     'Fastify 5': inFastify(Fastify),
     'Fastify 4': inFastify(fastify4),
     Hono: inHono(Hono),
