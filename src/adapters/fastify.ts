@@ -56,8 +56,9 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   const addLateHooks = lateHooks(lateChecks, refuse);
   const prefixes: string[] = [];
   const reader = fastifyReader(splits, prefixes);
+  const routing = fastifyRouting();
   const routes = new RouteGuards(
-    fastifyRouting(),
+    routing,
     fastifyOptions.hook === undefined ? deferring(reader, lateChecks, openLateCheck) : reader,
     policy,
     options,
@@ -149,7 +150,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   async function plugin(app: FastifyInstance): Promise<void> {
     checkVersion(app.version);
     if (app.prefix !== '') prefixes.push(app.prefix.replace(/\/?$/, '/'));
-    const hasOwnLimits = watchRoutes(app, (config) => routes.of(config));
+    const hasOwnLimits = watchRoutes(app, (route) => routes.of(routing.add(route)));
     app.addHook('onClose', async () => routes.close());
     app.addHook(hook as 'onRequest', (request, reply, done) => {
       const guards = routes.of(hasOwnLimits() || request.is404 ? configOf(request) : NO_CONFIG);
@@ -177,13 +178,13 @@ function prepare(reply: FastifyReply, verdict: Verdict): void {
  * Has `check` look at each route as it is added, so that a bad policy fails at start-up. The function that it returns
  * says whether any route may have a limit of its own: asking a request for its route's `config` costs as much as a check.
  */
-function watchRoutes(app: FastifyInstance, check: (config: RouteConfig) => void): () => boolean {
+function watchRoutes(app: FastifyInstance, check: (route: RouteOptions) => void): () => boolean {
   const added: RouteOptions[] = [];
   const hasUnseenRoutes = !app.printRoutes().startsWith('(empty');
   let hasOwnLimits = true;
   app.addHook('onRoute', (route) => {
     added.push(route);
-    check({ ...route.config, method: route.method, url: route.url });
+    check(route);
   });
   // Not sooner, since other plugins may still change a route.
   app.addHook('onReady', async () => {

@@ -61,6 +61,36 @@ describe('config.rateLimit', () => {
     expect(await statuses(app, by('POST'), by('HEAD'), by('GET'), by('HEAD'))).toEqual([200, 200, 429, 429]);
   });
 
+  it.each([
+    ['host', 'host', 'a.example', 'b.example'],
+    ['version', 'accept-version', '1.0.0', '2.0.0'],
+  ])('counts apart the routes of one path that differ by %s', async (constraint, header, first, second) => {
+    const guard = rateLimit('9/h');
+    const app = await Fastify().register(guard);
+    const options = limited('2/h');
+    for (const value of [first, second]) {
+      app.register(async (scope) => scope.get('/', { ...options, constraints: { [constraint]: value } }, ok), {
+        prefix: '/p',
+      });
+    }
+    for (const value of [first, second]) {
+      const get = { url: '/p', headers: { [header]: value } };
+      expect(await statuses(app, get, { ...get, method: 'HEAD' }, { ...get, url: '/p/' })).toEqual([200, 200, 429]);
+    }
+    expect(guard.stats().rules.map(({ name }) => name)).toEqual([
+      'default',
+      'GET /p',
+      `GET /p ${constraint}=${second}`,
+    ]);
+  });
+
+  it("is not spent by the application's own route for HEAD", async () => {
+    const app = await Fastify().register(rateLimit('9/h'));
+    app.head('/', limited('2/h'), ok).get('/', limited('1/h'), ok);
+    const head = { method: 'HEAD', url: '/' };
+    expect(await statuses(app, head, head, head, '/', '/')).toEqual([200, 200, 429, 200, 429]);
+  });
+
   it('holds for routes that were added before the plugin had loaded', async () => {
     const app = Fastify();
     app.register(rateLimit('9/h'));
