@@ -24,6 +24,10 @@ test.each([
   [HELD, '/contacts/42', ['PATCH', 'a=1'], ['PATCH', 'a=2']],
   [HELD, '/contacts/42', ['PATCH', '{"a":9007199254740992}'], ['PATCH', '{"a":9007199254740993}']],
   [HELD, '/contacts?id=eq.42', ['PATCH', { a: 1 }], ['PATCH', { a: 2 }]],
+  [HELD, '/issue/OPS-12', ['PUT', { a: 1 }], ['PUT', { a: 2 }]],
+  [HELD, '/Products(7)', ['PATCH', { a: 1 }], ['PATCH', { a: 2 }]],
+  [HELD, "/Customers('ACME')", ['PATCH', { a: 1 }], ['PATCH', { a: 2 }]],
+  [SENT, '/contacts/v2', ['PUT', [1]], ['PUT', [2]]],
   [SENT, '/contacts?list_id=42', ['PUT', [1]], ['PUT', [2]]],
   [SENT, '/contacts/42', ['PATCH', { a: 1 }], ['PATCH', { b: 2 }]],
   [SENT, '/contacts/42', ['PATCH', { id: 42, fields: { a: 1 } }], ['PATCH', { id: 42, fields: { b: 2 } }]],
@@ -145,4 +149,12 @@ test('a write through the relay counts', async () => {
   expect((await ask(`${url}/contacts/42`, { method: 'PUT', body: 'v2' })).status).toBe(200);
   await relay.close();
   expect([await crm.api.replay(), crm.applied]).toEqual([{ delivered: 0, failed: 1, waiting: 0 }, []]);
+});
+
+test('a write that the relay has parked is not replayed by its caller too', async () => {
+  const refuse = (_, response) => response.writeHead(429).end();
+  const { url } = await relayFor(refuse, { deadLetters: temporaryPath(), retry: { retries: 0 } });
+  const api = createClient({ name: 'crm', baseUrl: url, deadLetters: memoryDeadLetters(), logger: false });
+  await api.fetch('/notes', { method: 'POST', body: 'note' });
+  expect(await api.replay({ now: true })).toEqual({ delivered: 0, failed: 0, waiting: 1 });
 });

@@ -70,10 +70,13 @@ export function failedAnswer<Answer extends Head>(
   failed.text = limited ? `refused with ${status}` : `answered ${status}`;
   if (limited) failed.cause = reading.tooLarge ? 'rejected' : reading.spentQuota || !retryable ? 'quota' : 'rate-limit';
   if (reading.tooLarge) failed.text += ', as larger than the whole limit';
+  // A relay that has parked the write will send it, so a replay of ours would be a second one.
+  const isParked = Boolean(answer.headers.get('ratepact-dead-letter'));
+  if (isParked) failed.text += ', and parked by the relay';
   failed.isRefusal = limited;
   failed.spentQuota = reading.spentQuota === true;
   failed.isRetryable = retryable || awaitsEarlier;
-  failed.mayBeApplied = !limited && shouldRetry !== true;
+  failed.mayBeApplied = isParked || (!limited && shouldRetry !== true);
   failed.retryAfterMs = reading.retryAfterMs;
   failed.isWaitStated = reading.isWaitStated === true;
   return failed;

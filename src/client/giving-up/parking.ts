@@ -70,12 +70,15 @@ const BATCH = /batch|bulk/i;
 /** As in PostgREST's `?id=eq.7`. */
 const ID_PARAMETER = /[?&]id=[^&]/;
 
+/** Keys too short for `foldIds`: any with a digit that is no version, as Jira's `OPS-12`, and OData's `Items('A')`. */
+const SHORT_KEY = /^(?!\/v\d+$).*\d|[^(]\)$/;
+
 /** A letter's `target`. Only a URL that names an id has one, since any other may take a different record each time. */
 export function targetOf(call: HttpCall): string | undefined {
   if (call.madeAt === undefined) return undefined;
   const path = call.path.endsWith('/') ? call.path.slice(0, -1) : call.path;
   const segment = path.slice(path.lastIndexOf('/'));
-  const namesId = foldIds(segment) === '/:id' || ID_PARAMETER.test(call.request.target.href);
+  const namesId = SHORT_KEY.test(segment) || foldIds(segment) === '/:id' || ID_PARAMETER.test(call.request.target.href);
   if (!namesId || BATCH.test(segment)) return undefined;
   return digest(JSON.stringify([call.options.key, storedUrl(call)]));
 }
