@@ -21,7 +21,7 @@ const gate = (seats?: number) => (clock) => {
   return async (tenant, route) => {
     const place = capacity.isBystander(route) ? line.pass(tenant) : await line.enter(tenant, 'normal', () => undefined);
     const finish = place && seats === undefined ? capacity.start(route, place) : undefined;
-    return place && (() => [finish?.(true), place.leave()]);
+    return place && ((isSuccess = true) => [finish?.(isSuccess, !isSuccess), place.leave()]);
   };
 };
 
@@ -86,6 +86,34 @@ describe('under a flood on a quick route, while the others ask a route of 5 s as
     it.each([1, 2])('with seed %i', async (seed) => {
       expectGoals(await simulate(gate(), { ...usual, ...scenario, seed }));
     });
+  });
+});
+
+describe('where the application answers 503 at once when its own short queue is full', () => {
+  const usual = { workers: 8, serviceMs: 80, spread: 'even', queue: 1, floodFromMs: 5000, seed: SEED_STEP };
+
+  it.each([
+    ['after a quiet time', {}],
+    ['from a cold start', { floodFromMs: 0 }],
+    ['with no queue at all', { queue: 0, workers: 16 }],
+    ['with more workers than first seats', { queue: 0.25, workers: 64, serviceMs: 400 }],
+    ['beside a quicker route', { cachedPerSecond: 50 }],
+    ['10 s after half of the workers are lost', { workers: 16, change: { workers: 8 } }],
+    ['10 s after the workers are doubled', { change: { workers: 16 } }],
+  ])('the others are served in time and the application stays busy: %s', async (_, scenario) => {
+    expectGoals(await simulate(gate(), { ...usual, ...scenario }));
+  });
+
+  it.each([
+    ['a few errors', { errors: 0.06 }],
+    ['many errors', { errors: 0.5 }],
+    ['errors that end', { errors: 0.3, errorsUntilMs: 6500 }],
+    ['errors of slow work', { errors: 0.3, serviceMs: 2000, workers: 400 }],
+    ['errors for a caller that waits for its answers', { errors: 0.3, connections: 20 }],
+    ['an outage', { errors: 1, errorsUntilMs: 10_000 }],
+  ])('sheds nothing for %s without an overload', async (_, scenario) => {
+    const calm = { workers: 40, serviceMs: 200, flood: 0.4, floodFromMs: 0, fromMs: 0, forMs: 30_000 };
+    expect(await simulate(gate(), { ...usual, ...calm, ...scenario })).toMatchObject({ shed: 0 });
   });
 });
 

@@ -60,7 +60,7 @@ function application(clock, settings, isShared) {
     for (const { done } of finished) done();
   };
   step();
-  return { state, serve: (leftMs, done) => jobs.push({ leftMs, done }) };
+  return { state, jobs, serve: (leftMs, done) => jobs.push({ leftMs, done }) };
 }
 
 /**
@@ -72,6 +72,8 @@ function application(clock, settings, isShared) {
  * `cachedPerSecond` go to a route of `cachedMs` that needs no worker either, and `cachedWaitMs` is their p99 in line.
  * `slowSurge` multiplies `slowPerSecond` from `floodFromMs`, and `change` may also set that route's `slowMs`.
  * With `floodMs`, each request of the flood takes about that long and needs no worker, like an upload.
+ * With `queue`, the application refuses a request when so many wait for each worker. It refuses `errors` of them anyway,
+ * until `errorsUntilMs`.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
@@ -117,7 +119,15 @@ export async function simulate(makeGate, scenario) {
       latencies.push(clock.now() - since);
       unloaded.push(workMs);
     };
+    const refuse = () => {
+      leave(false);
+      next?.();
+      counts.refused += Number(isMeasured);
+    };
+    const isFull = app.jobs.length >= settings.workers * (1 + (scenario.queue ?? Infinity));
+    const isBroken = scenario.errors && since < (scenario.errorsUntilMs ?? Infinity) && random() < scenario.errors;
     if (isSlow) clock.setTimer(done, slowMs());
+    else if (isFull || isBroken) clock.setTimer(refuse, 2);
     else if (tenant === 'flood' && scenario.floodMs) clock.setTimer(done, scenario.floodMs * SPREADS[spread](random));
     else app.serve(workMs, done);
   }

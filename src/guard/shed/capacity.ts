@@ -2,11 +2,12 @@ import type { Clock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { Backlog, bearsSlowWork } from './backlog.js';
 import { Bystanders, type Queue } from './bystanders.js';
+import { Ceiling } from './ceiling.js';
 import type { Place } from './fair-line.js';
 import { InFlight } from './in-flight.js';
 import { latencyOf, Routes, type TimedRequest } from './latencies.js';
 import { Round } from './round.js';
-import { LATE, Search } from './search.js';
+import { CALM_LIMIT, LATE, Search } from './search.js';
 
 /** A surge or an overload is over when nobody has waited for this long. */
 const QUIET_MS = 2 * SECOND;
@@ -15,8 +16,11 @@ const MOST_ENDED = 5000;
 /** While calm, the quickest tenth set the pace, so that slow requests get no hold on the seats however many they are. */
 const CALM_PACE = 0.1;
 
-/** Hears how a request ended: whether it succeeded, or nothing if its time says nothing about the application. */
-export type Finish = (isSuccess: boolean | undefined) => void;
+/**
+ * Hears how a request ended: whether it succeeded, or nothing if its time says nothing about the application, and
+ * whether its answer was one that a full application gives.
+ */
+export type Finish = (isSuccess: boolean | undefined, isRefusal?: boolean) => void;
 
 /** Times the requests in flight, in rounds, from which the search finds how many there may be. */
 export class Capacity {
@@ -26,6 +30,7 @@ export class Capacity {
   readonly #bystanders = new Bystanders();
   readonly #backlog = new Backlog();
   readonly #inFlight = new InFlight(this.#bystanders, this.#backlog);
+  readonly #ceiling = new Ceiling();
   #round: Round;
   #crowdedAt = -Infinity;
 
@@ -36,11 +41,18 @@ export class Capacity {
 
   /** How many requests may hold a seat when one comes that may use this share of the capacity. */
   limitFor(share: number): number {
-    return Math.max(1, Math.round(this.#search.limit * share));
+    const seats = Math.max(1, Math.round(this.#search.limit * share));
+    // No priority can go past the ceiling, and the requests that are set aside fill the application too.
+    const ceiling = Math.ceil(this.#ceiling.limit * Math.min(1, share));
+    return Math.min(seats, Math.max(0, ceiling - this.#inFlight.aside));
   }
 
   get isOverloaded(): boolean {
-    return this.#search.isOverloaded;
+    return this.#search.isOverloaded || this.#ceiling.isProven;
+  }
+
+  get #load(): number {
+    return this.#inFlight.size + this.#inFlight.aside;
   }
 
   /** Whether a route's requests need no seat, since the queue that the limit is for does not touch them. */
@@ -63,6 +75,7 @@ export class Capacity {
       this.#endRound(since);
     }
     if (since - this.#crowdedAt > QUIET_MS && !this.#backlog.trial) this.#bystanders.quietSince(since - QUIET_MS);
+    if (since - this.#crowdedAt > QUIET_MS) this.#ceiling.quiet();
     this.#watchBacklog(since);
     const queue = this.#bystanders.add(request);
     if (queue) this.#turnTo(queue, since);
@@ -71,7 +84,7 @@ export class Capacity {
     this.#round.add(request);
     this.#inFlight.add(request, place);
     this.#round.peak = Math.max(this.#round.peak, this.#inFlight.size);
-    return (isSuccess) => this.#finish(request, isSuccess);
+    return (isSuccess, isRefusal = false) => this.#finish(request, isSuccess, isRefusal);
   }
 
   /** Hears that a request is held back. Slow requests may have taken every seat, and then none would end. */
@@ -82,6 +95,7 @@ export class Capacity {
       this.#round = new Round(this.#routes, now, this.#round.requests.slice(-this.#search.limit));
     }
     this.#crowdedAt = now;
+    if (this.#load >= this.#ceiling.limit && this.#inFlight.size + 1 <= this.#search.limit) this.#ceiling.pressed(now);
     this.#round.isCrowded = true;
     this.#round.peak = Math.max(this.#round.peak, this.#inFlight.size);
     this.#inFlight.setSlowAside(now, this.#search.isCalm);
@@ -127,7 +141,7 @@ export class Capacity {
     this.#bystanders.remove(request, isSuccess);
   }
 
-  #finish(request: TimedRequest, isSuccess: boolean | undefined): void {
+  #finish(request: TimedRequest, isSuccess: boolean | undefined, isRefusal: boolean): void {
     this.#end(request, isSuccess);
     const now = request.endedAt!;
     const latencyMs = latencyOf(request, now);
@@ -135,6 +149,9 @@ export class Capacity {
     // Failing is often quicker than working, so a failure counts only if it was late.
     request.isVoid ||= isSuccess === undefined || (!isSuccess && latencyMs <= LATE * usualMs);
     this.#inFlight.remove(request, isSuccess === true, now);
+    // While a surge has every seat, any error comes at the same load. If the application is full, the next seats show it.
+    const isHeldBySeats = this.#search.isCalm && this.#inFlight.size + 1 >= this.#search.limit;
+    if (!isHeldBySeats || this.#ceiling.limit < Infinity) this.#ceiling.answered(isRefusal, this.#load, now);
     this.#judge(now);
   }
 
@@ -153,11 +170,13 @@ export class Capacity {
       isMixed,
       isOnTrial: trial !== undefined,
     });
+    // Under a ceiling every round is crowded and in time, so the search would grow without end.
+    this.#search.limit = Math.min(this.#search.limit, Math.max(CALM_LIMIT, 2 * this.#ceiling.limit));
     if (wasCalm && !this.#search.isCalm) this.#crowdedAt = now;
     if (!this.#search.isCalm) this.#backlog.trial = undefined;
     else if (trial && isOver && !round.isCrowded) this.#backlog.fits(round.peak);
     else if (trial && isOver && bearsSlowWork(round, slowdown)) return void this.#trustBacklog(now);
-    if (isOver || round.requests.length > MOST_ENDED + this.#inFlight.size + this.#inFlight.aside) {
+    if (isOver || round.requests.length > MOST_ENDED + this.#load) {
       this.#endRound(now, wasProbing && this.#search.isProbing);
     }
   }

@@ -141,9 +141,10 @@ export class InFlight {
   }
 
   #setAside(request: TimedRequest, isVoid: boolean): void {
+    // Counted before the line hands the seat on, since there may be no room for that under the ceiling.
+    this.aside++;
     this.#counted.get(request)!.stepAside();
     this.#counted.delete(request);
-    this.aside++;
     request.isVoid = isVoid;
     this.#addToBacklog(request);
   }

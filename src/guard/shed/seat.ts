@@ -8,6 +8,8 @@ import { watchProgress } from './stream-progress.js';
 
 /** A generated answer that has sent only pings for this long, or up to twice that, is waiting for events. */
 const IDLE_MS = 2 * SECOND;
+/** What a full application answers, or a proxy before it, or Anthropic. A 429 is about one caller. */
+const FULL_STATUSES: ReadonlySet<number | undefined> = new Set([502, 503, 529]);
 
 /** A request's place under `shed`, from its admission until its work is over or it only keeps a connection open. */
 export class Seat implements AnswerWatcher {
@@ -74,7 +76,7 @@ export class Seat implements AnswerWatcher {
     // Requests also queue in the event loop, before the guard sees them. Holding the seat until the loop has turned makes
     // that delay part of the latency, and lets the limit bound the work of one turn.
     afterThisTurn(() => {
-      finish(isSuccess);
+      finish(isSuccess, FULL_STATUSES.has(this.#status));
       leave();
     });
   }
