@@ -4,7 +4,7 @@ import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
-import { removedMount } from './express/mount.js';
+import { mountPaths, routedTarget } from './express/mount.js';
 import { guardIfOverridden, type Middleware, type Next } from './express/overrides.js';
 import { callerByFramework } from './node/framework-proxy.js';
 import { middlewareOf } from './node/middleware.js';
@@ -35,7 +35,8 @@ function applicationOf(request: ExpressRequest): Application | undefined {
 
 export const expressReader: RequestReader<ExpressRequest, ServerResponse> = {
   ...nodeReader,
-  removedMount,
+  routedTarget,
+  mountPaths,
   forwardedPeer(request) {
     const app = request.headers['x-forwarded-for'] === undefined ? undefined : applicationOf(request);
     const setting = app?.get?.('trust proxy fn');

@@ -149,7 +149,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
 
   async function plugin(app: FastifyInstance): Promise<void> {
     checkVersion(app.version);
-    if (app.prefix !== '') prefixes.push(app.prefix.replace(/\/?$/, '/'));
+    if (app.prefix !== '') prefixes.push(app.prefix);
     const hasOwnLimits = watchRoutes(app, (route) => routes.of(routing.add(route)));
     app.addHook('onClose', async () => routes.close());
     app.addHook(hook as 'onRequest', (request, reply, done) => {

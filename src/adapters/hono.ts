@@ -5,6 +5,7 @@ import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import { METHOD_HEADERS } from '../guard/resolve/methods.js';
+import { NONE } from '../guard/steps.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { FollowUp, Refusal, Verdict } from '../guard/verdict.js';
 import { meteredAfterValidation } from '../wire/llm/call.js';
@@ -31,13 +32,20 @@ export interface HonoGuard<In extends Context = Context> extends GuardControls<I
 
 const USUALLY_ABSENT = new Set(['origin', ...METHOD_HEADERS]);
 
+/** The path of the guard's sub-app, which early versions of Hono do not keep, and the one that `use` was given. */
+function mountPaths({ req }: Context): readonly string[] {
+  const { basePath = '/', path } = req.matchedRoutes[req.routeIndex]!;
+  const outer = basePath === '/' ? NONE : [basePath];
+  return path !== '/*' && path.endsWith('/*') ? [...outer, path] : outer;
+}
+
 const reader: RequestReader<Context> = {
   stacks: true,
   prefersLowerCase: true,
   method: ({ req }) => req.method,
   target: ({ req: { url } }) => url.slice(url.indexOf('/', 'https://'.length)),
   routedTarget: ({ req }) => req.path,
-  mountPath: ({ req }) => (req.routePath.endsWith('/*') ? req.routePath : ''),
+  mountPaths,
   header({ req, env }, name) {
     // Most requests are asked for these and lack them, and on Node the first header that is read builds all of them.
     const isAbsent = USUALLY_ABSENT.has(name) && nodeResponseOf(env) && env.outgoing.req.headers[name] === undefined;

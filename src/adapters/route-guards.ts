@@ -22,6 +22,8 @@ interface Routing<Request, Route> {
   routeOf(request: Request): Route;
   /** Routes with one name and one policy share their counts. */
   nameOf(route: Route): string;
+  /** Those of a route, where it may lie deeper than the application's guard. */
+  mountPaths?(request: Request): readonly string[];
 }
 
 /** A guard's or a rule's name may have 128 characters, and a route's rules get a number after theirs. */
@@ -52,7 +54,7 @@ export class RouteGuards<Request, Rest, Route extends LimitedRoute<Request>> {
     options: GuardOptions<Request>,
   ) {
     this.#routing = routing;
-    this.#reader = reader;
+    this.#reader = routing.mountPaths ? { ...reader, mountPaths: routing.mountPaths } : reader;
     this.#options = { ...options, store: options.store ?? defaultStore() };
     this.#main = new Guard(reader, policy, this.#options);
     this.#onlyMain = [this.#main];

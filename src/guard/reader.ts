@@ -40,10 +40,8 @@ export interface RequestReader<Request, Rest = undefined> {
   target(request: Request): string;
   /** The path that the router goes by, where mounting or rewriting makes it differ. Rules match either. */
   routedTarget?(request: Request): string;
-  /** The pattern or patterns that the guard is mounted under, such as `/v1/:tenant`, where the router's path keeps that part. */
-  mountPath?(request: Request): string | readonly string[];
-  /** The same where the router takes that part off. Only its first segment is needed. */
-  removedMount?(request: Request): string;
+  /** The starts of that path at which the routers around the guard are mounted, outermost first: `/v1`, `/v1/:tenant`. */
+  mountPaths?(request: Request): readonly string[];
   /** `name` is in lower case. */
   header(request: Request, name: string): string | undefined;
   /** The host that the request names elsewhere than in `Host`: in HTTP/2's `:authority`, or in an absolute URL. */

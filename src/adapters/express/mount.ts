@@ -1,5 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { unescape as unescapeText } from 'node:querystring';
+import { pathOf } from '../../guard/resolve/forms.js';
+import { NONE } from '../../guard/steps.js';
 
 // A request keeps only the text that its mount point matched, and a router without `mergeParams` hides the parameters.
 
@@ -11,7 +13,7 @@ interface Match {
 /** Older routers note a match in the layer itself. */
 interface Layer extends Match {
   readonly route?: unknown;
-  readonly handle: { readonly stack?: readonly Layer[] };
+  readonly handle: { readonly name: string; readonly stack?: readonly Layer[] };
   match(path: string): Match | boolean;
 }
 
@@ -22,27 +24,47 @@ interface Application {
   readonly router?: Layer['handle'];
 }
 
-/** The request's mount point. If that begins with a parameter, it is that parameter alone, such as `/:org`. */
-export function removedMount({ app, baseUrl = '' }: IncomingMessage & { app?: Application; baseUrl?: string }): string {
-  const start = unescapeText(baseUrl.split('/')[1] ?? '');
-  const { params = {} } = (start && firstMountIn(app, baseUrl)) || {};
-  const name = Object.keys(params).find((each) => params[each] === start);
-  return name === undefined ? baseUrl : `/:${name}`;
+type Mounted = IncomingMessage & { app?: Application; baseUrl?: string };
+
+export const routedTarget = ({ baseUrl, url }: Mounted): string => (baseUrl ? baseUrl + pathOf(url!) : url!);
+
+/** A segment that begins a mount point is shown as `:name` if it is that parameter. */
+export function mountPaths({ app, baseUrl }: Mounted): readonly string[] {
+  if (!baseUrl) return NONE;
+  const texts = segmentsOf(baseUrl);
+  const pattern = texts.map((text) => text.replace(/[:*]/g, '_'));
+  const depths = new Set([texts.length]);
+
+  /** Whether these layers can take all of `path` off. A router that cannot is not on the way to the guard. */
+  function visit(layers: readonly Layer[] = [], path: string, innerApps: readonly Application[]): boolean {
+    const depth = texts.length - segmentsOf(path).length;
+    if (depth === texts.length) return true;
+    const leadsThere = layers.some((layer) => {
+      const found = layer.route === undefined && layer.match(path);
+      const match = found === true ? layer : found;
+      if (!match || hasWildcard(match)) return false;
+      const { params, path: taken } = match;
+      const isApp = layer.handle.name === 'mounted_app';
+      const inner = isApp ? layersOf(innerApps[0]) : layer.handle.stack;
+      const name = Object.keys(params).find((each) => params[each] === unescapeText(texts[depth]!));
+      // Also if it leads nowhere, since a plain function may call the next router.
+      if (name !== undefined) pattern[depth] = `:${name}`;
+      return visit(inner, path.slice(taken.length), innerApps.slice(isApp ? 1 : 0));
+    });
+    if (leadsThere) depths.add(depth);
+    return leadsThere;
+  }
+
+  const [outermost, ...others] = withParents(app);
+  visit(layersOf(outermost), baseUrl, others);
+  return [...depths].sort((one, other) => one - other).map((depth) => `/${pattern.slice(0, depth).join('/')}`);
 }
 
-function firstMountIn(app: Application | undefined, path: string): Match | undefined {
-  return app && (firstMountIn(app.parent, path) ?? firstMountAmong((app._router ?? app.router)?.stack, path));
-}
+const segmentsOf = (path: string): string[] => path.split('/').filter(Boolean);
+
+const withParents = (app: Application | undefined): Application[] => (app ? [...withParents(app.parent), app] : []);
+
+const layersOf = (app: Application | undefined): readonly Layer[] | undefined => (app?._router ?? app?.router)?.stack;
 
 /** Such middleware, as in `app.use('*', cors())`, says nothing of a path. Express 4 numbers a wildcard, and 5 gives a list. */
 const hasWildcard = ({ params }: Match): boolean => 0 in params || Object.values(params).some(Array.isArray);
-
-function firstMountAmong(layers: readonly Layer[] = [], path: string): Match | undefined {
-  for (const layer of layers) {
-    const found = layer.route === undefined && layer.match(path);
-    const match = found === true ? layer : found;
-    const mount = match && (match.path && !hasWildcard(match) ? match : firstMountAmong(layer.handle.stack, path));
-    if (mount) return mount;
-  }
-  return undefined;
-}

@@ -10,13 +10,18 @@ interface Route {
   stack: { handle: Middleware }[];
 }
 
-/** The guards that must see a request again, each with the URL that it saw below its mount point. */
-const waiting = new WeakMap<IncomingMessage, { guard: Middleware; url: string | undefined }[]>();
+/** Where a request stands among the routers. */
+type Position = { url?: string | undefined; baseUrl?: string | undefined };
+
+const positionOf = ({ url, baseUrl }: Position): Position => ({ url, baseUrl });
+
+/** The guards that must see a request again, each with where it saw it. */
+const waiting = new WeakMap<IncomingMessage, { guard: Middleware; position: Position }[]>();
 const gated = new WeakSet<Route>();
 
 /** If this POST reaches a route as another method, it passes `guard` again first. */
 export function guardIfOverridden(request: IncomingMessage & { route?: Route }, guard: Middleware): void {
-  waiting.set(request, [...(waiting.get(request) ?? []), { guard, url: request.url }]);
+  waiting.set(request, [...(waiting.get(request) ?? []), { guard, position: positionOf(request) }]);
   let { route } = request;
   Object.defineProperty(request, 'route', {
     configurable: true,
@@ -41,10 +46,10 @@ function gate(route: Route): void {
 const guardAgain: Middleware = (request, response, next) => {
   const first = request.method === 'POST' ? undefined : waiting.get(request)?.shift();
   if (first === undefined) return next();
-  const { url } = request;
-  request.url = first.url;
+  const position = positionOf(request);
+  Object.assign(request, first.position);
   first.guard(request, response, (error) => {
-    request.url = url;
+    Object.assign(request, position);
     if (error) next(error);
     else guardAgain(request, response, next);
   });

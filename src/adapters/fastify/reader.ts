@@ -1,5 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { CUT_SHORT, type RequestReader } from '../../guard/reader.js';
+import { NONE } from '../../guard/steps.js';
 import { hasBody } from '../../wire/has-body.js';
 import { amendParsed } from '../body/amend.js';
 import { expectPrompt } from '../body/bounds.js';
@@ -7,6 +8,7 @@ import { fieldsOfRaw, isRaw } from '../body/raw.js';
 import { callerByFramework } from '../node/framework-proxy.js';
 import { authorityOf, hasArrived, isAmbiguous, nodeReader, peerOf } from '../node/reader.js';
 import { closeSignal } from '../node/response.js';
+import { prefixesOf } from './routes.js';
 import type { SplitDecision } from './split-decision.js';
 import { amendStream, fieldsOfStream, isStream } from './streamed-body.js';
 
@@ -40,8 +42,11 @@ export const fastifyReader = (
   // Fastify's own `originalUrl` adds a property to each request that it is read from.
   target: ({ raw }) => (raw as { originalUrl?: string }).originalUrl ?? raw.url!,
   routedTarget: ({ raw }) => raw.url!,
-  mountPath: (request) =>
-    prefixes.length === 0 ? '' : (prefixes.findLast((prefix) => `${request.server.prefix}/`.startsWith(prefix)) ?? ''),
+  mountPaths(request) {
+    if (prefixes.length === 0) return NONE;
+    const all = prefixesOf(request.server);
+    return all.slice(0, all.findLastIndex((prefix) => prefixes.includes(prefix)) + 1);
+  },
   header: ({ raw }, name) => nodeReader.header(raw, name),
   authority: ({ raw }) => authorityOf(raw),
   isAmbiguous: ({ raw }, name) => isAmbiguous(raw, name),

@@ -1,6 +1,7 @@
 import { format } from 'node:util';
 import type { FastifyReply, FastifyRequest, RouteOptions } from 'fastify';
 import type { Guard } from '../../guard/guard.js';
+import { NONE } from '../../guard/steps.js';
 import type { LimitedRoute } from '../route-guards.js';
 
 /** Where a route keeps its name if its method and path do not tell it from another route. */
@@ -18,6 +19,11 @@ export type RouteGuard = Guard<FastifyRequest, FastifyReply>;
 export const configOf = (request: FastifyRequest): RouteConfig => request.routeOptions.config;
 
 export const hasBodyKeys = ({ policy }: RouteGuard): boolean => policy.hasBodyKeys;
+
+/** The prefix of a plugin's context, after those of the contexts around it, from which it inherits. */
+export function prefixesOf(context: { readonly prefix?: string }): readonly string[] {
+  return context.prefix ? [...prefixesOf(Object.getPrototypeOf(context)), context.prefix] : NONE;
+}
 
 /** The routing of one plugin. */
 export function fastifyRouting() {
@@ -48,5 +54,7 @@ export function fastifyRouting() {
     return { ...route.config, method, url };
   }
 
-  return { option: 'config.rateLimit', routeOf: configOf, nameOf, add };
+  const mountPaths = ({ server }: FastifyRequest): readonly string[] => prefixesOf(server);
+
+  return { option: 'config.rateLimit', routeOf: configOf, nameOf, mountPaths, add };
 }

@@ -160,7 +160,7 @@ export class Checks {
       nameOf: ({ name }: Route) => name,
     };
     const prefixes = new Map<string, string[]>();
-    const mountPath = (request: object): string[] => {
+    const mountPaths = (request: object): string[] => {
       const pattern = this.#routeOf.get(request)?.path ?? platform.patternOf(request);
       if (!prefixes.has(pattern)) prefixes.set(pattern, prefixesOf(pattern, app, this.#routes.versions));
       return prefixes.get(pattern)!;
@@ -169,7 +169,7 @@ export class Checks {
     const amend = (request: NestRequest, amendment: Amendment, reply: Reply) =>
       platform.reader.amend!(request, undoable(request, amendment), reply);
     const reader = deferring(
-      { ...platform.reader, mountPath, amend },
+      { ...platform.reader, mountPaths, amend },
       this.#late,
       (...args) => new LateCheck(host, ...args),
     );

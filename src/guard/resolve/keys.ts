@@ -11,8 +11,8 @@ import type { ActiveRule } from '../state/active-rule.js';
 import { mapInOrder } from '../steps.js';
 import { valuesAsForm } from './as-form.js';
 import { cookiesOf, decodeCookie, type FieldValue, NOT_PLAIN, plainValuesOf, queriesOf, valuesOf } from './fields.js';
+import { parameterValues } from './forms.js';
 import type { Incoming } from './incoming.js';
-import { parameterValues } from './match.js';
 
 /** A value for each part of a rule's `by`, in its one spelling. A part that the request lacks is `''`. */
 export type Key = readonly string[];

@@ -1,9 +1,9 @@
 import { type Awaitable, andThen } from '../../core/async/awaitable.js';
-import type { ParameterReader } from '../../rules/path-parameter.js';
 import { RuleMatcher } from '../../rules/rule-matcher.js';
 import { type RequestReader, UNSEEN } from '../reader.js';
 import type { ActiveRule } from '../state/active-rule.js';
 import { NONE } from '../steps.js';
+import { formsOf, isFixed, pathOf } from './forms.js';
 import { METHOD_FIELD, methodsInFields } from './methods.js';
 
 /** Finds the rules of a request, under every method and path that the application may take it for. */
@@ -62,53 +62,18 @@ export class RequestMatcher {
   #under(request: unknown, method: string, target: string): readonly ActiveRule[] {
     const rules = this.#matcher.match(method, target);
     if (rules.length === this.#rules.length && !this.#hasExceptions) return rules;
-    const routed = routedTargets(this.#reader, request, target);
-    if (routed.length === 0) return rules;
-    const all = [target, ...routed];
-    return all
-      .map((each) => this.#matcher.match(method, each, all))
+    const forms = formsOf(this.#reader, request, target);
+    if (forms.length === 0) return rules;
+    // A caller must not earn an exception by its choice of a value in the mount point.
+    const sure = forms.filter((form) => !form.isBetween || isFixed(form)).map((form) => form.target);
+    return forms
+      .map((form) => {
+        const found = this.#matcher.match(method, form.target, [...sure, form.target]);
+        return form.isBetween && isFixed(form) ? found.filter(mayNameMount) : found;
+      })
       .reduce((one, other) => this.#matcher.union(one, other));
   }
 }
 
-/** What the router has made of `target`, by rewriting it or taking a mount point off. */
-function routedTargets(reader: RequestReader<unknown, unknown>, request: unknown, target: string): readonly string[] {
-  const routed = reader.routedTarget?.(request) ?? target;
-  const rewritten = routed === target ? NONE : [routed];
-  const mount = reader.mountPath?.(request) ?? '';
-  if (mount === '' || mount === '/*' || mount === '/') return rewritten;
-  if (typeof mount === 'string') return [...rewritten, pathBelow(mount, routed)];
-  return [...rewritten, ...mount.map((each) => pathBelow(each, routed))];
-}
-
-/**
- * The values of `:name`. A pattern that begins with it fits both the whole path and the part below a mount point, and the
- * wrong one would give all callers one key, such as `api`. The start of the mount point tells which is meant.
- */
-export function parameterValues(
-  reader: RequestReader<unknown, unknown>,
-  request: unknown,
-  name: string,
-  read: ParameterReader,
-): string[] {
-  const target = reader.target(request);
-  const whole = [target, ...routedTargets(reader, request, target)];
-  if (whole.length === 1) return read(target);
-  const mounts = [reader.mountPath?.(request) ?? reader.removedMount?.(request) ?? ''].flat();
-  const start = mounts[0]?.split('/')[1] ?? '';
-  const below = whole.splice(-mounts.length).flatMap((each) => read(each, start === `:${name}` ? 2 : 1));
-  const isFixed = below.length > 0 && /^[^:*]+$/.test(start);
-  return [...whole.flatMap((each) => read(each, isFixed ? 2 : 1)), ...below];
-}
-
-function pathBelow(mount: string, target: string): string {
-  let below = pathOf(target);
-  for (const segment of mount.split('/'))
-    if (segment !== '' && segment !== '*') below = below.replace(/^\/+[^/?#]*/, '');
-  return below[0] === '/' ? below : `/${below}`;
-}
-
-/** Leaves out an absolute URL's scheme and host, which keeps it on the matcher's fast path. */
-export function pathOf(target: string): string {
-  return target[0] === '/' ? target : target.replace(/^https?:\/\/[\w.:[\]-]+(?=\/)/, '');
-}
+/** `/:id` is meant for what is below a router's `/users`, and not for that name itself. */
+const mayNameMount = ({ routes }: ActiveRule): boolean => routes.some(({ path }) => !path.startsWith('/:'));
