@@ -201,6 +201,31 @@ describe('beside a busy, much quicker route that needs no worker', () => {
   });
 });
 
+describe('under one tenant’s flood on a route of seconds, the others are served and the queue stays short', () => {
+  const usual = { workers: 8, serviceMs: 1500, spread: 'even', cachedPerSecond: 30, cachedMs: 10, floodFromMs: 60_000 };
+
+  describe.each([
+    ['beside a quick route', {}],
+    ['beside a quick route, from a cold start', { floodFromMs: 0 }],
+    ['beside a quick route, soon after the start', { floodFromMs: 8000 }],
+    ['beside a quick route, where answers take 5 s', { workers: 32, serviceMs: 5000 }],
+    ['alone, from a cold start', { cachedPerSecond: 0, floodFromMs: 0 }],
+    ['alone, where answers take 5 s', { cachedPerSecond: 0, workers: 32, serviceMs: 5000 }],
+  ])('%s', (_, scenario) => {
+    it.each([1, 2])('with seed %i', async (seed) => {
+      const run = { ...usual, ...scenario, forMs: 30_000, waitsMs: 60_000, seed: seed * SEED_STEP };
+      const { served, backlog } = await simulate(gate(), run);
+      expect(served).toBeGreaterThanOrEqual(0.99);
+      expect(backlog).toBeLessThanOrEqual(3);
+    });
+  });
+
+  it('but nothing is shed of such a surge that fits', async () => {
+    const surge = { workers: 800, serviceMs: 5000, flood: 0.7, forMs: 30_000 };
+    expect(await simulate(gate(), { ...usual, ...surge })).toMatchObject({ shed: 0 });
+  });
+});
+
 describe('under a stated limit, a flood of long requests leaves the others the seats that they use', () => {
   const usual = { workers: 8, serviceMs: 160, spread: 'even', floodFromMs: 10_000, fromMs: 10_000, forMs: 40_000 };
   const uploads = { floodMs: 15_000, flood: 2, spread: 'none' };

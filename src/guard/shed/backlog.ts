@@ -59,9 +59,14 @@ export class Backlog {
     return this.trial;
   }
 
-  /** Whether the backlog stays although few were let in after it. A flood's would have been worked off. */
+  /**
+   * Whether the backlog stays although few were let in after it. A flood's would have been worked off, unless its route
+   * is slow too. So once that has answered, a heavy tenant's requests prove nothing.
+   */
   provesSlow(now: number): boolean {
-    const slow = this.trial!.sample.filter((request) => latencyOf(request, now) > TRUSTED_MS);
+    const slow = this.trial!.sample.filter(
+      (request) => latencyOf(request, now) > TRUSTED_MS && !(request.isHeavy && request.route.hasAnswered),
+    );
     return slow.length > SLOW_SHARE * CALM_LIMIT;
   }
 

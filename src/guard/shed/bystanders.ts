@@ -13,7 +13,10 @@ const LATE_SHARE = { queued: 0.8, inTime: 0.3 };
 const SAMPLE = 8;
 /** A load is steady while it grows by less than this factor during one request. In a surge it has done so twice. */
 const GROWTH = 2;
-/** For a slower route, the search outlasts a wait in line. A false alarm would shed requests, so it takes both signs. */
+/**
+ * For a slower route, the search outlasts a wait in line. A false alarm would shed requests, so it takes both signs,
+ * unless the surge is a heavy tenant's.
+ */
 export const SLOW_ROUTE_MS = SECOND;
 /** While a route has so many requests without a verdict, its further ones get none. */
 const MOST_PENDING = 10_000;
@@ -40,6 +43,11 @@ class Watch {
     return this.#steady < SAMPLE ? undefined : this.#load;
   }
 
+  /** Whether most of its first requests have been answered. */
+  get hasFirstAnswers(): boolean {
+    return [...this.#first].filter(({ endedAt }) => endedAt !== undefined).length > SAMPLE / 2;
+  }
+
   get isLate(): boolean {
     return this.lateShare > LATE_SHARE.queued;
   }
@@ -48,10 +56,10 @@ class Watch {
    * A queue makes requests late and adds to the load, unlike a steady share of slow work. A surge counts too, since a
    * flood would pile up for as long as it takes to be late.
    */
-  mayQueue(usualMs: number): boolean {
+  mayQueue(usualMs: number, isHeavy: boolean): boolean {
     if (this.load === undefined) return this.isLate;
     const isSurge = this.inFlight > Math.max(CALM_LIMIT, GROWTH ** 2 * this.load);
-    if (usualMs >= SLOW_ROUTE_MS) return this.isLate && isSurge;
+    if (usualMs >= SLOW_ROUTE_MS) return isSurge && (this.isLate || isHeavy);
     return isSurge || (this.isLate && this.inFlight > GROWTH * this.load);
   }
 
@@ -129,8 +137,11 @@ export class Bystanders {
     if (!this.#watches.has(route)) this.#watches.set(route, new Watch(route));
     const watch = this.#watches.get(route)!;
     const usualMs = watch.usualMs(since);
+    // The search would measure a slow route only when a flood had long been queueing in it.
+    if (request.isHeavy && route.usualMs === undefined && usualMs >= SLOW_ROUTE_MS && watch.hasFirstAnswers)
+      route.startAnew(usualMs);
     watch.add(request, LATE * usualMs);
-    const mayQueue = watch.mayQueue(usualMs);
+    const mayQueue = watch.mayQueue(usualMs, request.isHeavy);
     const wasBystander = route.isBystander;
     if (mayQueue || watch.isLate) route.isBystander = false;
     if (mayQueue) {

@@ -63,6 +63,10 @@ export class Route {
     return this.#answers > 0;
   }
 
+  get hasAnswered(): boolean {
+    return this.#latelyMs !== undefined;
+  }
+
   /** A geometric mean, which a few slow requests hardly move. Until one has ended, it is the age of the first. */
   latelyMs(now: number): number {
     return this.#latelyMs ?? now - (this.#firstAt ?? now) + NOISE_MS;

@@ -131,8 +131,10 @@ export class Search {
   /** Slow work and a flood that shares a processor look alike until answers come, so a heavy tenant waits ever longer. */
   #doubleBlindly(state: Calm, { round, slowdown, now, hasHeavyTenant }: Look): void {
     const { leastMs, mostMs, backoff, untilMs } = BLIND_DOUBLING;
-    const ageMs = now - round.startedAt;
-    if (ageMs < state.doublesAfterMs || ageMs < Math.min(mostMs, TARGET * (round.usualMs ?? 0))) return;
+    const [ageMs, { usualMs }] = [now - round.startedAt, round];
+    if (ageMs < state.doublesAfterMs || ageMs < Math.min(mostMs, TARGET * (usualMs ?? 0))) return;
+    // Where it is known when answers are due, a heavy tenant waits for them.
+    if (usualMs !== undefined && hasHeavyTenant()) return;
     state.doublesAfterMs = hasHeavyTenant() ? backoff * state.doublesAfterMs : ageMs + leastMs;
     const mayFit = ageMs < untilMs || round.requests.every(({ endedAt }) => endedAt === undefined);
     if (mayFit && slowdown.least < 1) this.limit = Math.max(this.limit, 2 * this.#loadOf(round));
