@@ -58,6 +58,13 @@ test.each(CLIENTS)('a client of %s carries decisions and notes, and stays open',
   expect(await client.ping()).toBe('PONG');
 });
 
+test('a client of redis 4 in legacy mode carries decisions', async () => {
+  const client = createClient4({ url: redis.url, legacyMode: true });
+  onTestFinished(() => client.disconnect());
+  const { open } = openStore({ client: await client.connect() });
+  expect(await admitted(open('30/min'), 100)).toBe(30);
+});
+
 test.each([['our own', null], ...CLIENTS])('on a client of %s, a lost reply is charged once', async (_, connect) => {
   const relay = await startRelay(redis);
   const { store, open } = openStore(connect ? { client: await connect(relay.url) } : { url: relay.url });

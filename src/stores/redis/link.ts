@@ -51,6 +51,9 @@ interface IoRedis {
 }
 
 interface NodeRedis {
+  readonly options?: { legacyMode?: boolean };
+  /** In the legacy mode of version 4, only this has commands that give promises. */
+  readonly v4: NodeRedis;
   sendCommand(...args: unknown[]): Promise<Buffer>;
 }
 
@@ -73,7 +76,8 @@ export function borrow(client: RedisClient): Transport {
       name === 'EVAL' ? ioredis.evalBuffer(args) : ioredis.evalshaBuffer(args),
     );
   }
-  const redis = client as NodeRedis;
+  const given = client as NodeRedis;
+  const redis = given.options?.legacyMode ? given.v4 : given;
   if ('masters' in client) {
     return transport(true, false, (command) => redis.sendCommand(command[3], false, command, AS_BYTES));
   }
