@@ -1,5 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { unescape as unescapeText } from 'node:querystring';
+import { ownCopy } from '../../core/own-copy.js';
+import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
 import { pathOf } from '../../guard/resolve/forms.js';
 import { NONE } from '../../guard/steps.js';
 
@@ -28,9 +30,23 @@ type Mounted = IncomingMessage & { app?: Application; baseUrl?: string };
 
 export const routedTarget = ({ baseUrl, url }: Mounted): string => (baseUrl ? baseUrl + pathOf(url!) : url!);
 
+/** Walking the routers takes several times as long as a check, so the latest thousands of mount points are remembered. */
+const REMEMBERED_BYTES = 250_000;
+const known = new WeakMap<Application, RecentMap<readonly string[]>>();
+
 /** A segment that begins a mount point is shown as `:name` if it is that parameter. */
 export function mountPaths({ app, baseUrl }: Mounted): readonly string[] {
   if (!baseUrl) return NONE;
+  if (app === undefined) return findMountPaths(app, baseUrl);
+  if (!known.has(app)) known.set(app, new RecentMap(REMEMBERED_BYTES, bytesOfEntry));
+  const paths = known.get(app)!;
+  const found = paths.get(baseUrl);
+  if (found) return found;
+  const copy = ownCopy(baseUrl);
+  return paths.set(copy, findMountPaths(app, copy));
+}
+
+function findMountPaths(app: Application | undefined, baseUrl: string): readonly string[] {
   const texts = segmentsOf(baseUrl);
   const pattern = texts.map((text) => text.replace(/[:*]/g, '_'));
   const depths = new Set([texts.length]);
