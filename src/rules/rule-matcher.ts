@@ -7,6 +7,17 @@ interface Matchable {
   readonly except: readonly Route[];
 }
 
+type Exceptions<Rule> = RouteMatcher<{ routes: readonly Route[]; rule: Rule }>;
+
+/** A target as one router sees it. */
+interface Form {
+  readonly target: string;
+  /** Whether it begins with a parameter of the mount point, whose value the caller chooses. */
+  readonly isChosen: boolean;
+}
+
+const isNamed = ({ path }: Route): boolean => !/[*:]/.test(path);
+
 /**
  * Finds the rules for an incoming request, whose handler is not known. A reading of the request may add a rule,
  * and never lifts one: `match` needs to fit any spelling, and `except` must fit the path however it is read.
@@ -16,9 +27,11 @@ export class RuleMatcher<Rule extends Matchable> {
   readonly methods: readonly string[];
   readonly #rules: readonly Rule[];
   readonly #matches: RouteMatcher<Rule>;
-  readonly #exceptions: RouteMatcher<{ routes: readonly Route[]; rule: Rule }> | undefined;
+  readonly #exceptions: Exceptions<Rule> | undefined;
   /** The exceptions without wildcards. A path that the owner has spelt out is a route, and no alias of another. */
-  readonly #namedExceptions: RouteMatcher<{ routes: readonly Route[]; rule: Rule }> | undefined;
+  readonly #namedExceptions: Exceptions<Rule> | undefined;
+  /** Those that a chosen form may fit. Under the mount point `/:lang`, `/assets/*` would free every route. */
+  readonly #chosenExceptions: Exceptions<Rule> | undefined;
 
   constructor(rules: readonly Rule[]) {
     const exceptions = rules.flatMap((rule) => (rule.except.length > 0 ? { routes: rule.except, rule } : []));
@@ -27,26 +40,33 @@ export class RuleMatcher<Rule extends Matchable> {
     this.#rules = rules;
     this.#matches = new RouteMatcher(rules);
     this.#exceptions = exceptions.length > 0 ? new RouteMatcher(exceptions, { exactCase: true }) : undefined;
-    const named = exceptions.map(({ routes, rule }) => ({
-      routes: routes.filter(({ path }) => !/[*:]/.test(path)),
-      rule,
-    }));
-    this.#namedExceptions = this.#exceptions && new RouteMatcher(named, { exactCase: true });
+    const only = (isKept: (route: Route) => boolean): Exceptions<Rule> | undefined => {
+      const kept = exceptions.map(({ routes, rule }) => ({ routes: routes.filter(isKept), rule }));
+      return this.#exceptions && new RouteMatcher(kept, { exactCase: true });
+    };
+    this.#namedExceptions = only(isNamed);
+    this.#chosenExceptions = only((route) => isNamed(route) || /^\/?[*:]/.test(route.path));
   }
 
   /** In the rules' order. Where a router has several `forms` of the target, such as below a mount, `except` may fit any. */
-  match(method: string, target: string, forms?: readonly string[]): readonly Rule[] {
+  match(method: string, target: string, forms?: readonly Form[]): readonly Rule[] {
     const literal = this.#matches.match(method, target);
     let found = literal;
     if (this.#exceptions) {
-      for (const form of forms ?? [target]) found = without(found, this.#exceptions.matchSurely(method, form));
+      if (forms === undefined) found = this.withoutExcepted(found, method, target);
+      for (const form of forms ?? []) {
+        const exceptions = form.isChosen ? this.#chosenExceptions! : this.#exceptions;
+        found = without(found, exceptions.matchSurely(method, form.target));
+      }
     }
     if (literal.length === this.#rules.length || !mayHaveAliases(target)) return found;
     const aliases = [...pathReadings(target)].flatMap(aliasesOf);
     const added = aliases.flatMap((alias) =>
       without(this.#matches.matchReading(method, alias), this.#exceptions?.matchReading(method, alias) ?? []),
     );
-    const spared = (forms ?? [target]).flatMap((form) => this.#namedExceptions?.matchSurely(method, form) ?? []);
+    const spared = (forms ?? [{ target }]).flatMap(
+      (form) => this.#namedExceptions?.matchSurely(method, form.target) ?? [],
+    );
     return this.union(
       found,
       without(

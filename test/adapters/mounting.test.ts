@@ -67,6 +67,13 @@ describe.each(
     expect(await statuses({ except }, ...paths)).toEqual([200, 200, 200, 429, 429, 429]);
   });
 
+  it('grants no exception for a value in the outermost mount point', async () => {
+    const except = ['/assets/*', '/:lang/health', '/en/status'];
+    const url = await serve(await build('/:lang', { rules: [{ except, limit: '1/h' }] }));
+    const paths = ['/assets/login', '/assets/login', '/en/assets/a', '/en/health', '/en/status'];
+    expect(await statusesOf(url, paths)).toEqual([200, 429, 200, 200, 200]);
+  });
+
   it('reads a parameter below the mount point', async () => {
     expect(await statuses({ match: '/u/:id', by: 'param:id' }, '/u/1', '/u/2', '/u/1')).toEqual([200, 200, 429]);
   });

@@ -65,10 +65,12 @@ export class RequestMatcher {
     const forms = formsOf(this.#reader, request, target);
     if (forms.length === 0) return rules;
     // A caller must not earn an exception by its choice of a value in the mount point.
-    const sure = forms.filter((form) => !form.isBetween || isFixed(form)).map((form) => form.target);
+    const sure = forms
+      .filter((form) => !form.isBetween || isFixed(form))
+      .map((form) => ({ target: form.target, isChosen: form.start.startsWith(':') }));
     return forms
       .map((form) => {
-        const found = this.#matcher.match(method, form.target, [...sure, form.target]);
+        const found = this.#matcher.match(method, form.target, [...sure, { target: form.target, isChosen: false }]);
         return form.isBetween && isFixed(form) ? found.filter(mayNameMount) : found;
       })
       .reduce((one, other) => this.#matcher.union(one, other));
