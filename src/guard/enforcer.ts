@@ -70,6 +70,7 @@ export class Enforcer {
   readonly responder: Responder;
   readonly shedder: Shedder | undefined;
   readonly controls: ControlsInForce;
+  readonly hasPatterns: boolean;
   readonly #context: GuardContext;
   readonly #setup: Setup;
   readonly #matcher: RequestMatcher;
@@ -97,6 +98,9 @@ export class Enforcer {
     this.shedder = policy.shed && new Shedder(policy, context, load);
     const isBare = policy.shed === undefined && context.options.address === undefined;
     this.#shortcuts = this.rules.map((rule) => (isBare ? Shortcut.of(rule, this.#setup, this.responder) : undefined));
+    this.hasPatterns = this.rules.some(
+      ({ routes, except }) => except.length > 0 || !routes.some(({ isCatchAll }) => isCatchAll),
+    );
     this.#namesMethods = this.#matcher.namesMethods || this.shedder?.namesMethods === true;
   }
 
@@ -114,13 +118,6 @@ export class Enforcer {
     const notes = notesOn(this.#context, request);
     const verdict = shortcut === undefined || hasRecord(notes) ? undefined : shortcut.check(request, rest, notes);
     return verdict ?? this.#checkInFull(request, rest, { method, target, askedFor, matched, dependsOnBody });
-  }
-
-  dependsOnMethod(request: unknown): boolean {
-    const { reader } = this.#context;
-    if (!this.#namesMethods || reader.method(request) !== 'POST') return false;
-    const target = pathOf(reader.target(request));
-    return this.#matcher.dependsOnBody(request, 'POST', target, this.#matcher.match(request, 'POST', target, NONE));
   }
 
   #checkInFull(

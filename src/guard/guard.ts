@@ -105,9 +105,9 @@ export class Guard<Request, Rest = undefined> {
     this.#tracer = tracer;
   }
 
-  /** Whether the request is a POST that would meet further rules as another method. */
-  dependsOnMethod(request: Request): boolean {
-    return this.#enforcer.dependsOnMethod(request);
+  /** Whether another method or path could bring a request under further rules. */
+  get hasPatterns(): boolean {
+    return this.#enforcer.hasPatterns;
   }
 
   /** Whether the policy believes this peer's forwarding headers. */

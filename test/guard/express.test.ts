@@ -20,6 +20,34 @@ describe.each([
   const post = (type, body) => ({ method: 'POST', 'content-type': `application/${type}`, body });
   const byEmail = () => rateLimit({ rules: [{ by: 'body:email', limit: '1/min' }] });
 
+  describe.each(['', '/api'])('mounted at "%s"', (mount) => {
+    const withoutLocale = (request, _response, next) => {
+      request.url = request.url.replace('/en/', '/');
+      next();
+    };
+    const site = (rules) =>
+      start((app) =>
+        app
+          .use(mount || '/', rateLimit({ rules }))
+          .use(withoutLocale)
+          .get(`${mount}/login`, ok),
+      );
+
+    it('applies the rules of a path that later middleware rewrites to', async () => {
+      const url = await site([{ match: '/login', limit: '2/h' }]);
+      const paths = ['/en/login', '/login', '/en/login?a', '/en/other'].map((path) => mount + path);
+      expect(await statusesOf(url, paths)).toEqual([200, 200, 429, 200]);
+    });
+
+    it('charges the other rules once for such a request', async () => {
+      const url = await site([
+        { name: 'all', limit: '2/h' },
+        { name: 'login', match: '/login', limit: '9/h' },
+      ]);
+      expect(await statusesOf(url, times(3, `${mount}/en/login`))).toEqual([200, 200, 429]);
+    });
+  });
+
   it.each([
     ['renders', (response) => response.render(import.meta.filename)],
     ['sends as a file', (response) => response.sendFile(import.meta.filename, { dotfiles: 'allow' })],

@@ -26,7 +26,7 @@ interface Application {
   readonly router?: Layer['handle'];
 }
 
-type Mounted = IncomingMessage & { app?: Application; baseUrl?: string };
+type Mounted = IncomingMessage & { app?: Application; baseUrl?: string | undefined };
 
 export const routedTarget = ({ baseUrl, url }: Mounted): string => (baseUrl ? baseUrl + pathOf(url!) : url!);
 

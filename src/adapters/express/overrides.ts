@@ -1,6 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { pathOf } from '../../guard/resolve/forms.js';
+import { routedTarget } from './mount.js';
 
-// Middleware after the guard may run a POST as another method, by a field of its body or by any name that it likes.
+// Middleware after the guard may rewrite the path, or run a POST as another method by any name that it likes.
 // Express has no hook between that and the handler, except that it names the route to the request before it runs it.
 
 export type Next = (error?: unknown) => void;
@@ -10,18 +12,33 @@ interface Route {
   stack: { handle: Middleware }[];
 }
 
-/** Where a request stands among the routers. */
-type Position = { url?: string | undefined; baseUrl?: string | undefined };
+type Routed = IncomingMessage & { baseUrl?: string | undefined; route?: Route | undefined };
 
-const positionOf = ({ url, baseUrl }: Position): Position => ({ url, baseUrl });
+/** What a guard saw of a request. */
+interface Sighting {
+  readonly guard: Middleware;
+  readonly method: string | undefined;
+  readonly baseUrl: string;
+  readonly target: string;
+}
 
-/** The guards that must see a request again, each with where it saw it. */
-const waiting = new WeakMap<IncomingMessage, { guard: Middleware; position: Position }[]>();
+const sightings = new WeakMap<IncomingMessage, Sighting[]>();
 const gated = new WeakSet<Route>();
 
-/** If this POST reaches a route as another method, it passes `guard` again first. */
-export function guardIfOverridden(request: IncomingMessage & { route?: Route }, guard: Middleware): void {
-  waiting.set(request, [...(waiting.get(request) ?? []), { guard, position: positionOf(request) }]);
+/** A router adds a slash to a path that ends at its mount point. */
+const barePath = (target: string): string => pathOf(target).replace(/\/?(?:\?.*)?$/s, '');
+
+function isOutdated({ method, target }: Sighting, request: Routed): boolean {
+  const now = routedTarget(request);
+  return method !== request.method || (now !== target && barePath(now) !== barePath(target));
+}
+
+/** If the request reaches a route under another method or path, it passes `guard` again first. */
+export function guardIfOverridden(request: Routed, guard: Middleware): void {
+  const sighting = { guard, method: request.method, baseUrl: request.baseUrl ?? '', target: routedTarget(request) };
+  if (sightings.get(request)?.push(sighting)) return;
+  const seen = [sighting];
+  sightings.set(request, seen);
   let { route } = request;
   Object.defineProperty(request, 'route', {
     configurable: true,
@@ -29,7 +46,7 @@ export function guardIfOverridden(request: IncomingMessage & { route?: Route }, 
     get: () => route,
     set(next: Route | undefined) {
       route = next;
-      if (next?.stack?.length && request.method !== 'POST' && !gated.has(next)) gate(next);
+      if (next?.stack?.length && seen.some((each) => isOutdated(each, request)) && !gated.has(next)) gate(next);
     },
   });
 }
@@ -43,14 +60,20 @@ function gate(route: Route): void {
   ];
 }
 
-const guardAgain: Middleware = (request, response, next) => {
-  const first = request.method === 'POST' ? undefined : waiting.get(request)?.shift();
-  if (first === undefined) return next();
-  const position = positionOf(request);
-  Object.assign(request, first.position);
-  first.guard(request, response, (error) => {
-    Object.assign(request, position);
+function guardAgain(request: Routed, response: ServerResponse, next: Next): void {
+  const seen = sightings.get(request) ?? [];
+  const index = seen.findIndex((each) => isOutdated(each, request));
+  if (index < 0) return void next();
+  const { guard, baseUrl: mount } = seen.splice(index, 1)[0]!;
+  const { url, baseUrl } = request;
+  const target = pathOf(routedTarget(request));
+  // The guard sees the new path from its own mount point, unless the request has left that.
+  const below = target.startsWith(mount) ? /^(?:[/?]|$).*/s.exec(target.slice(mount.length))?.[0] : undefined;
+  request.baseUrl = below === undefined ? '' : mount;
+  request.url = below?.replace(/^\/?/, '/') ?? target;
+  guard(request, response, (error) => {
+    Object.assign(request, { url, baseUrl });
     if (error) next(error);
     else guardAgain(request, response, next);
   });
-};
+}
