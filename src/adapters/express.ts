@@ -55,7 +55,7 @@ export function rateLimit<Request extends IncomingMessage = ExpressRequest>(
   const guard = new Guard<Request, ServerResponse>(expressReader, policy, options);
   const middleware = middlewareOf<Request, Next>(guard, options, {
     serve(request, _response, next) {
-      if (guard.hasPatterns) guardIfOverridden(request, middleware as Middleware);
+      if (guard.readsTarget) guardIfOverridden(request, middleware as Middleware);
       next();
     },
     fail: (error, _response, next) => next(error),

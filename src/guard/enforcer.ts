@@ -70,7 +70,7 @@ export class Enforcer {
   readonly responder: Responder;
   readonly shedder: Shedder | undefined;
   readonly controls: ControlsInForce;
-  readonly hasPatterns: boolean;
+  readonly readsTarget: boolean;
   readonly #context: GuardContext;
   readonly #setup: Setup;
   readonly #matcher: RequestMatcher;
@@ -98,8 +98,11 @@ export class Enforcer {
     this.shedder = policy.shed && new Shedder(policy, context, load);
     const isBare = policy.shed === undefined && context.options.address === undefined;
     this.#shortcuts = this.rules.map((rule) => (isBare ? Shortcut.of(rule, this.#setup, this.responder) : undefined));
-    this.hasPatterns = this.rules.some(
-      ({ routes, except }) => except.length > 0 || !routes.some(({ isCatchAll }) => isCatchAll),
+    this.readsTarget = this.rules.some(
+      ({ routes, except, by }) =>
+        except.length > 0 ||
+        by.some(({ source }) => source === 'query') ||
+        !routes.some(({ isCatchAll }) => isCatchAll),
     );
     this.#namesMethods = this.#matcher.namesMethods || this.shedder?.namesMethods === true;
   }

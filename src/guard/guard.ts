@@ -105,9 +105,9 @@ export class Guard<Request, Rest = undefined> {
     this.#tracer = tracer;
   }
 
-  /** Whether another method or path could bring a request under further rules. */
-  get hasPatterns(): boolean {
-    return this.#enforcer.hasPatterns;
+  /** Whether another method, path or query could bring a request under further rules or keys. */
+  get readsTarget(): boolean {
+    return this.#enforcer.readsTarget;
   }
 
   /** Whether the policy believes this peer's forwarding headers. */

@@ -20,6 +20,17 @@ describe.each([
   const post = (type, body) => ({ method: 'POST', 'content-type': `application/${type}`, body });
   const byEmail = () => rateLimit({ rules: [{ by: 'body:email', limit: '1/min' }] });
 
+  it.each(['before', 'after'])('counts a key that a rewrite %s the guard puts in the query', async (order) => {
+    const toQuery = (request, _response, next) => {
+      request.url = request.url.replace(/^\/(?:users\/|profile\?name=)(\w+).*/, '/profile?user=$1');
+      next();
+    };
+    const guard = rateLimit({ rules: [{ by: 'query:user', limit: '2/h' }] });
+    const url = await start((app) => app.use(order === 'before' ? [toQuery, guard] : [guard, toQuery]));
+    const paths = ['/users/ann?user=a', '/profile?name=ann&user=b', '/users/ann?user=c', '/users/bob?user=bob'];
+    expect(await statusesOf(url, paths)).toEqual([200, 200, 429, 200]);
+  });
+
   describe.each(['', '/api'])('mounted at "%s"', (mount) => {
     const withoutLocale = (request, _response, next) => {
       request.url = request.url.replace('/en/', '/');
@@ -37,6 +48,19 @@ describe.each([
       const url = await site([{ match: '/login', limit: '2/h' }]);
       const paths = ['/en/login', '/login', '/en/login?a', '/en/other'].map((path) => mount + path);
       expect(await statusesOf(url, paths)).toEqual([200, 200, 429, 200]);
+    });
+
+    it.each([
+      ['at its path', (app) => app.use(`${mount}/graphql`, ok)],
+      ['at the root', (app) => app.use(ok)],
+    ])('applies them before middleware that answers %s', async (_where, addHandler) => {
+      const rules = [
+        { name: 'all', limit: '3/h' },
+        { name: 'graphql', match: '/graphql', limit: '2/h' },
+      ];
+      const url = await start((app) => addHandler(app.use(mount || '/', rateLimit({ rules })).use(withoutLocale)));
+      const paths = ['/en/graphql', '/graphql', '/graphql', '/en/other', '/other'].map((path) => mount + path);
+      expect(await statusesOf(url, paths)).toEqual([200, 200, 429, 200, 429]);
     });
 
     it('charges the other rules once for such a request', async () => {

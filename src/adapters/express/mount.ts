@@ -13,13 +13,13 @@ interface Match {
 }
 
 /** Older routers note a match in the layer itself. */
-interface Layer extends Match {
+export interface Layer extends Match {
   readonly route?: unknown;
   readonly handle: { readonly name: string; readonly stack?: readonly Layer[] };
   match(path: string): Match | boolean;
 }
 
-interface Application {
+export interface Application {
   readonly parent?: Application;
   /** Express 4 has the first, and throws if it is asked for the second. */
   readonly _router?: Layer['handle'];
@@ -80,7 +80,8 @@ const segmentsOf = (path: string): string[] => path.split('/').filter(Boolean);
 
 const withParents = (app: Application | undefined): Application[] => (app ? [...withParents(app.parent), app] : []);
 
-const layersOf = (app: Application | undefined): readonly Layer[] | undefined => (app?._router ?? app?.router)?.stack;
+export const layersOf = (app: Application | undefined): readonly Layer[] | undefined =>
+  (app?._router ?? app?.router)?.stack;
 
 /** Such middleware, as in `app.use('*', cors())`, says nothing of a path. Express 4 numbers a wildcard, and 5 gives a list. */
 const hasWildcard = ({ params }: Match): boolean => 0 in params || Object.values(params).some(Array.isArray);

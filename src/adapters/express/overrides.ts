@@ -1,9 +1,10 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pathOf } from '../../guard/resolve/forms.js';
-import { routedTarget } from './mount.js';
+import { type Application, type Layer, layersOf, routedTarget } from './mount.js';
 
 // Middleware after the guard may rewrite the path, or run a POST as another method by any name that it likes.
-// Express has no hook between that and the handler, except that it names the route to the request before it runs it.
+// Express has no hook between that and the handler, except that it gives the request its `params` before each
+// middleware, and its `route` before each route.
 
 export type Next = (error?: unknown) => void;
 export type Middleware = (request: IncomingMessage, response: ServerResponse, next: Next) => void;
@@ -12,7 +13,12 @@ interface Route {
   stack: { handle: Middleware }[];
 }
 
-type Routed = IncomingMessage & { baseUrl?: string | undefined; route?: Route | undefined };
+type Routed = IncomingMessage & {
+  app?: Application;
+  params?: unknown;
+  baseUrl?: string | undefined;
+  route?: Route | undefined;
+};
 
 /** What a guard saw of a request. */
 interface Sighting {
@@ -23,23 +29,35 @@ interface Sighting {
 }
 
 const sightings = new WeakMap<IncomingMessage, Sighting[]>();
-const gated = new WeakSet<Route>();
+const gated = new WeakSet<Route | Layer | Application>();
 
 /** A router adds a slash to a path that ends at its mount point. */
-const barePath = (target: string): string => pathOf(target).replace(/\/?(?:\?.*)?$/s, '');
+const bareTarget = (target: string): string => pathOf(target).replace(/\/?(?=\?|$)/, '');
 
 function isOutdated({ method, target }: Sighting, request: Routed): boolean {
   const now = routedTarget(request);
-  return method !== request.method || (now !== target && barePath(now) !== barePath(target));
+  return method !== request.method || (now !== target && bareTarget(now) !== bareTarget(target));
 }
 
-/** If the request reaches a route under another method or path, it passes `guard` again first. */
+/** If the request reaches a route or middleware under another method, path or query, it passes `guard` again first. */
 export function guardIfOverridden(request: Routed, guard: Middleware): void {
   const sighting = { guard, method: request.method, baseUrl: request.baseUrl ?? '', target: routedTarget(request) };
   if (sightings.get(request)?.push(sighting)) return;
   const seen = [sighting];
   sightings.set(request, seen);
-  let { route } = request;
+  let { route, params } = request;
+  Object.defineProperty(request, 'params', {
+    configurable: true,
+    enumerable: true,
+    get: () => params,
+    set(next: unknown) {
+      params = next;
+      const { app } = request;
+      if (!app || gated.has(app) || !seen.some((each) => isOutdated(each, request))) return;
+      gated.add(app);
+      gateMiddleware(layersOf(app));
+    },
+  });
   Object.defineProperty(request, 'route', {
     configurable: true,
     enumerable: true,
@@ -58,6 +76,21 @@ function gate(route: Route): void {
     Object.assign(Object.create(route.stack[0]!), { method: undefined, handle: guardAgain }),
     ...route.stack,
   ];
+}
+
+/** What `use` mounts may answer too, as a GraphQL server, a proxy or `express.static` does. */
+function gateMiddleware(layers: readonly Layer[] = []): void {
+  for (const layer of layers) {
+    if (layer.route !== undefined || gated.has(layer)) continue;
+    gated.add(layer);
+    gateMiddleware(layer.handle.stack);
+    // Express 4 has the second name.
+    const name = 'handleRequest' in layer ? 'handleRequest' : 'handle_request';
+    const run: Middleware = Reflect.get(layer, name);
+    const runGuarded: Middleware = (request, response, next) =>
+      guardAgain(request, response, (error) => (error ? next(error) : run.call(layer, request, response, next)));
+    Reflect.set(layer, name, runGuarded);
+  }
 }
 
 function guardAgain(request: Routed, response: ServerResponse, next: Next): void {

@@ -92,7 +92,7 @@ function readPart(incoming: Incoming, part: KeyPart, rule: ActiveRule): Awaitabl
       return andThen(reader.body(request), (body) =>
         isUnparsed(body) && !incoming.isAnswered
           ? refuseUnparsed(incoming, `is keyed by ${part.text}`, rule)
-          : readField(body ?? null, reader.target(request), part),
+          : readField(body ?? null, incoming, part),
       );
     case 'function':
       return andThen(incoming.ask(part.read), (value) =>
@@ -123,12 +123,12 @@ const isListed = ({ by, keyIndex, grantsOfKey }: ActiveRule, part: KeyPart, key:
   part === by[keyIndex] && grantsOfKey!(key).length > 0;
 
 /** Laravel merges the body into the query. A list or an object there is the payload's own business. */
-function readParameter(
-  { context: { reader }, request }: Incoming,
-  part: FieldPart,
-  rule: ActiveRule,
-): Awaitable<Reading> {
-  const inQuery = readQuery(reader.target(request), part);
+function readParameter(incoming: Incoming, part: FieldPart, rule: ActiveRule): Awaitable<Reading> {
+  const {
+    context: { reader },
+    request,
+  } = incoming;
+  const inQuery = readQuery(incoming, part);
   if (inQuery instanceof Unreadable) return inQuery;
   let counted = inQuery;
   const isCounted: IsCounted = (late) =>
@@ -152,10 +152,16 @@ function withAddress(reading: Reading, part: KeyPart, rule: ActiveRule): Reading
 }
 
 /** The value as most servers read it, by the name as it is written, and then every other. */
-function readQuery(target: string, { name, paths }: FieldPart): readonly string[] | Unreadable {
+function readQuery(
+  { context: { reader }, request }: Incoming,
+  { name, paths }: FieldPart,
+): readonly string[] | Unreadable {
+  const target = reader.target(request);
   const queries = queriesOf(target);
   const found = [queries[0]?.get(name) ?? ''];
-  for (const query of queries) {
+  // A rewrite may have put the key there, as from `/users/ann` to `/profile?user=ann`.
+  const routed = reader.routedTarget?.(request) ?? target;
+  for (const query of routed === target ? queries : [...queries, ...queriesOf(routed)]) {
     const values = valuesOf(query, paths);
     if (!isOnePlainValue(values)) return AMBIGUOUS;
     if (values[0] !== undefined && !found.includes(values[0])) found.push(values[0]);
@@ -186,11 +192,11 @@ function refuseUnparsed({ context }: Incoming, need: string, rule: ActiveRule): 
   return UNPARSED;
 }
 
-function readField(body: unknown, target: string, part: FieldPart): Reading {
+function readField(body: unknown, incoming: Incoming, part: FieldPart): Reading {
   if (body instanceof Unreadable) return body;
   const inBody = valuesOf(body, part.paths);
   // Rails and Laravel merge the query with the body, and in Rails the query wins.
-  const inQuery = readQuery(target, part);
+  const inQuery = readQuery(incoming, part);
   if (!isOnePlainValue(inBody) || inQuery instanceof Unreadable) return AMBIGUOUS;
   // An honest body may hold a link with such a parameter, so these are never a reason to refuse it.
   const asForm = valuesAsForm(body, part.name).filter(({ length }) => length <= LONGEST_FIELD);

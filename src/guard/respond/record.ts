@@ -73,15 +73,15 @@ export class RequestRecord {
 
   /**
    * Whether another pass may find something to charge under this rule, which can be of a later policy. Authentication
-   * may have supplied or changed a key since, and a parser what the cost depends on.
+   * may have supplied or changed a key since, a rewrite the query, and a parser what the cost depends on.
    */
-  mayOwe({ state, keyIndex, hasCallbacks, needsUser }: ActiveRule): boolean {
+  mayOwe({ state, by, keyIndex, hasCallbacks, needsUser }: ActiveRule): boolean {
     if (this.incoming.isPartial) return needsUser;
     const charged = this.charges.filter(({ rule }) => rule.state === state);
     if (charged.length === 0) return true;
     if (this.incoming.isPreflight) return false;
     const lackedKey = keyIndex >= 0 && charged.every(({ caller }) => caller.counters === state.addresses);
-    return lackedKey || hasCallbacks;
+    return lackedKey || hasCallbacks || by.some(({ source }) => source === 'query');
   }
 
   /** What each claim that has been settled or refunded now stands at. */
