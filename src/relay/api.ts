@@ -149,7 +149,7 @@ export class Api {
       const response = await finish(call, copied, this.#stale, this.#sdkRetries);
       if (response === copy && !answer!.isCutShort) {
         const own = response.headers.get('x-should-retry') === 'false' ? forbiddingRetries(headers!) : headers!;
-        return this.#pass(call, answer!, own.concat(outcomeHeaders(outcomeOf(response))));
+        return this.#pass(call, answer!, own.concat(outcomeHeaders(outcomeOf(response), failure)));
       }
       await sendCopy(caller, response);
     } catch (thrown) {

@@ -69,11 +69,12 @@ export function forbiddingRetries(headers: readonly string[]): string[] {
   return [...[...RETRY_WORDS].flatMap((name) => [name, 'false']), ...without(headers, RETRY_WORDS)];
 }
 
-export function outcomeHeaders(outcome: Outcome | undefined): string[] {
+export function outcomeHeaders(outcome: Outcome | undefined, failure?: Failure): string[] {
   const headers = ['Ratepact-Attempts', `${outcome?.attempts ?? 0}`, 'Ratepact-Waited-Ms', `${outcome?.waitedMs ?? 0}`];
   if (outcome?.member !== undefined) headers.push('Ratepact-Member', encodeURIComponent(outcome.member));
   if (outcome?.deadLetterId) headers.push('Ratepact-Dead-Letter', outcome.deadLetterId);
   if (outcome?.source === 'stale') headers.push('Ratepact-Source', 'stale');
+  if (failure?.spentQuota) headers.push('Ratepact-Quota', 'spent');
   return headers;
 }
 
@@ -95,7 +96,7 @@ export function sendError(caller: Caller, error: unknown, failure: Failure | und
   const isLost = code === 'no_answer' || (code === 'timed_out' && !caller.request.headers['ratepact-deadline']);
   // Another relay may take a call that this one could not, and an SDK knows best whether to repeat its own write.
   const mayRetry = !letter && (code === 'relay_unavailable' || (isLost && outcome!.attempts <= 1));
-  const headers = outcomeHeaders(outcome);
+  const headers = outcomeHeaders(outcome, failure);
   const problem = new RelayProblem(
     code,
     letter ? `${message} It is parked as dead letter ${letter}.` : message,

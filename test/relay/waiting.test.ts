@@ -389,4 +389,5 @@ test('credit that is spent with no stated end tells callers to come back when it
   expect(await statusOf(url)).toBe(429);
   const { status, headers } = await fetch(url);
   expect([status, headers.get('retry-after'), headers.get('ratepact-attempts')]).toEqual([429, '60', '0']);
+  expect(headers.get('ratepact-quota')).toBe('spent');
 });

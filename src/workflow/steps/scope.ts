@@ -3,6 +3,7 @@ import { RateLimitError } from '../../core/errors.js';
 import type { Failure, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
 import { describeError } from '../../dead-letters/letter.js';
 import { isSurelySpent } from '../resume/quota.js';
+import { relayedFailure } from './relayed.js';
 
 /** Ends a record between two steps, when the workflow is stopping. */
 export class InterruptedError extends Error {
@@ -72,7 +73,7 @@ export class Scope implements RecordContext {
   fail(error: unknown, where: string): Failure {
     // The code may have been given the run's signal, and each library has its own error for that.
     this.wasStopped ||= this.stopping?.aborted ?? false;
-    const own = readError(error);
+    const own = readError(error, this.#failure);
     own.status ??= this.#errorAnswer?.status;
     if (own.status && own.status === this.#errorAnswer?.status) Object.assign(own, this.#errorAnswer);
     const failure = this.#failure ?? own;
@@ -84,8 +85,8 @@ export class Scope implements RecordContext {
   }
 }
 
-/** Reads the fields that the errors of HTTP libraries and SDKs commonly have. */
-function readError(error: unknown): Failure {
+/** Reads the fields that the errors of HTTP libraries and SDKs commonly have. `reported` is a client's account. */
+function readError(error: unknown, reported: Failure | undefined): Failure {
   const failure: Failure = { reason: describeError(error), attempts: 1, retryAfterMs: null, uncertain: false };
   try {
     const { status, statusCode, response, retryAfterMs, uncertain, limited } = Object(error);
@@ -97,6 +98,8 @@ function readError(error: unknown): Failure {
     if (limited === true && retryAfterMs === undefined) failure.cause = 'quota';
     if (error instanceof RateLimitError) failure.cause = 'rate-limit';
     if (error instanceof InterruptedError) Object.assign(failure, { cause: 'interrupted', attempts: 0 });
+    // A client that met this answer knows better whether its call is safe to repeat.
+    if (reported?.status !== failure.status) Object.assign(failure, relayedFailure(error));
   } catch {
     // A thrown value may have getters that throw.
   }
