@@ -26,6 +26,7 @@ const SIGNALS = [
   ['awsError', /^x-amzn-errortype$/],
   ['metaUsage', /^x-business-use-case-usage$/],
   ['xeroProblem', /^x-rate-limit-problem$/],
+  ['relayQuota', /^ratepact-quota$/],
 ] as const;
 
 type Signal = (typeof SIGNALS)[number][0];

@@ -172,7 +172,7 @@ function readFailure(
     retryAfterMs: waitMs ?? null,
     isWaitStated: waitMs !== undefined && (statedMs !== undefined || resetMs === undefined),
     shouldRetry,
-    spentQuota: limited && (signs.spentQuota || isLongSpent),
+    spentQuota: limited && (signs.spentQuota || isLongSpent || headers.relayQuota === 'spent'),
     isLocked: limited && signs.isLocked,
     isPartial: signs.isPartial,
     isDeclined: signs.isDeclined,

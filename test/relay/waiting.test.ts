@@ -390,4 +390,9 @@ test('credit that is spent with no stated end tells callers to come back when it
   const { status, headers } = await fetch(url);
   expect([status, headers.get('retry-after'), headers.get('ratepact-attempts')]).toEqual([429, '60', '0']);
   expect(headers.get('ratepact-quota')).toBe('spent');
+
+  const causes = [];
+  const api = createClient({ maxWait: '1s', logger: false, onEvent: ({ cause }) => cause && causes.push(cause) });
+  await api.fetch(url);
+  expect(causes).toEqual(['quota']);
 });
