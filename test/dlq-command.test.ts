@@ -160,3 +160,18 @@ test('reads letters in Redis too', async () => {
   const { stdout } = await runCli(['dlq', 'list', redis.url, '--prefix', 'ours', '--json']);
   expect(JSON.parse(stdout).total).toBe(1);
 });
+
+test('replay says when another replay holds a due record', async () => {
+  const { dlq, store } = await parked([aLetter({ name: 'enrich', record: 1, steps: [] })]);
+  const module = temporaryPath('clients.mjs');
+  writeFileSync(module, "export const workflows = { enrich() { throw new Error('down'); } };");
+  const claim = { filter: { name: 'enrich', kind: 'record' }, now: Date.now(), unattended: false, batch: 1 };
+  for await (const lease of store.claim(claim)) {
+    expect((await dlq('replay', '--client', module)).stdout).toMatch(/1 waiting[\s\S]+another replay holds/);
+    await lease.release();
+    break;
+  }
+  const { stdout } = await dlq('replay', '--client', module);
+  expect(stdout).toContain('1 failed');
+  expect(stdout).not.toContain('another replay');
+});

@@ -6,7 +6,12 @@ import type { Lease } from '../../dead-letters/claim.js';
 import type { LetterFilter } from '../../dead-letters/filter.js';
 import { notHeldBack } from '../../dead-letters/in-order.js';
 import type { DeadLetter } from '../../dead-letters/letter.js';
-import { countLetters, type DeadLetterStore, MOST_UNATTENDED_REPLAYS } from '../../dead-letters/store.js';
+import {
+  countLetters,
+  type DeadLetterStore,
+  type LetterGroup,
+  MOST_UNATTENDED_REPLAYS,
+} from '../../dead-letters/store.js';
 import { printReport } from '../common/terminal.js';
 import { countIn, type DlqFlags, filterOf } from './flags.js';
 import { adviceOnHeldBack } from './held-back.js';
@@ -14,6 +19,8 @@ import { loadReplayers, type Replayer, relayReplayers, withoutCredentials } from
 import { letters, listText, summaryText } from './text.js';
 
 const LISTED_IN_DRY_RUN = 50;
+const HELD_BY_ANOTHER =
+  "Some due records were not tried, because another replay holds them. If that one was killed, try again after the store's lease, which is 30 s by default.";
 
 export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFlags): Promise<void> {
   const { uncertain, watch } = flags;
@@ -30,6 +37,8 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
   // Only once, so that a second signal ends the process.
   for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => stop.abort());
   const counts = { delivered: 0, failed: 0, waiting: 0 };
+  const startedAt = Date.now();
+  let isCutShort = false;
   await withProgress(async (progress) => {
     const deadLetters = observed(store, (ending) => {
       counts[ending]++;
@@ -39,6 +48,7 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
     const options = { deadLetters, filter, uncertain, now, watch, concurrency, signal: stop.signal };
     const replays = replayers.map((replayer) => replayer.replay(options));
     await Promise.all(replays).finally(() => {
+      isCutShort = stop.signal.aborted;
       stop.abort();
       return Promise.allSettled(replays);
     });
@@ -56,6 +66,9 @@ export async function replay(store: DeadLetterStore, ids: string[], flags: DlqFl
       : '';
     const advice = Array.from(heldBack, ([id, text]) => `${id} ${text}.`);
     if (others.length > 0) advice.push(summaryText(others));
+    const isSkipped = (group: LetterGroup): boolean =>
+      group.kind === 'record' && !group.uncertain && group.dueAt < startedAt;
+    if (!isCutShort && left.some(isSkipped)) advice.push(`\n${HELD_BY_ANOTHER}`);
     return `${delivered} delivered, ${failed} failed, ${waiting} waiting.\n\n${advice.join('\n')}${hint}`;
   });
   // A named letter that is uncertain, behind an older one, or in another replay's hand, has not gone either.
