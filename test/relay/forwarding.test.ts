@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import http from 'node:http';
+import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { brotliCompressSync, createGzip, deflateSync, gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
@@ -231,4 +232,23 @@ test('an API that cannot be reached gives 502, and one that stays silent 504', a
     status: 504,
     text: expect.stringMatching(/may have been applied/),
   });
+});
+
+test.each([
+  ['as it is', {}],
+  ['masked', { query: { key: 'a-key-of-some-length' } }],
+])('an answer that is passed on %s and breaks off resets the connection of an HTTP/1.0 caller', async (_, options) => {
+  let answer: http.ServerResponse;
+  const { origin } = await relayFor((_request, response) => {
+    answer = response.writeHead(200, { 'content-type': 'text/csv' });
+    answer.write('a,row\n'.repeat(100));
+  }, options);
+  const caller = net.connect(Number(new URL(origin).port), '127.0.0.1');
+  caller.write('GET /api/export HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n');
+  let received = '';
+  caller.on('data', (chunk) => {
+    received += chunk;
+    if (received.includes('a,row')) answer.destroy();
+  });
+  await expect(once(caller, 'end')).rejects.toMatchObject({ code: 'ECONNRESET' });
 });

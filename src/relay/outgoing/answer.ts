@@ -180,8 +180,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
     const outdated = this.#openDecoder ? LENGTH_AND_CODING : LENGTH;
     const masker = masking(mask);
     passHead(response, this.status, this.statusText, without(headers, outdated), {});
-    // An answer that broke off must not look whole.
-    masker.on('end', () => (this.isCutShort ? response.socket?.destroySoon() : response.end()));
+    masker.on('end', () => (this.isCutShort ? breakOff(response) : response.end()));
     masker.pipe(response, { end: false });
     this.#masking = this.#openDecoder ? masker : masker.on('drain', () => this.resume());
   }
@@ -190,7 +189,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
     if (!this.#masking) return void passChunk(response, chunk, this.raw, this);
     if (this.#openDecoder) {
       const decoder = this.#openDecoder(chunk);
-      decoder.on('error', () => response.destroy()).pipe(this.#masking);
+      decoder.on('error', () => breakOff(response)).pipe(this.#masking);
       this.#masking = decoder.on('drain', () => this.resume());
       this.#openDecoder = undefined;
     }
@@ -203,10 +202,16 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
     if (this.#response) this.#passEnding(this.#response);
   }
 
-  /** An answer that broke off must not look whole. What has come of it is still delivered. */
   #passEnding(response: ServerResponse): void {
     if (this.#masking) this.#masking.end();
     else if (this.#ending === 'whole') passEnd(response, this.#controller);
-    else if (!response.writableEnded) response.socket?.destroySoon();
+    else if (!response.writableEnded) breakOff(response);
   }
+}
+
+/** An answer that broke off must not look whole. What has come of it is still sent. */
+function breakOff({ socket, req }: ServerResponse): void {
+  // HTTP/1.0, which NGINX speaks by default, has no chunks. An orderly close would mean that the answer is complete.
+  if (req.httpVersion === '1.0') socket?.write('', () => socket.resetAndDestroy());
+  else socket?.destroySoon();
 }
