@@ -311,6 +311,15 @@ describe('failures', () => {
     await expect(fetch(url).then((response) => response.text())).rejects.toThrow();
   });
 
+  test('nor to a caller of HTTP/1.0, such as NGINX, for which a close would end it', async () => {
+    const held = [];
+    const { url } = await gatewayFor((_, response) => held.push(response) && response.write('half'));
+    const caller = net.connect(Number(new URL(url).port), '127.0.0.1');
+    caller.write('GET / HTTP/1.0\r\nHost: a\r\n\r\n');
+    caller.on('data', (chunk) => chunk.includes('half') && held[0].destroy());
+    await expect(once(caller, 'end')).rejects.toMatchObject({ code: 'ECONNRESET' });
+  });
+
   test('when a kept connection turns out to be closed, a GET is sent again and a POST is not', async () => {
     const used = new WeakSet();
     const { url } = await gatewayFor(({ socket }, response) => {

@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { type Duplex, PassThrough, pipeline } from 'node:stream';
 import type { Client, Dispatcher } from 'undici';
 import { bareAnswer, type Verdict } from '../../guard/verdict.js';
-import { passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
+import { breakOff, passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
 import { ResponseHeaders } from '../../server/forwarding/headers.js';
 import { CLOSED_BY_PEER, type Upstream } from '../../server/forwarding/upstream.js';
 import { type Problem, send, sendProblem } from '../../server/reply.js';
@@ -106,7 +106,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#isCutOff = !this.#answer;
     this.#hangUp();
     if (!this.#response.headersSent) this.#fail(FIELD_UNCLEAR as Problem);
-    else if (!this.#response.writableEnded) this.#response.destroy();
+    else if (!this.#response.writableEnded) breakOff(this.#response);
   }
 
   onRequestStart(): void {
@@ -156,7 +156,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
       write: (piece) => {
         if (!response.write(piece) && this.#connection && !this.#lastWait) controller.pause();
       },
-      end: (isWhole) => (isWhole ? passEnd(response, controller) : void response.destroy()),
+      end: (isWhole) => (isWhole ? passEnd(response, controller) : breakOff(response)),
     };
   }
 
@@ -184,7 +184,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (this.#response.writableEnded) return;
     if (this.#response.headersSent) {
       this.#forwarding.upstream.failed('cut-short', error.message);
-      this.#response.destroy();
+      breakOff(this.#response);
     } else if (this.#mayResend && CLOSED_BY_PEER.includes(error.code!)) {
       // The upstream may have closed a kept connection just as it was used again.
       this.#hasReachedUpstream = false;
@@ -218,7 +218,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#hangUp();
     if (response.headersSent) {
       if (callerIsReading) this.#forwarding.upstream.failed('cut-short', 'it fell silent within an answer');
-      response.destroy();
+      breakOff(response);
     } else if (this.#request.complete || this.#request.readableLength > 0) {
       this.#tooSlow();
     } else {

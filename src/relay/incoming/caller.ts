@@ -5,6 +5,7 @@ import type { CallOptions } from '../../client/call-options.js';
 import { LARGEST_KEPT_BODY } from '../../client/fetch/body.js';
 import { onAbort } from '../../core/async/abort.js';
 import { SECOND } from '../../core/time/duration.js';
+import { breakOff } from '../../server/forwarding/answer.js';
 import type { ServedRequest } from '../../server/served-request.js';
 import { noteMoved } from '../../server/tuning.js';
 import { hasBody } from '../../wire/has-body.js';
@@ -155,7 +156,7 @@ export class Caller {
 
   fail(problem: RelayProblem, headers?: readonly string[]): void {
     this.release();
-    if (this.response.headersSent || this.signal.aborted) return void this.response.destroy();
+    if (this.response.headersSent || this.signal.aborted) return void breakOff(this.response);
     // Node discards the rest of a body only if none of it has been read.
     this.request.resume();
     problem.send(this.response, headers);

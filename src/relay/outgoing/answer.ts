@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Transform } from 'node:stream';
 import type { Client, Dispatcher } from 'undici';
 import type { BodyObserver } from '../../client/delivery/transport.js';
-import { passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
+import { breakOff, passChunk, passEnd, passHead } from '../../server/forwarding/answer.js';
 import { ResponseHeaders, without } from '../../server/forwarding/headers.js';
 import { decodedFor, decoderFor, type OpenDecoder, type Sink } from '../../wire/codings.js';
 import type { Head } from '../../wire/reading.js';
@@ -180,7 +180,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
     const outdated = this.#openDecoder ? LENGTH_AND_CODING : LENGTH;
     const masker = masking(mask);
     passHead(response, this.status, this.statusText, without(headers, outdated), {});
-    masker.on('end', () => (this.isCutShort ? breakOff(response) : response.end()));
+    masker.on('end', () => (this.isCutShort ? flushAndBreakOff(response) : response.end()));
     masker.pipe(response, { end: false });
     this.#masking = this.#openDecoder ? masker : masker.on('drain', () => this.resume());
   }
@@ -189,7 +189,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
     if (!this.#masking) return void passChunk(response, chunk, this.raw, this);
     if (this.#openDecoder) {
       const decoder = this.#openDecoder(chunk);
-      decoder.on('error', () => breakOff(response)).pipe(this.#masking);
+      decoder.on('error', () => flushAndBreakOff(response)).pipe(this.#masking);
       this.#masking = decoder.on('drain', () => this.resume());
       this.#openDecoder = undefined;
     }
@@ -205,13 +205,11 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
   #passEnding(response: ServerResponse): void {
     if (this.#masking) this.#masking.end();
     else if (this.#ending === 'whole') passEnd(response, this.#controller);
-    else if (!response.writableEnded) breakOff(response);
+    else if (!response.writableEnded) flushAndBreakOff(response);
   }
 }
 
-/** An answer that broke off must not look whole. What has come of it is still sent. */
-function breakOff({ socket, req }: ServerResponse): void {
-  // HTTP/1.0, which NGINX speaks by default, has no chunks. An orderly close would mean that the answer is complete.
-  if (req.httpVersion === '1.0') socket?.write('', () => socket.resetAndDestroy());
-  else socket?.destroySoon();
+/** What has come of the answer is still sent. */
+function flushAndBreakOff(response: ServerResponse): void {
+  response.socket?.write('', () => breakOff(response));
 }

@@ -47,3 +47,13 @@ export function passEnd(response: ServerResponse, { rawTrailers }: Controller): 
   if (trailers?.length) response.addTrailers(new ResponseHeaders(trailers).pairs());
   if (!response.writableEnded) response.end();
 }
+
+/** Ends an answer that broke off, so that it does not look whole. */
+export function breakOff(response: ServerResponse): void {
+  const { socket, req } = response;
+  // HTTP/1.0, which NGINX speaks by default, has no chunks, so an orderly close means that the answer is complete.
+  // Only plain TCP can be reset. TLS shows the break by its missing farewell.
+  const isPlainTcp = socket?.remotePort !== undefined && !socket.destroyed && !('encrypted' in socket);
+  if (req.httpVersion === '1.0' && isPlainTcp) socket.resetAndDestroy();
+  response.destroy();
+}
