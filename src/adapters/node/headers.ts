@@ -32,6 +32,26 @@ function joined(headers: readonly string[], own: unknown): unknown[] | undefined
   return list;
 }
 
+/** Once any header is set, `writeHead` throws for a list of pairs, and on Node 20 drops a flat list's repeated names. */
+export function keepHeaderLists(response: ServerResponse): void {
+  const writeHead = response.writeHead as (...args: unknown[]) => ServerResponse;
+  response.writeHead = (status: number, own?: unknown, more?: unknown) =>
+    writeHead.call(response, status, byName(own), byName(more));
+}
+
+/** A list of headers as an object, with all the values of each name. Anything else stays as it is. */
+function byName(own: unknown): unknown {
+  if (!Array.isArray(own)) return own;
+  const list = Array.isArray(own[0]) ? own.flat() : own;
+  const entries = new Map<string, [name: string, value: unknown]>();
+  for (let at = 0; at < list.length; at += 2) {
+    const name = String(list[at]).toLowerCase();
+    const earlier = entries.get(name);
+    entries.set(name, [list[at], earlier ? [earlier[1], list[at + 1]].flat() : list[at + 1]]);
+  }
+  return Object.fromEntries(entries.values());
+}
+
 type Setter = (name: string, value: string) => unknown;
 
 /** Adds to the exposed headers, also if CORS middleware further on sets its own list through the method `setter`. */

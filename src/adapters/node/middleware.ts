@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Guard } from '../../guard/guard.js';
 import type { GuardOptions } from '../../guard/types.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
-import { expose } from './headers.js';
+import { expose, keepHeaderLists } from './headers.js';
 import { watchAnswering } from './own-answer.js';
 import { followResponse } from './response.js';
 
@@ -72,6 +72,7 @@ export function prepareResponse(response: ServerResponse, { headers, exposed, fo
   if (followUp !== undefined) followResponse(followUp, response);
   // Something else, such as a timeout, may have answered while the request waited.
   if (response.headersSent) return;
+  keepHeaderLists(response);
   // Looked up once, since on Express every look-up walks a fresh chain of prototypes.
   const { setHeader } = response;
   for (let at = 0; at < headers.length; at += 2) setHeader.call(response, headers[at]!, headers[at + 1]!);
