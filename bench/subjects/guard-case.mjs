@@ -29,6 +29,9 @@ class Exchange {
   }
   setHeader() {}
   end() {}
+  getMaxListeners() {}
+  setMaxListeners() {}
+  writeHead() {}
   on(_, listener) {
     this.onClose = listener;
   }

@@ -34,9 +34,12 @@ function joined(headers: readonly string[], own: unknown): unknown[] | undefined
 
 /** Once any header is set, `writeHead` throws for a list of pairs, and on Node 20 drops a flat list's repeated names. */
 export function keepHeaderLists(response: ServerResponse): void {
-  const writeHead = response.writeHead as (...args: unknown[]) => ServerResponse;
-  response.writeHead = (status: number, own?: unknown, more?: unknown) =>
-    writeHead.call(response, status, byName(own), byName(more));
+  // Middleware that wraps it, as `compression` does, sets such lists itself.
+  if (!Object.hasOwn(response, 'writeHead')) response.writeHead = writeHeadByName;
+}
+
+function writeHeadByName(this: ServerResponse, status: number, own?: unknown, more?: unknown): ServerResponse {
+  return Object.getPrototypeOf(this).writeHead.call(this, status, byName(own), byName(more));
 }
 
 /** A list of headers as an object, with all the values of each name. Anything else stays as it is. */

@@ -69,10 +69,10 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
 
 /** Sets a verdict's headers, and tells its follow-up how the response ends. */
 export function prepareResponse(response: ServerResponse, { headers, exposed, followUp }: Verdict): void {
+  keepHeaderLists(response);
   if (followUp !== undefined) followResponse(followUp, response);
   // Something else, such as a timeout, may have answered while the request waited.
   if (response.headersSent) return;
-  keepHeaderLists(response);
   // Looked up once, since on Express every look-up walks a fresh chain of prototypes.
   const { setHeader } = response;
   for (let at = 0; at < headers.length; at += 2) setHeader.call(response, headers[at]!, headers[at + 1]!);
