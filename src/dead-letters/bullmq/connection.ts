@@ -98,7 +98,7 @@ export function connectionTo(
 
 const NEEDS_BULLMQ = 'Dead letters on Redis need BullMQ 6.9. Run "npm install bullmq@~6.9"';
 
-/** At once, so that an old version does not show itself by losing the first letter. */
+/** At once, so that another version does not show itself by losing the first letter. */
 function checkVersion(): void {
   let version: string;
   try {
@@ -107,7 +107,7 @@ function checkVersion(): void {
     // It is missing, which loading it will report, or bundled.
     return;
   }
-  if (version.localeCompare('6.9', 'en', { numeric: true }) < 0) throw new ConfigError(NEEDS_BULLMQ);
+  if (!version.startsWith('6.9.')) throw new ConfigError(NEEDS_BULLMQ);
 }
 
 async function loadLibraries(): Promise<[typeof import('bullmq'), typeof import('@redis/client')]> {
