@@ -427,7 +427,7 @@ describe.each(['sqlite', 'postgres'])('after a crash, a run in %s', (kind) => {
     expect(letters.map(({ record }) => record).sort()).toEqual(['batched', 'countedKey', 'madeUpKey', 'plain']);
     // This one has yet to show its key, which its replay must do.
     expect(await store.list({ uncertain: false })).toMatchObject([
-      { record: 'failsAtRestart', sentKeys: [['write', expect.any(String)]] },
+      { record: 'failsAtRestart', sentKeys: [['write', expect.any(String), expect.any(Number)]] },
     ]);
     isRestart = false;
     expect(await all(replayWorkflow(sync(answering), start()))).toMatchObject([{ status: 'done' }]);

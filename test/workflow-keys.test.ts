@@ -3,6 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { createClient } from '../src/entries/client.js';
 import { sqliteDeadLetters } from '../src/entries/sqlite.js';
 import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
+import { manualClock } from '../src/testing/manual-clock.js';
 import { all } from './support/workflows.js';
 
 function setUp(status, more) {
@@ -75,6 +76,45 @@ test.for(['replay', 'resume'].flatMap((how) => CHANGES.map((change) => [how, ...
   },
 );
 
+test.for(
+  ['replay', 'resume'].flatMap((how) => [
+    [how, 22, false],
+    [how, 24, true],
+  ]),
+)('a %s holds back a write whose key was first used %s hours ago: %s', async ([how, hours, isHeld]) => {
+  const clock = manualClock(0);
+  const { keys, charge, deadLetters, options } = setUp(200, { id: String, clock });
+  const start = (then, signal) => runWorkflow([1], workflow(then), { ...options, signal });
+  const workflow = (then) => (_, step) => step('charge', ({ idempotencyKey }) => charge(idempotencyKey).then(then));
+  const again = (then, signal) =>
+    how === 'resume' ? start(then, signal) : replayWorkflow(workflow(then), { ...options, now: true });
+  for (const run of [start, again]) {
+    const stop = new AbortController();
+    const cutShort = () => {
+      if (how === 'resume') stop.abort();
+      throw new Error('cut short');
+    };
+    await all(run(cutShort, stop.signal));
+    await clock.advance(`${hours / 2}h`);
+  }
+  await all(again(String));
+  expect(keys).toHaveLength(isHeld ? 2 : 3);
+  const held = { uncertain: true, reason: expect.stringContaining('may have forgotten') };
+  expect(await deadLetters.list()).toMatchObject(isHeld ? [held] : []);
+  await all(replayWorkflow(workflow(String), { ...options, now: true, uncertain: true }));
+  expect(keys).toEqual([keys[0], keys[0], keys[0]]);
+});
+
+test('a write that was refused goes out under its key however late the replay is', async () => {
+  const clock = manualClock(0);
+  const { keys, charge, options } = setUp(429, { clock });
+  const workflow = (_, step) => step('charge', ({ idempotencyKey }) => charge(idempotencyKey));
+  await all(runWorkflow([1], workflow, options));
+  await clock.advance('48h');
+  await all(replayWorkflow(workflow, options));
+  expect(keys).toHaveLength(2);
+});
+
 test('uncertain: true does not free the write of a letter that nobody was asked to check', async () => {
   const { keys, charge, options } = setUp(500);
   const workflow = (_, step) => step('charge', () => charge(crypto.randomUUID()));
@@ -140,7 +180,9 @@ test('a made-up key counts in a replay too, but not once its step has finished',
   expect((await deadLetters.list())[0]).not.toHaveProperty('sentKeys');
   await all(replayWorkflow(writing, options));
   await all(replayWorkflow(idle, options));
-  expect(await deadLetters.list()).toMatchObject([{ uncertain: false, sentKeys: [['last', expect.any(String)]] }]);
+  expect(await deadLetters.list()).toMatchObject([
+    { uncertain: false, sentKeys: [['last', expect.any(String), expect.any(Number)]] },
+  ]);
   await all(replayWorkflow(writing, options));
   expect(await deadLetters.list()).toMatchObject([{ uncertain: true }]);
   expect(keys).toHaveLength(2);

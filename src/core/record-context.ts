@@ -45,6 +45,12 @@ export interface RunActivity {
  */
 export type NoteWrite = (idempotencyKey: string | undefined) => Promise<() => void> | undefined;
 
+/** An answer's status, and what a relay says in its headers. */
+export interface HeardAnswer {
+  readonly status: number;
+  header(name: string): string | undefined;
+}
+
 /** What a workflow and the clients that its steps call tell each other about the record in hand. */
 export interface RecordContext {
   /** Shared by all of the record's calls. */
@@ -65,6 +71,8 @@ export interface RecordContext {
   gaveUp(failure: Failure, lostWrite: boolean): void;
   /** A call got its final answer. If the step then throws, an error status tells why. */
   answered(status: number, api: string, isDeclined?: boolean): void;
+  /** Any HTTP request got an answer, whether or not a client made it. */
+  heard?(answer: HeardAnswer): void;
   /** A call was answered by a stale copy or a fallback. */
   degraded(): void;
 }

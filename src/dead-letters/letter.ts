@@ -44,8 +44,8 @@ export function builtOn({ caught = [], steps = [], sentKeys = [] }: Partial<Work
   );
 }
 
-/** An unfinished step, and the hash of an idempotency key under which it may have written. */
-export type SentKey = readonly [step: string, hash: string];
+/** An unfinished step, the hash of an idempotency key under which it may have written, and when it first may have. */
+export type SentKey = readonly [step: string, hash: string, usedAt?: number];
 
 /** In place of the hash, for a write that had no key. */
 export const NO_KEY = '';
@@ -59,7 +59,7 @@ export interface KeyNote {
 /** The keys that still bind after these notes. The last note of a key holds, and a finished step has none. */
 export function sentKeysAfter(notes: readonly KeyNote[], finished: readonly FinishedStep[]): SentKey[] {
   const names = new Set(finished.map(({ name }) => name));
-  const latest = new Map(notes.map((note) => [note.key.join(), note]));
+  const latest = new Map(notes.map((note) => [note.key.slice(0, 2).join(), note]));
   return [...latest.values()].filter(({ key: [step], isSent }) => isSent && !names.has(step)).map(({ key }) => key);
 }
 

@@ -9,6 +9,7 @@ import { replayRecord } from './replay-record.js';
 import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { closeUnread, listenTo } from './source.js';
+import { overhearAnswers } from './steps/overhearing.js';
 import { RecordRun, type Workflow } from './steps/record-run.js';
 import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
@@ -35,9 +36,10 @@ export function runWorkflow<Input, Value>(
   const settings = readOptions(workflow, options, OPTIONS);
   const { clock, concurrency, report, onFallback, onProgress } = settings;
   const { deadLetters, signal, id } = options;
+  if (deadLetters) overhearAnswers();
   const stop = new AbortController();
   const tally = new Tally(clock, options.total ?? sizeOf(records), onProgress);
-  const hooks = { stopping: deadLetters && stop.signal, onFallback, activity: tally };
+  const hooks = { clock, stopping: deadLetters && stop.signal, onFallback, activity: tally };
   const journalled = id && new JournalledRun({ workflow, id, settings, deadLetters: deadLetters!, hooks, stop });
   /** Records that could not be parked, and that the consumer has not been shown. */
   const unseenLosses = new Set<Result>();
@@ -123,6 +125,7 @@ export function replayWorkflow<Input, Value>(
   ]);
   const { deadLetters } = options;
   checkDeadLetters(deadLetters);
+  overhearAnswers();
   const tally = new Tally(clock, undefined, onProgress);
 
   const owner = { deadLetters: deadLetters!, name, kind: 'record' as const, clock, report };
@@ -130,7 +133,8 @@ export function replayWorkflow<Input, Value>(
     const { correlationId, id: deadLetterId } = letter;
     // The letter may be put back, and must not take on what the workflow changes.
     const record = restoredRecord(letter.record, letter.missing) as Input;
-    const outcome = await replayRecord(workflow, record, letter, { stopping, onFallback, activity: tally }, addStep);
+    const hooks = { clock, stopping, onFallback, activity: tally };
+    const outcome = await replayRecord(workflow, record, letter, hooks, addStep);
     const result = toResult(record, correlationId, outcome);
     const { failure } = outcome;
     if (!failure || result.status !== 'failed') return { failure, result };

@@ -3,7 +3,7 @@ import { discard } from '../../core/bodies.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import type { Failure, NoteWrite } from '../../core/record-context.js';
-import { HOUR } from '../../core/time/duration.js';
+import { isKeyTooOld, KEY_TOO_OLD } from '../../dead-letters/key-lifetime.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import { REPLAY_OPTIONS, type ReplayCounts, type ReplayOptions, replayAndCount } from '../../dead-letters/replay.js';
 import { checkDeadLetters, type DeadLetterStore } from '../../dead-letters/store.js';
@@ -30,11 +30,6 @@ export interface ClientReplayOptions extends ReplayOptions {
 }
 
 const CUT_SHORT = 'an earlier replay was cut short after it had sent this write, which is not safe to repeat';
-
-/** Stripe and most others keep a key for 24 hours. The last hour allows for the retries before the letter was parked. */
-const KEY_LIFETIME_MS = 23 * HOUR;
-
-const KEY_TOO_OLD = 'it may have been applied, and the provider may have forgotten its idempotency key by now';
 
 /** The parts of the client that sends the letters. */
 interface Sender {
@@ -88,7 +83,7 @@ async function resend(
   };
   const call = new Call(context, request, { ...rateLimit, key }, { correlationId, checkAttempt, ...parent });
   if (letter.sentKeys && !letter.uncertain) return { ...failureOf(call, 'interrupted', CUT_SHORT), uncertain: true };
-  if (context.clock.now() - (letter.keyUsedAt ?? Infinity) > KEY_LIFETIME_MS && !letter.uncertain)
+  if (isKeyTooOld(letter.keyUsedAt, context.clock.now()) && !letter.uncertain)
     return { ...failureOf(call, letter.cause, KEY_TOO_OLD), uncertain: true };
   if (lacksKeys(url))
     return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');

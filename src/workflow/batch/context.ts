@@ -52,6 +52,9 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
       if (status < 400) answered.push(...unanswered.splice(0));
       for (const record of records) record.answered(status, api, isDeclined);
     },
+    heard(answer) {
+      for (const record of records) record.heard?.(answer);
+    },
     refused(record) {
       for (const notes of answered) {
         const at = notes.findIndex((note) => note.record === record);

@@ -1,4 +1,4 @@
-import { type Clock, sleep } from '../../core/time/clock.js';
+import { sleep } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import type { RunFailure } from '../steps/failures.js';
 import type { RunHooks } from '../steps/record-run.js';
@@ -17,8 +17,8 @@ export function isHeldBack({ failure, wasStopped, isDeadEnd }: RunFailure): bool
 }
 
 /** Waits for the limit that held a record back. Resolves with false if the run stops first. */
-export async function waitForLimit({ failure }: RunFailure, clock: Clock, hooks: RunHooks): Promise<boolean> {
-  const { activity, stopping } = hooks;
+export async function waitForLimit({ failure }: RunFailure, hooks: RunHooks): Promise<boolean> {
+  const { clock, activity, stopping } = hooks;
   const wait = failure.api && { origin: failure.api };
   if (wait) activity.waiting.add(wait);
   await sleep(clock, failure.retryAfterMs || UNKNOWN_WAIT_MS, stopping).catch(() => {});

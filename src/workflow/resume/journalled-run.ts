@@ -161,7 +161,7 @@ export class JournalledRun<Input, Value> {
 
   /** Adds to `entries` what it journals. `heldAt` is the run's headway when the record was last held back. */
   async #run(given: Input, key: string, entries: string[], heldAt?: number): Promise<WorkflowResult<Input, Value>> {
-    const { workflow, hooks, settings } = this.#plan;
+    const { workflow, hooks } = this.#plan;
     const correlationId = correlationIdOf(this.#journal.runId, key);
     const past = readPast(entries);
     const { record, asRead } = asBegun(given, past);
@@ -198,7 +198,7 @@ export class JournalledRun<Input, Value> {
         : parked;
     }
     await log.leave();
-    if (waits && (await waitForLimit(outcome, settings.clock, hooks))) return this.#run(given, key, entries, headway);
+    if (waits && (await waitForLimit(outcome, hooks))) return this.#run(given, key, entries, headway);
     const stopped = this.#stop ?? INTERRUPTED;
     return { record, correlationId, status: 'failed', error: new Error(stopped.reason, { cause: error }), stopped };
   }

@@ -66,7 +66,8 @@ export class Failures {
   ofRecord(scope: Scope, thrown: RunFailure, hasKeylessWrite: boolean): RunFailure {
     const failures = [thrown, ...this.all];
     const { error, failure } = failures.find(({ failure }) => failure.cause !== 'interrupted') ?? thrown;
-    const uncertain = hasKeylessWrite || failures.some(({ failure }) => failure.uncertain);
+    const uncertain =
+      hasKeylessWrite || !!scope.relayed?.hasParked || failures.some(({ failure }) => failure.uncertain);
     const longestWaitMs = Math.max(...failures.map(({ failure }) => statedWaitOf(failure) ?? -1));
     const retryAfterMs = longestWaitMs < 0 ? null : longestWaitMs;
     const wasStopped = scope.wasStopped || failures.some(({ wasStopped }) => wasStopped);

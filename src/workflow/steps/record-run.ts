@@ -2,6 +2,7 @@ import { PooledWrites } from '../../core/async/pooled-writes.js';
 import { invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
 import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
+import type { Clock } from '../../core/time/clock.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
 import { Failures, type RunFailure, type StepFailure } from './failures.js';
@@ -33,6 +34,7 @@ export interface Step {
 export type Workflow<Input, Value> = (record: Input, step: Step) => Value | PromiseLike<Value>;
 
 export interface RunHooks {
+  clock: Clock;
   /** Given when the record can be parked. No step starts once it has aborted. */
   stopping: AbortSignal | undefined;
   onFallback(correlationId: string, step: string, failure: Failure): void;
@@ -153,7 +155,9 @@ export class RecordRun {
     // A call that outlasts its step is no longer the record's, whose entries may be gone by then.
     scope.noteWrite = (key) =>
       scope.parks
-        ? this.#sentKeys.noteWrite(step, key).then((withdraw) => () => scope.parks && withdraw(), refused)
+        ? this.#sentKeys
+            .noteWrite(step, key, this.#hooks.clock.now())
+            .then((withdraw) => () => scope.parks && withdraw(), refused)
         : undefined;
     return scope;
   }

@@ -1,20 +1,42 @@
-import type { Failure } from '../../core/record-context.js';
+import type { Failure, HeardAnswer } from '../../core/record-context.js';
 import { MINUTE, SECOND } from '../../core/time/duration.js';
 
 /** What the relay asks for when a spent quota has not said when it returns. */
 const GUESSED_WAIT_MS = MINUTE;
 
-/** What a relay's answer says of a failure, read from the error of an SDK that called it without a client. */
-export function relayedFailure(error: unknown): Partial<Failure> {
-  const { headers, response, responseHeaders } = Object(error);
-  const fields = Object(response?.headers ?? responseHeaders ?? headers);
-  const read = (name: string): unknown => (typeof fields.get === 'function' ? fields.get(name) : fields[name]);
-  const failure: Partial<Failure> = {};
-  // The relay's replay will send the write, so a replay of the record would be a second one.
-  if (read('ratepact-dead-letter')) failure.uncertain = true;
-  if (read('ratepact-quota') === 'spent') {
-    const waitMs = Number(read('retry-after')) * SECOND;
-    Object.assign(failure, { cause: 'quota', spentQuota: true }, waitMs > GUESSED_WAIT_MS && { retryAfterMs: waitMs });
+/** What a relay has said of the calls that one step made without a client. */
+export class RelayedAnswers {
+  /** The statuses of the writes that the relay has parked. */
+  readonly #parked: number[] = [];
+  /** Given if the latest answer tells of a spent quota. */
+  #quota: Partial<Failure> | undefined;
+
+  add({ status, header }: HeardAnswer): void {
+    if (header('ratepact-dead-letter')) this.#parked.push(status);
+    this.#quota = undefined;
+    if (header('ratepact-quota') !== 'spent') return;
+    const waitMs = Number(header('retry-after')) * SECOND;
+    this.#quota = {
+      status,
+      cause: 'quota',
+      spentQuota: true,
+      ...(waitMs > GUESSED_WAIT_MS && { retryAfterMs: waitMs }),
+    };
   }
-  return failure;
+
+  /** A client that has given up on such an answer knows better whether its call is safe to repeat. */
+  leaveToClient({ api, status }: Failure): void {
+    const at = api && status ? this.#parked.indexOf(status) : -1;
+    if (at >= 0) this.#parked.splice(at, 1);
+  }
+
+  /** The relay's replay will send such a write, so a replay of the record would be a second one. */
+  get hasParked(): boolean {
+    return this.#parked.length > 0;
+  }
+
+  /** What they add to the step's failure. */
+  get failure(): Partial<Failure> {
+    return { ...this.#quota, ...(this.hasParked && { uncertain: true }) };
+  }
 }

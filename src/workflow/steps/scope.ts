@@ -1,9 +1,9 @@
 import type { PooledWrites } from '../../core/async/pooled-writes.js';
 import { RateLimitError } from '../../core/errors.js';
-import type { Failure, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
+import type { Failure, HeardAnswer, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
 import { describeError } from '../../dead-letters/letter.js';
 import { isSurelySpent } from '../resume/quota.js';
-import { relayedFailure } from './relayed.js';
+import { RelayedAnswers } from './relayed.js';
 
 /** Ends a record between two steps, when the workflow is stopping. */
 export class InterruptedError extends Error {
@@ -25,6 +25,8 @@ export class Scope implements RecordContext {
   isDegraded = false;
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;
+  /** Given once a request has been answered. */
+  relayed: RelayedAnswers | undefined;
   readonly #writes: PooledWrites;
   #errorAnswer: Pick<Failure, 'status' | 'api' | 'cause'> | undefined;
   #failure: Failure | undefined;
@@ -44,6 +46,7 @@ export class Scope implements RecordContext {
   }
 
   gaveUp(failure: Failure, lostWrite: boolean): void {
+    this.relayed?.leaveToClient(failure);
     this.#failure = { ...failure, uncertain: failure.uncertain || (this.#failure?.uncertain ?? false) };
     this.wasStopped ||= this.parks && (this.stopping!.aborted || failure.cause === 'interrupted');
     this.#isUnfinished ||= lostWrite || this.wasStopped;
@@ -51,6 +54,11 @@ export class Scope implements RecordContext {
 
   answered(status: number, api: string, isDeclined?: boolean): void {
     this.#errorAnswer = status >= 400 ? { status, api, ...(isDeclined && { cause: 'rejected' }) } : undefined;
+  }
+
+  heard(answer: HeardAnswer): void {
+    this.relayed ??= new RelayedAnswers();
+    this.relayed.add(answer);
   }
 
   degraded(): void {
@@ -73,7 +81,7 @@ export class Scope implements RecordContext {
   fail(error: unknown, where: string): Failure {
     // The code may have been given the run's signal, and each library has its own error for that.
     this.wasStopped ||= this.stopping?.aborted ?? false;
-    const own = readError(error, this.#failure);
+    const own = { ...readError(error), ...this.relayed?.failure };
     own.status ??= this.#errorAnswer?.status;
     if (own.status && own.status === this.#errorAnswer?.status) Object.assign(own, this.#errorAnswer);
     const failure = this.#failure ?? own;
@@ -85,8 +93,8 @@ export class Scope implements RecordContext {
   }
 }
 
-/** Reads the fields that the errors of HTTP libraries and SDKs commonly have. `reported` is a client's account. */
-function readError(error: unknown, reported: Failure | undefined): Failure {
+/** Reads the fields that the errors of HTTP libraries and SDKs commonly have. */
+function readError(error: unknown): Failure {
   const failure: Failure = { reason: describeError(error), attempts: 1, retryAfterMs: null, uncertain: false };
   try {
     const { status, statusCode, response, retryAfterMs, uncertain, limited } = Object(error);
@@ -98,8 +106,6 @@ function readError(error: unknown, reported: Failure | undefined): Failure {
     if (limited === true && retryAfterMs === undefined) failure.cause = 'quota';
     if (error instanceof RateLimitError) failure.cause = 'rate-limit';
     if (error instanceof InterruptedError) Object.assign(failure, { cause: 'interrupted', attempts: 0 });
-    // A client that met this answer knows better whether its call is safe to repeat.
-    if (reported?.status !== failure.status) Object.assign(failure, relayedFailure(error));
   } catch {
     // A thrown value may have getters that throw.
   }

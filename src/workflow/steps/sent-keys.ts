@@ -1,10 +1,12 @@
 import { ignoreFailure } from '../../core/async/awaitable.js';
 import { digest } from '../../core/digest.js';
 import type { Failure } from '../../core/record-context.js';
+import { isKeyTooOld, KEY_TOO_OLD } from '../../dead-letters/key-lifetime.js';
 import { type KeyNote, NO_KEY, type SentKey } from '../../dead-letters/letter.js';
 
 const KEY_DIFFERS =
   'a write was not sent, since this step may have written before under another idempotency key, and a repeat is not safe';
+const KEY_FORGOTTEN = `a write was not sent again, since ${KEY_TOO_OLD}`;
 const CUT_SHORT = 'a write was under way when the run was cut short, and is not safe to repeat';
 
 /** Keeps a write from being sent again after a crash or in a replay. */
@@ -16,45 +18,58 @@ export class UncertainWriteError extends Error {
   }
 }
 
+/** The writes that one step may have made under one key. */
+interface KeyUse {
+  count: number;
+  /** When the first of them left. */
+  usedAt: number | undefined;
+}
+
 /**
  * The writes that a record's unfinished steps may have made, by idempotency key. One rule holds for every key, in runs
- * and replays alike: a step that runs again must show its earlier keys before it may use another. So a step that wrote
- * without a key cannot run again. The step '' is the code between the steps.
+ * and replays alike: a step that runs again must show its earlier keys before it may use another, and while the
+ * provider still knows them. So a step that wrote without a key cannot run again. The step '' is the code between the
+ * steps.
  */
 export class SentKeys {
   readonly #store: ((note: KeyNote) => Promise<void>) | undefined;
-  /** By step and hash, how many writes may have been applied. */
-  readonly #counts = new Map<string, Map<string, number>>();
+  readonly #mayRepeat: boolean;
+  /** By step and hash. */
+  readonly #uses = new Map<string, Map<string, KeyUse>>();
   /** By step, the earlier hashes that have not been shown again. */
   readonly #unmatched = new Map<string, Set<string>>();
 
   /** `store` resolves when a note would survive a crash. With `mayRepeat`, no write is held back. */
   constructor(past: readonly SentKey[] = [], store?: (note: KeyNote) => Promise<void>, mayRepeat = false) {
     this.#store = store;
-    for (const [step, hash] of past) {
-      this.#countsOf(step).set(hash, 1);
-      if (!mayRepeat) this.#unmatched.set(step, (this.#unmatched.get(step) ?? new Set<string>()).add(hash));
+    this.#mayRepeat = mayRepeat;
+    for (const [step, hash, usedAt] of past) {
+      Object.assign(this.#useOf(step, hash), { count: 1, usedAt });
+      this.#unmatched.set(step, (this.#unmatched.get(step) ?? new Set<string>()).add(hash));
     }
   }
 
   /** As a letter keeps them. */
   get notes(): SentKey[] {
-    return [...this.#counts].flatMap(([step, counts]) =>
-      [...counts].flatMap(([hash, count]): SentKey[] => (count > 0 ? [[step, hash]] : [])),
+    return [...this.#uses].flatMap(([step, uses]) =>
+      [...uses].flatMap(([hash, { count, usedAt }]): SentKey[] => (count > 0 ? [[step, hash, usedAt]] : [])),
     );
   }
 
   /** Resolves once the note is stored, with the function that withdraws it. Rejects if the write must not leave. */
-  async noteWrite(step: string, idempotencyKey: string | undefined): Promise<() => void> {
+  async noteWrite(step: string, idempotencyKey: string | undefined, now: number): Promise<() => void> {
     const hash = idempotencyKey === undefined ? NO_KEY : digest(idempotencyKey);
-    const counts = this.#countsOf(step);
+    const use = this.#useOf(step, hash);
     const unmatched = this.#unmatched.get(step);
     unmatched?.delete(hash);
-    if (unmatched?.size && !counts.get(hash)) throw new UncertainWriteError(KEY_DIFFERS);
+    if (use.count === 0) use.usedAt = Math.floor(now);
+    if (!this.#mayRepeat) {
+      if (unmatched?.size && use.count === 0) throw new UncertainWriteError(KEY_DIFFERS);
+      if (hash !== NO_KEY && isKeyTooOld(use.usedAt, now)) throw new UncertainWriteError(KEY_FORGOTTEN);
+    }
     const change = async (by: 1 | -1): Promise<void> => {
-      const count = (counts.get(hash) ?? 0) + by;
-      counts.set(hash, count);
-      await this.#store?.({ key: [step, hash], isSent: count > 0 });
+      use.count += by;
+      await this.#store?.({ key: [step, hash, use.usedAt], isSent: use.count > 0 });
     };
     await change(1);
     return () => ignoreFailure(change(-1));
@@ -62,13 +77,15 @@ export class SentKeys {
 
   /** A step that has finished never runs again. */
   forget(step: string): void {
-    this.#counts.delete(step);
+    this.#uses.delete(step);
     this.#unmatched.delete(step);
   }
 
-  #countsOf(step: string): Map<string, number> {
-    if (!this.#counts.has(step)) this.#counts.set(step, new Map());
-    return this.#counts.get(step)!;
+  #useOf(step: string, hash: string): KeyUse {
+    if (!this.#uses.has(step)) this.#uses.set(step, new Map());
+    const uses = this.#uses.get(step)!;
+    if (!uses.has(hash)) uses.set(hash, { count: 0, usedAt: undefined });
+    return uses.get(hash)!;
   }
 }
 
