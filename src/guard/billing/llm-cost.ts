@@ -141,6 +141,7 @@ export function settlementFor(call: LlmCall, rule: Rule, prices: Prices, usage: 
     const ofPasses = usage.passes.map((pass) => costOf(pass, priceOfPass(pass, call, served, prices) ?? price));
     return ofPasses.reduce(sumOf, costOf({ ...NOTHING, searches: usage.searches }, price));
   }
+  if (call.otherModels.length === 0) return costOfAnswer(call, rule, usage, priceOf(call.model));
   return possibleAuthors(call, usage.models)
     .map((model) => costOfAnswer(call, rule, usage, priceOf(model)))
     .reduce((dearest, cost) => (cost.usd! > dearest.usd! ? cost : dearest));

@@ -34,7 +34,7 @@ export function cachesForAnHour(body: Record<string, unknown>): boolean {
 
 /** Anthropic caches tools, system and messages in turn. */
 function blocksOf({ tools, system, messages }: Record<string, unknown>): unknown[] {
-  const blocks = listOf(tools).concat(system);
+  const blocks = [...listOf(tools), ...listOf(system)];
   for (const message of listOf(messages)) for (const block of listOf(Object(message).content)) blocks.push(block);
   return blocks;
 }

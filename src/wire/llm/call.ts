@@ -155,6 +155,7 @@ export const isOtherTier = (tier: unknown): tier is string =>
   typeof tier === 'string' && /^[a-z]/i.test(tier) && !USUAL_TIERS.has(tier);
 
 function otherModelsOf({ tools, fallbacks, models }: Members, own: string): OtherModel[] {
+  if (!(tools || fallbacks || models)) return [];
   const isAdvisor = (tool: unknown): boolean => {
     const { type } = Object(tool);
     return typeof type === 'string' && type.startsWith('advisor');

@@ -8,17 +8,17 @@ const ATTACHMENT_MEMBER = /^(?:inline_?[dD]ata|file_?[dD]ata|bytes)$/;
 /** Signed or encrypted reasoning that is passed back. Its length says nothing about its tokens. */
 const OPAQUE_MEMBER = /^(?:(?:thought_?)?[sS]ignature|encrypted_content)$/;
 
-/** Tokens per character. Providers reckon with four characters to a token, which holds for English prose only. */
-const LETTER_OR_SPACE = 0.25;
-const DIGIT = 0.6;
-const PUNCTUATION = 0.5;
+/** Tokens per hundred characters. Providers reckon with four characters to a token, which holds for English prose only. */
+const LETTER_OR_SPACE = 25;
+const DIGIT = 60;
+const PUNCTUATION = 50;
 /** Accented Latin, Greek, Cyrillic, Hebrew and Arabic, then the scripts of India and South-East Asia. */
-const OTHER_LETTER = 0.45;
+const OTHER_LETTER = 45;
 /** Chinese, Japanese and Korean, and each half of an emoji. */
-const IDEOGRAPH = 0.9;
+const IDEOGRAPH = 90;
 const FIRST_IDEOGRAPH = 0x2e80;
 
-const ASCII_TOKENS = Float64Array.from({ length: 128 }, (_, code) => {
+const ASCII_TOKENS = Uint8Array.from({ length: 128 }, (_, code) => {
   const character = String.fromCharCode(code);
   return /[a-z ]/i.test(character) ? LETTER_OR_SPACE : /\d/.test(character) ? DIGIT : PUNCTUATION;
 });
@@ -69,10 +69,10 @@ function openMembers(part: { type?: unknown }, pending: unknown[]): number {
 function tokensIn(text: string): number {
   const count = Math.min(text.length, SAMPLE);
   const step = text.length / count || 0;
-  let tokens = 0;
+  let hundredths = 0;
   for (let index = 0; index < count; index++) {
-    const code = text.charCodeAt(Math.floor(index * step));
-    tokens += code < 128 ? ASCII_TOKENS[code]! : code < FIRST_IDEOGRAPH ? OTHER_LETTER : IDEOGRAPH;
+    const code = text.charCodeAt((index * step) | 0);
+    hundredths += code < 128 ? ASCII_TOKENS[code]! : code < FIRST_IDEOGRAPH ? OTHER_LETTER : IDEOGRAPH;
   }
-  return tokens * step;
+  return (hundredths * step) / 100;
 }

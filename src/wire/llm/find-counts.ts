@@ -8,7 +8,7 @@ const DEEPEST_USAGE = 3;
 const LONGEST_USAGE = 8192;
 
 interface Found {
-  readonly depth: number;
+  depth: number;
   readonly end: number;
   /** Undefined for a usage object, which starts at `end`. */
   readonly tier: string | undefined;
@@ -50,7 +50,7 @@ function usageIn(json: string): Counts | undefined {
  * Mistral and others put the usage before the answer, however long that is.
  */
 export function shortened(json: string, length: number): string {
-  const { members, end, isInString } = scan(json, json.length - length);
+  const { members, stop } = scan(json, json.length - length);
   const kept = [lastOutermost(members.filter(({ tier }) => !tier)), lastOutermost(members.filter(({ tier }) => tier))];
   const standIns = kept.map((member) => {
     if (member === undefined) return '';
@@ -58,7 +58,7 @@ export function shortened(json: string, length: number): string {
     const text = tier ? `"service_tier":"${tier}"` : `"usage":${JSON.stringify(objectAt(json, member.end) ?? {})}`;
     return `${brackets(depth)}${text}${brackets(-depth)}`;
   });
-  return `${standIns.join('')}${isInString ? '"' : ''}${json.slice(end)}`;
+  return `${standIns.join('')}${stop.isInString ? '"' : ''}${json.slice(stop.end)}`;
 }
 
 /** They open so many levels, or close them. */
@@ -74,16 +74,18 @@ function lastOutermost(members: readonly Found[]): Found | undefined {
  * The members that begin before `until`. The start of the JSON may be missing, so a member's depth is how many levels
  * close between it and the place where the scan stops.
  */
-function scan(json: string, until: number): Stop & { readonly members: Found[] } {
+function scan(json: string, until: number): { stop: Stop; members: Found[] } {
   const members: Found[] = [];
   let depth = 0;
-  for (const match of json.matchAll(MEMBER)) {
-    if (match.index >= until) break;
+  // `matchAll` would copy the expression each time, which takes longer than the search.
+  MEMBER.lastIndex = 0;
+  for (let match = MEMBER.exec(json); match && match.index < until; match = MEMBER.exec(json)) {
     depth += walk(json, members.at(-1)?.end ?? match.index, match.index).levels;
     members.push({ depth, end: match.index + match[0].length, tier: match[1] });
   }
   const stop = walk(json, members.at(-1)?.end ?? until, until);
-  return { ...stop, members: members.map((each) => ({ ...each, depth: each.depth - depth - stop.levels })) };
+  for (const member of members) member.depth -= depth + stop.levels;
+  return { stop, members };
 }
 
 /** `from` is outside any string. */

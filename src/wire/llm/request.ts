@@ -144,5 +144,8 @@ export function membersOf(body: Members): { counts: unknown[]; caps: unknown[] }
 
 /** The first of the values that can be a number of tokens. */
 export function firstCount(...values: unknown[]): number | undefined {
-  return values.find((value): value is number => Number.isInteger(value) && +value! >= 0 && +value! <= MOST_TOKENS);
+  return values.find(isCount);
 }
+
+const isCount = (value: unknown): value is number =>
+  typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= MOST_TOKENS;
