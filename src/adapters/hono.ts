@@ -5,13 +5,14 @@ import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import { METHOD_HEADERS } from '../guard/resolve/methods.js';
-import { NONE } from '../guard/steps.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
 import type { FollowUp, Refusal, Verdict } from '../guard/verdict.js';
 import { meteredAfterValidation } from '../wire/llm/call.js';
 import type { Members } from '../wire/llm/request.js';
 import { boundsOf, expectPrompt } from './body/bounds.js';
 import { fieldsOf } from './body/fields.js';
+import { holdingSlot } from './hono/handlers.js';
+import { mountPaths, routedTarget, targetOf } from './hono/mount.js';
 import { addToHead } from './node/headers.js';
 import { followResponse, type MeterAtSource } from './node/response.js';
 import { amendBody, asAmended, originalOf } from './web/amend.js';
@@ -32,19 +33,12 @@ export interface HonoGuard<In extends Context = Context> extends GuardControls<I
 
 const USUALLY_ABSENT = new Set(['origin', ...METHOD_HEADERS]);
 
-/** The path of the guard's sub-app, which early versions of Hono do not keep, and the one that `use` was given. */
-function mountPaths({ req }: Context): readonly string[] {
-  const { basePath = '/', path } = req.matchedRoutes[req.routeIndex]!;
-  const outer = basePath === '/' ? NONE : [basePath];
-  return path !== '/*' && path.endsWith('/*') ? [...outer, path] : outer;
-}
-
 const reader: RequestReader<Context> = {
   stacks: true,
   prefersLowerCase: true,
   method: ({ req }) => req.method,
-  target: ({ req: { url } }) => url.slice(url.indexOf('/', 'https://'.length)),
-  routedTarget: ({ req }) => req.path,
+  target: targetOf,
+  routedTarget,
   mountPaths,
   header({ req, env }, name) {
     // Most requests are asked for these and lack them, and on Node the first header that is read builds all of them.
@@ -75,7 +69,9 @@ const reader: RequestReader<Context> = {
 export function rateLimit<In extends Context = Context>(policy: Policy<In>, options?: GuardOptions<In>): HonoGuard<In> {
   const guard = new Guard<In, undefined>(reader, policy, options);
 
-  async function refuse(context: In, { status, body, contentType, decision }: Refusal): Promise<void> {
+  async function refuse(context: In, refusal: Refusal): Promise<void> {
+    const { status, body, contentType, decision } = refusal;
+    guard.withdraw(context, refusal);
     context.status(status as StatusCode);
     const own = await options?.onRefusal?.(context, decision);
     context.res = isResponse(own) ? own : context.newResponse(body, undefined, { 'content-type': contentType });
@@ -90,7 +86,10 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
   function serve(verdict: Verdict, context: In, next: Next): Promise<void> {
     const { refusal, followUp } = verdict;
     if (followUp?.call) meterValidated(context, followUp);
-    const answer = refusal ? () => refuse(context, refusal) : next;
+    let answer = next;
+    if (refusal) answer = () => refuse(context, refusal);
+    // A Worker stops its handlers once it has answered.
+    else if (followUp?.holdsSlot && !IS_WORKER) answer = () => holdingSlot(followUp, context, next);
     const nodeResponse = nodeResponseOf(context.env);
     if (!nodeResponse || nodeResponse.headersSent) return serveByWebStandards(verdict, context, answer);
     addToHead(nodeResponse, verdict);

@@ -115,13 +115,9 @@ export class RouteGuards<Request, Rest, Route extends LimitedRoute<Request>> {
     };
   }
 
-  /**
-   * Takes back what other guards, or an earlier check, have charged for a refused request: they are all-or-nothing, as
-   * rules are among themselves. A request that is at fault itself stays charged.
-   */
-  withdraw(request: Request, { status }: Refusal): void {
-    if (status < 429) return;
-    for (const { controls } of this.of(this.#routing.routeOf(request))) controls.refund(request).catch(this.failed);
+  /** Takes back what other guards, or an earlier check, have charged for a refused request. */
+  withdraw(request: Request, refusal: Refusal): void {
+    for (const guard of this.of(this.#routing.routeOf(request))) guard.withdraw(request, refusal);
   }
 
   /** Reports an error that there is no error handler for. */

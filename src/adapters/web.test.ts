@@ -4,9 +4,10 @@ import { Hono } from 'hono';
 import { handle } from 'hono/aws-lambda';
 import { Hono as OldestHono } from 'hono4';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { send } from '../../test/support/guarded.js';
+import { send, times } from '../../test/support/guarded.js';
 import { serve } from '../../test/support/serve.js';
 import { ConfigError } from '../core/errors.js';
+import { manualClock } from '../testing/manual-clock.js';
 import { LARGEST_BODY } from './body/fields.js';
 import { rateLimit as forHono } from './hono.js';
 import { rateLimit } from './web.js';
@@ -39,6 +40,22 @@ it.each(['x-middleware-next', 'x-middleware-rewrite'])('takes a Next.js %s for n
   }
   expect(await statusesUnder({ limit: '1/h', count: 'failures' })).toEqual([200, 429]);
   expect(await statusesUnder({ by: 'header:key', limit: '9/h', badKeys: '1/h' })).toEqual([200, 429]);
+});
+
+it('lets a crowd of keys behind one address through a Next.js proxy, but no flood of them', async () => {
+  const clock = manualClock();
+  const guard = rateLimit({ rules: [{ by: 'header:key', limit: '9/min' }] }, { clock });
+  const proxy = guard.wrap(() => new Response(null, { headers: { 'x-middleware-next': '1' } }));
+  async function passed(prefix, count) {
+    const answers = await Promise.all(times(count, (at) => proxy(request({ headers: { key: prefix + at } }), ENV)));
+    return answers.filter(({ ok }) => ok).length;
+  }
+  expect(await passed('customer', 900)).toBe(900);
+  await clock.advance('1h');
+  const invented = await passed('invented', 1500);
+  expect([invented, await passed('customer', 900)]).toEqual([1000, 900]);
+  await clock.advance('1min');
+  expect(await passed('later', 200)).toBe(100);
 });
 
 describe.each(Object.entries(ADAPTERS))('%s', (_, guarded) => {

@@ -34,7 +34,6 @@ async function serve(file: string | undefined, flags: Flags): Promise<void> {
     gateway.quotaFile && keptIn(gateway.quotaFile),
     `ratepact is listening on ${url} ${upstream ? `in front of ${upstream.base}` : 'and deciding for a proxy'}`,
     adminUrl && `Admin pages on ${adminUrl}`,
-    !upstream && gateway.readsKeys && 'Invented keys are not counted (badKeys), since --decide sees no statuses.',
   ];
   console.log(lines.filter(Boolean).join('\n'));
 }

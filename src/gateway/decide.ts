@@ -30,18 +30,17 @@ export function forDeciding(policy: PolicyOptions): PolicyOptions {
   const { rules, shed } = parsePolicy({ trustProxy: 1, ...policy, clients: undefined });
   if (shed) refuse('shed', 'end');
   for (const [index, { option, by, count, cost }] of rules.entries()) {
-    const { limit, plans = {}, badKeys } = policy.rules![index]!;
+    const { limit, plans = {} } = policy.rules![index]!;
     if (by.some(({ source }) => source === 'body' || source === 'model')) refuse(`${option}.by`, 'body');
     if (typeof cost === 'string') refuse(`${option}.cost`, 'answer');
     if (count) refuse(`${option}.count`, 'status');
-    if (badKeys) refuse(`${option}.badKeys`, 'status');
     refuseConcurrency(limit, `${option}.limit`);
     for (const [plan, limits] of Object.entries(plans)) refuseConcurrency(limits, `${option}.plans.${plan}`);
   }
   for (const [index, client] of [policy.clients ?? []].flat().entries())
     refuseConcurrency(client?.limit, `clients[${index}].limit`);
   // Whoever asks is a proxy, so its word on the caller's address is taken like its word on the path.
-  return { trustProxy: 1, ...policy, rules: policy.rules?.map((rule) => ({ ...rule, badKeys: false })) ?? [] };
+  return { trustProxy: 1, ...policy };
 }
 
 /** NGINX lets a request have 32 KiB of headers, and its question may hold the target twice. */
@@ -146,7 +145,8 @@ function allow(request: IncomingMessage, response: ServerResponse, headers: read
 }
 
 function answer(request: GatewayRequest, response: ServerResponse, verdict: Verdict): void {
-  const { refusal } = verdict;
+  const { refusal, followUp } = verdict;
+  if (followUp?.hasNewKeys) followUp.handedOn();
   const headers = limitHeaders(verdict);
   if (!refusal) return void allow(request, response, headers);
   const asked = request.headers;

@@ -6,7 +6,6 @@ import { systemClock } from '../core/time/clock.js';
 import { Guard } from '../guard/guard.js';
 import type { PolicyOptions } from '../guard/policy/options.js';
 import type { ParsedPolicy } from '../guard/policy/parse-policy.js';
-import { canBeInvented } from '../rules/key-source.js';
 import { Reloads } from '../server/config/reloads.js';
 import { connectStore, type ServerStore } from '../server/config/store.js';
 import { Upstream } from '../server/forwarding/upstream.js';
@@ -108,11 +107,6 @@ export class Gateway {
   /** Where quota usage is kept, if the policy has a quota and no store is named. */
   get quotaFile(): string | undefined {
     return this.#store instanceof QuotaKeepingStore ? this.#store.path : undefined;
-  }
-
-  /** Whether some rule takes a key that a caller could invent. */
-  get readsKeys(): boolean {
-    return this.#guard.policy.rules.some(({ by }) => by.some(canBeInvented));
   }
 
   status(): Status {

@@ -18,15 +18,15 @@ import { type ParsedPolicy, parsePolicy } from './policy/parse-policy.js';
 import type { RequestReader } from './reader.js';
 import { SourceFinder } from './resolve/addresses.js';
 import { endAbandoned } from './respond/abandoned.js';
-import { refundByHand, settleCost } from './respond/corrections.js';
+import { refund, refundByHand, settleCost } from './respond/corrections.js';
 import { recordOf } from './respond/record.js';
 import { Load } from './shed/shedder.js';
 import type { Activity } from './state/places.js';
 import { RuleStates } from './state/rule-state.js';
 import { GuardStatistics } from './state/statistics.js';
-import { answerOf } from './steps.js';
+import { answerOf, inBackground } from './steps.js';
 import type { GuardControls, GuardOptions, ThresholdEvent } from './types.js';
-import type { CheckTracer, Verdict } from './verdict.js';
+import type { CheckTracer, Refusal, Verdict } from './verdict.js';
 
 /** What only ratepact's own servers and adapters give a guard. */
 interface Ties<Request, Rest> {
@@ -89,6 +89,19 @@ export class Guard<Request, Rest = undefined> {
     const traced = this.#tracer?.();
     const verdict = this.#state.replica.catchUp()?.then(() => this.#check(request, rest)) ?? this.#check(request, rest);
     return traced ? this.#trace(request, verdict, traced) : verdict;
+  }
+
+  /**
+   * Takes back what was charged for a request that a later pass or guard has refused: they are all-or-nothing, as rules
+   * are among themselves. A request that is at fault itself stays charged.
+   */
+  withdraw(request: Request, { status }: Refusal): void {
+    const record = status < 429 ? undefined : recordOf(this.#context, request);
+    if (record?.wasAdmitted)
+      inBackground(
+        refund(record, () => true),
+        this.failed,
+      );
   }
 
   /** Calls back after the guard's `timeout`, unless the returned function is called first. */

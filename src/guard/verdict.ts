@@ -75,6 +75,10 @@ export interface FollowUp {
   answered(answer: Answer | undefined, staysPaid?: boolean): void;
   /** After `answered` with nothing: the application has answered all the same. */
   answeredLate(status: number): void;
+  /** In place of `answered`: the request goes on to an application whose answer the guard will not see. */
+  handedOn(): void;
+  /** `ended` then asks for work that goes on after the answer, and waits for it for up to `timeout`. It must not reject. */
+  lastsFor(unfinished: () => Promise<unknown> | undefined): void;
   /** The work is over, however it ended. */
   ended(): void;
   /** The caller has left and the work may go on. It is taken to be over after `timeout`, unless `ended` comes first. */

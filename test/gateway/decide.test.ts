@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { send } from '../support/guarded.js';
+import { send, statusesOf } from '../support/guarded.js';
 import { gatewayFor, statusOf } from './setup.js';
 
 const asking = (method, uri, more = {}) => ({
@@ -124,4 +124,12 @@ test.each([
     ...more,
   });
   expect([(await send(url, path, headers)).status, (await send(url, path, headers)).status]).toEqual([200, 429]);
+});
+
+test('an address may bring only so many new keys, and those that it has brought go on working', async () => {
+  const rules = [{ by: 'header:key', limit: '9/h', badKeys: '2/h' }];
+  const { url } = await gatewayFor(undefined, { rules, clients: [{ key: 'listed', limit: '10/h' }] });
+  const ask = (key, address = '192.0.2.1') => ({ key, 'x-forwarded-for': address });
+  const questions = [ask('a'), ask('a'), ask('b'), ask('c'), ask('a'), ask('listed'), ask('c', '192.0.2.2')];
+  expect(await statusesOf(url, questions)).toEqual([200, 200, 200, 429, 200, 200, 200]);
 });

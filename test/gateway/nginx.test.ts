@@ -209,3 +209,12 @@ describe('including the NGINX snippet', () => {
     await expect(site(inServer)).rejects.toThrow('NGINX did not start');
   });
 });
+
+test('by default, NGINX passes a crowd of new keys from one address but no flood of them', async () => {
+  const url = await site(`location / { ${LIMITED} }`, '', 'header:key');
+  const statuses = await statusesOf(
+    url,
+    times(1300, (at) => ({ key: `key-${at}` })),
+  );
+  expect(statuses.indexOf(429)).toBeGreaterThanOrEqual(1000);
+}, 60_000);

@@ -146,7 +146,6 @@ describe('errors', () => {
   test.each([
     ['rules[0].by', { rules: [{ limit: '1/s', by: ['ip', 'body:email'] }] }],
     ['rules[0].count', { rules: [{ limit: '1/s', count: 'failures' }] }],
-    ['rules[0].badKeys', { rules: [{ limit: '1/s', by: 'header:key', badKeys: '1/s' }] }],
     ['rules[0].plans.pro', { rules: [{ limit: '1/s', plans: { pro: ['1/s', { concurrency: 1 }] } }] }],
     ['clients[0].limit', { rules: [{ limit: '1/s' }], clients: [{ address: '::1', limit: { concurrency: 1 } }] }],
     ['shed', { shed: { concurrency: 1 } }],

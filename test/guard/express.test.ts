@@ -31,6 +31,19 @@ describe.each([
     expect(await statusesOf(url, paths)).toEqual([200, 200, 429, 200]);
   });
 
+  it.each(['a rewrite', 'a second mount'])('charges nothing for a request that is refused after %s', async (cause) => {
+    const guard = rateLimit({ rules: [{ limit: '3/h' }, { match: '/login', limit: '1/h' }] });
+    const dropLocale = (request, _response, next) => {
+      request.url = request.url.replace(/^\/en/, '');
+      next();
+    };
+    const url = await start((app) =>
+      cause === 'a rewrite' ? app.use(guard, dropLocale) : app.use(guard).use('/en', guard),
+    );
+    const paths = [...times(3, '/en/login'), ...times(3, '/other')];
+    expect(await statusesOf(url, paths)).toEqual([200, 429, 429, 200, 200, 429]);
+  });
+
   describe.each(['', '/api'])('mounted at "%s"', (mount) => {
     const withoutLocale = (request, _response, next) => {
       request.url = request.url.replace('/en/', '/');
@@ -120,8 +133,15 @@ describe.each([
         path: `/api/posts/1${query}`,
         ...post('json', JSON.stringify({ _method })),
       });
-      const requests = [as('DELETE'), as(undefined, '?verb=DELETE'), as('DELETE'), as('PUT'), as('PUT'), as(), as()];
-      expect(await statusesOf(url, requests)).toEqual([204, 204, 429, 204, 429, 204, 429]);
+      const requests = [
+        as('DELETE'),
+        as(undefined, '?verb=DELETE'),
+        as('DELETE'),
+        as('PUT'),
+        as('PUT'),
+        ...times(3, as()),
+      ];
+      expect(await statusesOf(url, requests)).toEqual([204, 204, 429, 204, 429, 204, 204, 429]);
     },
   );
 

@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { unescape as unescapeText } from 'node:querystring';
 import { ownCopy } from '../../core/own-copy.js';
 import { bytesOfEntry, RecentMap } from '../../core/recent-map.js';
-import { pathOf } from '../../guard/resolve/forms.js';
+import { pathOf, segmentsOf } from '../../guard/resolve/forms.js';
 import { NONE } from '../../guard/steps.js';
 
 // A request keeps only the text that its mount point matched, and a router without `mergeParams` hides the parameters.
@@ -75,8 +75,6 @@ function findMountPaths(app: Application | undefined, baseUrl: string): readonly
   visit(layersOf(outermost), baseUrl, others);
   return [...depths].sort((one, other) => one - other).map((depth) => `/${pattern.slice(0, depth).join('/')}`);
 }
-
-const segmentsOf = (path: string): string[] => path.split('/').filter(Boolean);
 
 const withParents = (app: Application | undefined): Application[] => (app ? [...withParents(app.parent), app] : []);
 

@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Refusal } from '../../guard/verdict.js';
+import { keepHeaderLists } from '../node/headers.js';
 
 const WRITERS = ['writeHead', 'flushHeaders', 'write', 'end'] as const;
 const TRUE = { value: true, configurable: true };
@@ -25,6 +26,7 @@ export class HeldAnswer {
 
   /** `holds` is asked at each write that would pass. */
   constructor(response: ServerResponse, holds: () => boolean) {
+    keepHeaderLists(response);
     this.#response = response;
     this.#writers = writersOf(response);
     for (const name of WRITERS) {

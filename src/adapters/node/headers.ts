@@ -17,7 +17,7 @@ export function addToHead(response: ServerResponse, { headers, exposed }: Verdic
     const list = exposed !== undefined ? undefined : joined(headers, own);
     if (list) return writeHead.call(response, status, list);
     for (let index = 0; index < headers.length; index += 2) response.setHeader(headers[index]!, headers[index + 1]!);
-    return writeHead.call(response, status, own, more);
+    return writeHead.call(response, status, byName(own), byName(more));
   };
 }
 

@@ -23,6 +23,7 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
     prepareResponse(response, verdict);
     if (refusal === undefined) return void serve(request, response, next);
     if (response.headersSent) return;
+    guard.withdraw(request, refusal);
     response.statusCode = refusal.status;
     if (onRefusal) void refuseByCallback(refusal, request, response, next);
     else sendProblem(response, refusal);

@@ -15,6 +15,7 @@ import type { Sink } from '../../wire/codings.js';
 import { withoutUsage } from '../../wire/llm/stream-usage.js';
 import { isHeld } from '../late/held-answer.js';
 import { type BodySource, meteredStream } from '../web/metered-stream.js';
+import { keepHeaderLists } from './headers.js';
 
 /** Node takes the socket from a request whose body is abandoned, as by `break` in `for await` or a failed `pipeline`. */
 export const socketOf = (response: ServerResponse): Socket | null => response.req.socket ?? response.socket;
@@ -109,6 +110,8 @@ export type MeterAtSource = (source: BodySource, head: AnswerHead) => ReadableSt
 
 /** Tells the guard how the response ended, and when the work on it did. A call's answer may be metered sooner instead. */
 export function followResponse(followUp: FollowUp, response: ServerResponse): MeterAtSource | undefined {
+  // It must come before `writeHead` is wrapped, since `NodeAnswer` may set a header, also for a later guard.
+  if (followUp.readsAnswer || followUp.watcher || followUp.needsStatus) keepHeaderLists(response);
   const answer = new NodeAnswer(response, followUp);
   /** Set once the answer is metered at its source. It aborts when the response closes. */
   let left: AbortController | undefined;

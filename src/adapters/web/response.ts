@@ -52,7 +52,8 @@ export async function carryOut(
   if (followUp.readsAnswer || followUp.holdsSlot || followUp.watcher) response = withOpenBody(response);
   const head = headOf(response);
   followUp.watcher?.begun(head, left!.aborted);
-  if (left!.aborted || isHandedOn(head)) followUp.answered(undefined);
+  if (isHandedOn(head)) followUp.handedOn();
+  else if (left!.aborted) followUp.answered(undefined);
   else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
   if (left!.aborted && !isHandedOn(head)) followUp.answeredLate(response.status);
   if (followUp.call && response.body) {

@@ -53,7 +53,16 @@ const acceptsKey = ({ context, request }: Incoming, status: number): boolean =>
 
 /** The claims of an address on the rule's `badKeys`. */
 export function penaltyFor(rule: ActiveRule, address: string): Charge {
-  return chargeOf(rule, rule.state.badKeys.caller(address), rule.badKeys ?? []);
+  const limits = rule.state.missesAnswers ? rule.unjudgedKeys : rule.badKeys;
+  return chargeOf(rule, rule.state.badKeys.caller(address), limits ?? []);
+}
+
+/** Where no answer is seen, every new key counts against its address, since it may be invented. It does so only once. */
+export function rememberKeys({ byRule }: GroupDecision): void {
+  for (const { rule, charge } of byRule.filter(({ charge }) => isUnproven(charge))) {
+    rule.state.missesAnswers = true;
+    rule.state.addGoodKey(charge.caller.key);
+  }
 }
 
 /**

@@ -37,6 +37,8 @@ export interface Rule {
   readonly shadow: boolean;
   /** Undefined if it is off, or the caller supplies no key. */
   readonly badKeys: readonly Limit[] | undefined;
+  /** Takes its place where the guard sees no answers, and so counts valid keys too. */
+  readonly unjudgedKeys: readonly Limit[] | undefined;
   /** Undefined if the store's own policy applies. */
   readonly onFailure: OutagePolicy | undefined;
 }
@@ -93,6 +95,7 @@ export function parseRule(spec: RuleOptions, option: string, known: KnownLimits 
   const plans = parsePlans(spec.plans, `${option}.plans`, known);
   const cost = typeof spec.cost === 'string' ? parseCostSource(spec.cost, `${option}.cost`) : spec.cost;
   const derivedName = spec.match === undefined ? DEFAULT_RULE : routes.map(({ text }) => text).join(', ');
+  const badKeys = parseBadKeys(spec.badKeys, by.some(canBeInvented), `${option}.badKeys`);
   const rule: Rule = {
     name: spec.name === undefined ? derivedName : parseName(spec.name, `${option}.name`),
     isNamed: spec.name !== undefined,
@@ -115,7 +118,8 @@ export function parseRule(spec: RuleOptions, option: string, known: KnownLimits 
     queue: spec.queue === undefined ? undefined : parseQueue(spec.queue, `${option}.queue`),
     block: spec.block === undefined ? undefined : parseBlock(spec.block, `${option}.block`),
     shadow: parseFlag(spec.shadow, `${option}.shadow`),
-    badKeys: parseBadKeys(spec.badKeys, by.some(canBeInvented), `${option}.badKeys`),
+    badKeys,
+    unjudgedKeys: badKeys === USUAL_BAD_KEYS ? USUAL_UNJUDGED_KEYS : badKeys,
     onFailure: spec.onFailure === undefined ? undefined : oneOf(spec.onFailure, OUTAGE_POLICIES, `${option}.onFailure`),
   };
   for (const granted of [limits, ...plans.values()]) checkFixedCost(rule, granted);
@@ -220,6 +224,8 @@ function span(value: unknown, option: string): number {
 }
 
 const USUAL_BAD_KEYS = parseLimits('100/min', 'badKeys');
+/** A flood gets the same rate, and the burst lets in a crowd of customers who share an address. */
+const USUAL_UNJUDGED_KEYS = parseLimits({ rate: '100/min', burst: 1000 }, 'badKeys');
 
 function parseBadKeys(spec: unknown, hasKey: boolean, option: string): Limit[] | undefined {
   if (spec === false || (spec === undefined && !hasKey)) return undefined;

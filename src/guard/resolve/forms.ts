@@ -5,13 +5,13 @@ import { NONE } from '../steps.js';
 /** A request's target as one of the routers on its way to the guard sees it. */
 export interface Form {
   readonly target: string;
-  /** What the mount point's pattern has for its first segment, such as `api` or `:org`. Empty below the mount point. */
+  /** What the mount point's pattern has for its first segment, such as `api`, `:org` or `*`. Empty below the mount point. */
   readonly start: string;
   /** Whether it is neither the whole path nor the part below the guard's own mount point. */
   readonly isBetween: boolean;
 }
 
-const segmentsOf = (mount: string): string[] => mount.split('/').filter((segment) => segment !== '' && segment !== '*');
+export const segmentsOf = (path: string): string[] => path.split('/').filter(Boolean);
 
 /** Whether the form begins with text that the application has fixed, and not with a caller's value. */
 export const isFixed = ({ start }: Form): boolean => /^[^:*]+$/.test(start);
@@ -52,7 +52,8 @@ export function parameterValues(
   const isInMount = forms.some(isNamed);
   const values: string[] = [];
   for (const form of [...forms].reverse()) {
-    const isElsewhere = isInMount ? !isNamed(form) : values.length > 0 && (form.isBetween || isFixed(form));
+    const isMountsOwn = form.isBetween || isFixed(form) || form.start === '*';
+    const isElsewhere = isInMount ? !isNamed(form) : values.length > 0 && isMountsOwn;
     values.unshift(...read(form.target, isElsewhere ? 2 : 1));
   }
   return values;

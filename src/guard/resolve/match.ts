@@ -67,7 +67,7 @@ export class RequestMatcher {
     // A caller must not earn an exception by its choice of a value in the mount point.
     const sure = forms
       .filter((form) => !form.isBetween || isFixed(form))
-      .map((form) => ({ target: form.target, isChosen: form.start.startsWith(':') }));
+      .map((form) => ({ target: form.target, isChosen: /^[:*]/.test(form.start) }));
     return forms
       .map((form) => {
         const found = this.#matcher.match(method, form.target, [...sure, { target: form.target, isChosen: false }]);

@@ -3,7 +3,7 @@ import { isBasicUser } from '../../rules/key-source.js';
 import type { Claim } from '../../stores/store.js';
 import type { LlmCall } from '../../wire/llm/call.js';
 import type { Meter } from '../billing/meter.js';
-import { isUnproven, type Judgement, judgeAgain, judgeKeys } from '../decide/bad-keys.js';
+import { isUnproven, type Judgement, judgeAgain, judgeKeys, rememberKeys } from '../decide/bad-keys.js';
 import type { GroupDecision } from '../decide/decisions.js';
 import { leavePlaces } from '../decide/key-places.js';
 import { releaseMarks } from '../decide/marks.js';
@@ -71,6 +71,7 @@ export class Admission implements FollowUp {
   readonly #stopWatching: (() => void) | undefined;
   #isAnswered = false;
   #isEnded = false;
+  #unfinished: (() => Promise<unknown> | undefined) | undefined;
   /** Kept from a caller's leaving until the application answers. */
   #judgements: readonly Judgement[] | undefined;
   #mayEndEarly: boolean | undefined;
@@ -98,7 +99,7 @@ export class Admission implements FollowUp {
     this.isMetered = meter !== undefined;
     this.call = meter?.call;
     if (IS_WORKER && (this.holdsSlot || this.isMetered || hasKeysToJudge))
-      this.#stopWatching = endIfAbandoned(() => this.ended(), record.incoming.context.timeoutMs);
+      this.#stopWatching = endIfAbandoned(() => this.#end(), record.incoming.context.timeoutMs);
   }
 
   get cap(): number | undefined {
@@ -133,7 +134,23 @@ export class Admission implements FollowUp {
     if (judgements) this.#watch(judgeAgain(this.#record.incoming, this.#groups, judgements, status));
   }
 
+  handedOn(): void {
+    this.answered(undefined);
+    for (const group of this.#groups) rememberKeys(group);
+  }
+
+  lastsFor(unfinished: () => Promise<unknown> | undefined): void {
+    this.#unfinished = unfinished;
+  }
+
   ended(): void {
+    const work = this.#unfinished?.();
+    if (work === undefined) return void this.#end();
+    this.endAtTimeout();
+    void work.then(() => this.ended());
+  }
+
+  #end(): void {
     if (this.#isEnded) return;
     this.#isEnded = true;
     if (!this.#isAnswered) this.#stopAwaiting();
@@ -150,7 +167,7 @@ export class Admission implements FollowUp {
 
   endAtTimeout(): void {
     if (this.#isEnded) return;
-    this.#cancelTimer ??= this.afterTimeout(() => this.ended());
+    this.#cancelTimer ??= this.afterTimeout(() => this.#end());
   }
 
   afterTimeout(callback: () => void): () => void {

@@ -94,7 +94,7 @@ export class Problem implements Refusal {
         return this.#charge!.blockedMs ? 'You are blocked.' : 'You are blocked for exceeding the limit repeatedly.';
       case 'bad-keys':
         return this.decision.limit > 0
-          ? 'Too many invalid keys came from your address.'
+          ? `Too many ${this.#charge!.rule.state.missesAnswers ? 'new' : 'invalid'} keys came from your address.`
           : 'Too many new keys from your address await their answers.';
       default:
         return `The limit "${this.decision.name}" is used up.`;

@@ -51,6 +51,7 @@ export function activate(
     defaultOutputTokens: rule.defaultOutputTokens,
     readsPrompt: rule.readsPrompt,
     countsFailures: rule.countsFailures,
+    unjudgedKeys: rule.unjudgedKeys,
     keyIndex,
     grantsOfKey: keyIndex < 0 ? undefined : clients.finderFor(by[keyIndex]!.normalise),
     isPlain:

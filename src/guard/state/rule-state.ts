@@ -34,6 +34,8 @@ export class RuleState implements CounterOwner {
   onFailure: OutagePolicy | undefined;
   /** Whether the application has been seen to call `refund` under the rule. */
   isRefundedByHand = false;
+  /** Whether a request with a new key has gone on to an application whose answers the guard cannot see. */
+  missesAnswers = false;
   /** How many of its charges have been marked in the store as unanswered. */
   marked = 0;
   /** Whether its key function has ever returned a key, and how often it returned none before that. */
