@@ -1,11 +1,12 @@
 import { HOUR, MINUTE, SECOND } from '../../../core/time/duration.js';
 import type { Gauge } from '../../../wire/reading.js';
-import type { Answer, Demand } from '../../gate.js';
+import type { Answer } from '../../gate.js';
 import type { Entry, Ledger } from '../../ledger.js';
 import type { Link } from '../../link.js';
 import type { KnownLimit } from '../../types.js';
 import { isWindow } from '../refill.js';
 import { BucketForecast } from './bucket-forecast.js';
+import { Looks, type Need, type Quota } from './looks.js';
 import type { Sample } from './sample.js';
 import { Softness } from './softness.js';
 import { Surprises } from './surprises.js';
@@ -17,34 +18,21 @@ const UNHURRIED_SHARE = 1 / 20;
 const LEAST_PENDING = 16;
 /** After a surprise, a job goes at full speed only if it fits this many times over. */
 const WARY_ROOM = 16;
-/** A job is large if it needs more than this share of the limit. */
-const LARGE_JOB_SHARE = 1 / 4;
-/** The answer to a look is awaited for this long, and for this many usual answers, before another goes. */
-const LOOK_PATIENCE = { ms: 10 * SECOND, answers: 3 };
-const LEAST_LOOK_GAP_MS = 200;
-/** A look is worth its cost if it can save this many times as much. */
-const LOOK_WORTH = 2;
 /** No forecast holds calls for more than this beyond what the provider has stated. */
 const LONGEST_GUESS_MS = HOUR;
 /** A quota that no answer has shown for this long is forgotten. */
 const LONGEST_HIDDEN_MS = 10 * MINUTE;
 
-/** What a call costs a quota, how many such calls wait, and whether any answer is still to come. */
-interface Need extends Pick<Demand, 'hurryAt'> {
-  readonly cost: number;
-  readonly backlog: number;
-  readonly isAwaiting: boolean;
-}
-
 /**
  * One quota that a provider advertises. A header is old when it is read, so each is turned into a ceiling on the
- * total sent, which stays true however the calls overtook each other. Past the ceiling, a forecast decides.
+ * total sent, which stays true however the calls overtook each other. Past the ceiling, `Looks` decides.
  */
-export class Meter {
+export class Meter implements Quota {
   readonly #ledger: Ledger;
   readonly #link: Link;
   readonly #window: WindowForecast;
   readonly #bucket: BucketForecast;
+  readonly #looks: Looks;
   readonly #surprises = new Surprises();
   readonly #softness = new Softness();
   readonly #trickle = new Trickle();
@@ -56,12 +44,6 @@ export class Meter {
   #ceiling = -Infinity;
   /** The least remaining among the answers since the last call left. One of them was the last to arrive. */
   #tail = Infinity;
-  /** The total from which the forecast has been right, and the calls sent past the ceiling since. Trust grows with both. */
-  #trustedFrom = Infinity;
-  #beyond = 0;
-  /** The total at which the first window's quota will have been seen to come back. */
-  #triedFrom = Infinity;
-  #returnedAt = 0;
   #lastSentAt = 0;
   /** Since when answers have left it out, and whether it has come back from that before. */
   #hiddenAt: number | undefined;
@@ -72,6 +54,27 @@ export class Meter {
     this.#link = link;
     this.#window = new WindowForecast(ledger, link);
     this.#bucket = new BucketForecast(ledger, link);
+    this.#looks = new Looks(this, ledger, link, this.#window, this.#bucket, this.#surprises);
+  }
+
+  get latest(): Sample {
+    return this.#latest;
+  }
+
+  get capacity(): number {
+    return this.#capacity;
+  }
+
+  get lastSentAt(): number {
+    return this.#lastSentAt;
+  }
+
+  get isHidden(): boolean {
+    return this.#hiddenAt !== undefined;
+  }
+
+  get hasReturned(): boolean {
+    return this.#hasReturned;
   }
 
   get gauge(): Gauge {
@@ -90,7 +93,7 @@ export class Meter {
 
   /** 0 for a bucket, or if it is unknown. */
   get windowMs(): number {
-    return this.#isBucket ? 0 : this.#window.lengthMs;
+    return this.isBucket ? 0 : this.#window.lengthMs;
   }
 
   /** How long it takes to be whole again once it is spent, or 0 if that is unknown. */
@@ -99,14 +102,14 @@ export class Meter {
   }
 
   get rate(): number {
-    return this.#isBucket ? this.#bucket.rate : 0;
+    return this.isBucket ? this.#bucket.rate : 0;
   }
 
   get isVoid(): boolean {
     return this.#softness.isVoid;
   }
 
-  get #isBucket(): boolean {
+  get isBucket(): boolean {
     return this.#refills || this.#bucket.isProven;
   }
 
@@ -131,7 +134,7 @@ export class Meter {
 
   sent(now: number): void {
     [this.#lastSentAt, this.#tail] = [now, Infinity];
-    if (this.left < 0) [this.#beyond, this.#triedFrom] = [this.#beyond + 1, 0];
+    if (this.left < 0) this.#looks.sent();
   }
 
   readyAt(demand: Need, now: number): number {
@@ -147,62 +150,29 @@ export class Meter {
     const tripMs = Math.min(this.#link.answerMs, this.#link.landingMs(windowMs));
     const enough = Math.max(LEAST_PENDING * cost, (limit * tripMs) / (UNHURRIED_SHARE * windowMs));
     const at = (isWary || backlog * cost > this.#capacity) && windowMs > 0 ? ledger.drainedAt(enough - cost) : now;
-    // A look counts in the next window, which can make a job a window longer. It saves at most a second in each.
-    const windows = (backlog * cost - left) / limit;
-    const isLookFree =
-      this.#isBucket || this.#window.isBlind || windows % 1 !== 0 || windows * SECOND > LOOK_WORTH * windowMs;
-    const kept = margin + (backlog * cost > left && isLookFree ? this.#looks * cost : 0);
+    const kept = margin + this.#looks.keptFor(demand);
     const need = Math.max(cost, Math.min(cost + kept, this.#capacity));
     if (left >= need) return at;
     if (this.#trickleAt < Infinity && !demand.isAwaiting) return Math.max(at, this.#trickleAt);
     // A forecast that is refused time after time knows less than the reset does.
     if (this.#surprises.isRefuted && this.resetAt < Infinity) return Math.max(at, this.resetAt, ledger.drainedAt(0));
     const latestAt = Math.max(this.statedUntil, this.#lastSentAt) + LONGEST_GUESS_MS;
-    return Math.max(at, Math.min(latestAt, this.#returnsAt(now, need, demand)));
-  }
-
-  /** When a call may go although the headers do not promise that `need` is there. */
-  #returnsAt(now: number, need: number, { cost, backlog, isAwaiting }: Need): number {
-    const [ledger, { left, windowMs }, { limit, least, entry }] = [this.#ledger, this, this.#latest];
-    const forecastAt = this.#forecastAt(need + ledger.pending, now);
-    const isTimed = left < cost && !this.#window.isBlind;
-    if (isTimed && this.#surprises.isDoubtful(now) && forecastAt < Infinity) {
-      return Math.max(forecastAt, this.#isBucket ? now : ledger.drainedAt(0));
-    }
-    const patienceMs = Math.max(
-      LOOK_PATIENCE.ms,
-      LOOK_PATIENCE.answers * this.#link.answerMs,
-      (2 * windowMs * cost) / limit,
-    );
-    // Not every quota is back at its reset. So a large job waits, once, until a single call can show how much is.
-    const isUntried = ledger.landed.total < this.#triedFrom && !this.#isBucket && this.#hiddenAt === undefined;
-    if (isTimed && isUntried && backlog * cost > limit * LARGE_JOB_SHARE) {
-      const halfAt = Math.min(this.#window.readyAt(Math.ceil(limit / 2), now), entry.landedAt + windowMs);
-      return Math.max(halfAt, isAwaiting ? this.#lastSentAt + patienceMs : now);
-    }
-    // What a reset promises is there for one call only.
-    const lookAt = this.#lookAt(left / cost, cost);
-    const isTaken = isAwaiting && (lookAt <= this.#lastSentAt || (left < cost && ledger.sent > least));
-    const isStuck = Math.min(lookAt, forecastAt) === Infinity;
-    // A look that was answered without the quota, as by a proxy's error, is not repeated at once.
-    const nextLookAt = entry.sentAt < lookAt && lookAt <= this.#lastSentAt ? this.#lastSentAt + SECOND : lookAt;
-    return Math.min(forecastAt, isTaken || isStuck ? this.#lastSentAt + patienceMs : nextLookAt);
+    return Math.max(at, Math.min(latestAt, this.#looks.readyAt(now, need, demand)));
   }
 
   /** `isLast` if no other answer is still to come. */
   observe(entry: Entry, gauge: Gauge, answer: Answer, isLast: boolean): void {
     const sample = this.#sampleOf(entry, gauge, answer);
-    const { remaining, least, most, isRefused, isNewest, previous } = sample;
+    const { remaining, least, most, isNewest, previous } = sample;
     const isFirst = this.#previous === undefined;
     if (!isFirst) this.#noteSurprise(sample, answer.at);
-    this.#classify(sample, answer.at);
+    const isRefuted = this.#classify(sample, answer.at);
+    this.#looks.observe(sample, isFirst, isRefuted);
     this.#softness.observe(sample, this.windowMs);
     this.#trickle.observe(sample);
     this.#ceiling = Math.max(least, isNewest ? Math.min(this.#ceiling, most) : this.#ceiling);
     if (entry.landedAt >= this.#lastSentAt) this.#tail = Math.min(this.#tail, remaining);
     if (isLast && this.#tail < Infinity) this.#ceiling = Math.max(this.#ceiling, this.#ledger.sent + this.#tail);
-    if (isFirst || isRefused || (isNewest && this.#window.isGuess)) [this.#trustedFrom, this.#beyond] = [most, 0];
-    if (isFirst) this.#triedFrom = most + sample.limit / 2;
     if (previous || isFirst) this.#previous = sample;
     if (isNewest) this.#latest = sample;
     sample.previous = undefined;
@@ -219,7 +189,7 @@ export class Meter {
     // However small, a quota with nothing left is tighter than one that is more than half there.
     const share = (remaining * Math.min(1, this.#latest.limit / limit)) / 2;
     const surelyTighter = Math.max(share, remaining > Math.max(1, limit / 2) ? 2 : 0);
-    const forecast = this.#isBucket ? this.#bucket : this.#window;
+    const forecast = this.isBucket ? this.#bucket : this.#window;
     const isTighter = Math.max(0, this.#ceiling - this.#ledger.landed.total) + 1 < surelyTighter;
     if (!this.#hasReturned && isTighter && forecast.readyAt(surelyTighter - 1, now) > now) return true;
     return now > Math.min(this.resetAt, this.#hiddenAt) + (this.windowMs > 0 ? LONGEST_HIDDEN_MS : 0);
@@ -255,13 +225,13 @@ export class Meter {
   }
 
   #noteSurprise(sample: Sample, now: number): void {
-    const kind = this.#isBucket ? 'bucket' : this.#window.isWeighted ? 'weighted' : 'window';
+    const kind = this.isBucket ? 'bucket' : this.#window.isWeighted ? 'weighted' : 'window';
     const periodMs = Math.max(SECOND, this.windowMs, sample.waitMs);
     this.#surprises.observe(sample, { kind, capacity: this.#capacity, periodMs }, now);
   }
 
-  /** Tells both forecasts, and decides between them. */
-  #classify(sample: Sample, now: number): void {
+  /** Tells both forecasts, and decides between them. Returns whether the answer refutes a window. */
+  #classify(sample: Sample, now: number): boolean {
     const { entry, previous, limit, remaining, gauge, returned, waitMs } = sample;
     const window = this.#window;
     this.#bucket.observe(sample, this.#capacity, now);
@@ -271,46 +241,10 @@ export class Meter {
     if (isRefuted || (window.lengthMs === 0 && isPartial)) this.#refills = true;
     else if (!gauge.refills && isWindow(this.#bucket.rate * SECOND, SECOND, (waitMs - SECOND) / 2))
       this.#refills = false;
-    if (returned > 0 || isRefuted || this.#previous === undefined) this.#returnedAt = entry.landedAt;
+    return isRefuted;
   }
 
   #mayBeSoft({ isAwaiting, hurryAt }: Need): boolean {
     return this.gauge.limit !== 1 && this.#softness.allows(hurryAt < this.resetAt, isAwaiting);
-  }
-
-  /** How many calls to keep back as looks. */
-  get #looks(): number {
-    if (!this.#isBucket) return this.#window.looks;
-    return this.#bucket.rate > 0 ? 0 : Math.max(1, this.#window.looks);
-  }
-
-  #lookAt(left: number, cost: number): number {
-    if (this.#hasReturned && this.#hiddenAt !== undefined) return Infinity;
-    const { entry, gauge, limit, waitMs } = this.#latest;
-    if (this.#window.isBlind && !this.#isBucket && waitMs > 0) return entry.landedAt + waitMs;
-    if (!this.#isBucket) return Math.min(this.resetAt, this.#window.lookAt(left));
-    if (this.#bucket.rate > 0) return Infinity;
-    const stepMs = Math.max(
-      entry.sentAt - this.#returnedAt,
-      (2 * cost * (gauge.windowMs ?? 0)) / limit,
-      LEAST_LOOK_GAP_MS,
-    );
-    return Math.min(
-      this.resetAt,
-      entry.landedAt + stepMs,
-      left >= 1 && this.#window.isBlind ? this.#window.lookAt(left) : Infinity,
-    );
-  }
-
-  #forecastAt(amount: number, now: number): number {
-    if (this.#isBucket) return this.#bucket.readyAt(amount);
-    // A quota that was never seen whole may be a small bucket.
-    const mayBeBucket = this.#capacity < this.#latest.limit && this.#latest.gauge.windowMs !== undefined;
-    const at = Math.max(this.#window.readyAt(amount, now), mayBeBucket ? this.#bucket.readyAt(amount) : now);
-    const { landed, pending } = this.#ledger;
-    const { entry, limit } = this.#latest;
-    const trusted =
-      Math.max(0, this.#beyond * entry.cost - pending) + Math.max(0, landed.total - this.#trustedFrom - limit);
-    return this.#hiddenAt === undefined ? Math.max(at, this.#ledger.drainedAt(trusted)) : at;
   }
 }
