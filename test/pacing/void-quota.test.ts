@@ -1,9 +1,9 @@
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
 import { manualClock } from '../../src/entries/testing.js';
 import { API } from '../support/client.js';
-import { many } from '../support/pacing.js';
-import { setUp } from '../support/provider.js';
+import { many, times } from '../support/pacing.js';
+import { refusal, setUp } from '../support/provider.js';
 
 /** A provider that always says that nothing is left, and refuses the calls that `refuses` picks. */
 function alwaysSpent(more, refuses) {
@@ -62,4 +62,45 @@ test('a soft quota that was blamed for another refusal is ignored again once cal
   await clock.advance('2min');
   await clock.run(api.fetch('/users/0'));
   expect((await clock.run(many(api, 50))).every(({ ok }) => ok)).toBe(true);
+});
+
+/** A month's quota with 20 calls left, whose every answer shows it, and which refuses where `waitOf` gives a number. */
+function nearlySpent(waitOf) {
+  let count = 0;
+  return setUp(50, (_url, _init, now) => {
+    const seconds = waitOf(++count, now);
+    const headers = { ...spent(100), 'x-ratelimit-remaining': Math.max(0, 20 - count) };
+    if (seconds === undefined) return new Response(null, { headers });
+    return new Response(null, { status: 429, headers: { ...headers, ...(seconds && { 'retry-after': seconds }) } });
+  });
+}
+
+describe.each([22, 25, 34])('call %i, soon after a quota was found to be soft,', (refused) => {
+  test.each([0, 5])('ends no job by a stray refusal that asks for %i s', async (seconds) => {
+    const { api, clock } = nearlySpent((count) => (count === refused ? seconds : undefined));
+    expect((await clock.run(many(api, 200))).filter(({ ok }) => !ok)).toEqual([]);
+    expect(clock.now()).toBeLessThan(30_000);
+  });
+
+  test('ends no job by a refusal with no headers', async () => {
+    let count = 0;
+    const { api, clock } = setUp(50, () => {
+      const headers = { ...spent(100), 'x-ratelimit-remaining': Math.max(0, 20 - ++count) };
+      return count === refused ? refusal() : new Response(null, { headers });
+    });
+    expect((await clock.run(many(api, 200))).filter(({ ok }) => !ok)).toEqual([]);
+  });
+
+  test("ends no job by meeting a minute's hidden limit", async () => {
+    const { api, clock } = nearlySpent((count, now) => (count >= refused && now < 60_000 ? 0 : undefined));
+    expect((await clock.run(many(api, 200))).filter(({ ok }) => !ok)).toEqual([]);
+  });
+
+  test.each([0, 2_000_000])('shows within minutes that its counter only lagged, asking for %i s', async (seconds) => {
+    const { clock, api, sent } = nearlySpent((count) => (count >= refused ? seconds : undefined));
+    await clock.run(Promise.allSettled(times(200, (id) => api.fetch(`/users/${id}`))));
+    expect(clock.now()).toBeLessThan(300_000);
+    expect(sent.length).toBeLessThan(100);
+    await expect(clock.run(api.fetch('/users/0'))).rejects.toThrow('quota is used up');
+  });
 });
