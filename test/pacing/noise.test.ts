@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { HOUR } from '../../src/core/time/duration.js';
 import { seeded } from '../support/arena/play.mjs';
 import { many, times } from '../support/pacing.js';
 import { refusal, setUp } from '../support/provider.js';
@@ -189,6 +190,39 @@ describe('records that are always refused', () => {
     expect(await runPool(provider, size, 1000)).toEqual(locked);
   });
 
+  describe.each([0, 60])('that ask for %i s', (seconds) => {
+    const lockedWhere = (isLocked) => setUp(100, (url) => (isLocked(idOf(url)) ? refusal(seconds) : undefined));
+    const idsWhere = (isLocked) => times(1000, (id) => id).filter(isLocked);
+
+    test.each([4, 10])('hold a whole pool of %i for little more than maxWait, and cost no other call', async (size) => {
+      const isLocked = (id) => id >= 300 && id < 320;
+      const provider = lockedWhere(isLocked);
+      expect(await runPool(provider, size, 1000)).toEqual(idsWhere(isLocked));
+      expect(provider.clock.now()).toBeLessThan(1.3 * HOUR);
+    });
+
+    test.each([1, 4, 10])('teach a pool of %i no limit', async (size) => {
+      const isLocked = (id) => id >= 300 && id < 360 && id % 5 !== 4;
+      const provider = lockedWhere(isLocked);
+      expect(await runPool(provider, size, 1000)).toEqual(idsWhere(isLocked));
+      const ownWaitsMs = idsWhere(isLocked).length * 6 * Math.max(30, seconds) * 1000;
+      expect(provider.clock.now()).toBeLessThan(1.3 * HOUR + ownWaitsMs);
+    });
+  });
+
+  test.each([4, 10])('in several runs stall a pool of %i only once', async (size) => {
+    const provider = setUp(100, (url) => (idOf(url) % 200 >= 200 - size ? refusal() : undefined));
+    expect(await runPool(provider, size, 900)).toHaveLength(4 * size);
+    expect(provider.clock.now()).toBeLessThan(1.5 * HOUR);
+  });
+
+  test("in a run hide no minute's window afterwards", async () => {
+    const [locked, takes] = [[300, 301, 302, 303], hiddenWindow(100, 60_000)];
+    const isRefused = (id, now) => locked.includes(id) || (id > 400 && !takes(now));
+    const provider = setUp(100, (url, _init, now) => (isRefused(idOf(url), now) ? refusal() : undefined));
+    expect(await runPool(provider, 4, 1000)).toEqual(locked);
+  });
+
   test('do not hold up the end of a job', async () => {
     const provider = setUp(100, (url) => (idOf(url) % 25 === 20 ? refusal() : undefined));
     expect(await runPool(provider, 100, 100)).toEqual([20, 45, 70, 95]);
@@ -209,6 +243,12 @@ describe('refusals that state no wait', () => {
     expect(await runPool(provider, 1, 200)).toEqual([]);
   });
 
+  test.each([4, 50])("lose no call of a pool of %i to an hour's window", async (size) => {
+    const takes = hiddenWindow(100, HOUR);
+    const provider = setUp(100, (_url, _init, now) => (takes(now) ? undefined : refusal()));
+    expect(await runPool(provider, size, 400)).toEqual([]);
+  });
+
   test.each([320, 1000, 2000])('hold calls for little more than half as long again after %i s', async (seconds) => {
     const provider = setUp(100, (_url, _init, now) => (now > 5000 && now < 1000 * seconds ? refusal() : undefined));
     expect(await runPool(provider, 4, 400)).toEqual([]);
@@ -217,10 +257,10 @@ describe('refusals that state no wait', () => {
 });
 
 describe('a provider that refuses everything, and always says to come back in a minute', () => {
-  test.each([50, 500])('fails a backlog of %i after about twice maxWait', async (count) => {
+  test.each([50, 500])('fails a backlog of %i after about maxWait', async (count) => {
     const provider = setUp(100, () => refusal(60));
     expect(await runPool(provider, count, count)).toHaveLength(count);
-    expect(provider.clock.now()).toBeLessThan(2.2 * 3_600_000);
+    expect(provider.clock.now()).toBeLessThan(1.2 * HOUR);
   });
 
   test('is tried again by later calls', async () => {

@@ -18,6 +18,8 @@ const LONG_PAUSE_MS = 2 * MINUTE;
 const TRIAL_ANSWER_MS = 10 * SECOND;
 /** A provider's word on when to come back is taken this many times in a row, which is more than one call's retries. */
 const BROKEN_PROMISES = 8;
+/** An outage is sat out for this many times `maxWait`. Refusals are not, since they may be for the waiting calls alone. */
+const OUTAGE_WAITS = 2;
 /** Most blocks are over sooner, and their calls keep their order. */
 const SCOUTED_FROM_MS = 2 * SECOND;
 
@@ -30,7 +32,7 @@ export function isTrial(ticket: Ticket, scope: Scope, hold: Hold, leftMs: number
   // The wait rests only on the guess that a new endpoint shares the quota of the one other that is known.
   if (cause === 'advertised' && leastAt - now > LONG_RESET_MS && scope.buckets.isGuessFor(ticket.endpoint)) return true;
   const block = hold.obstacle instanceof Group ? hold.obstacle.inferred.block : undefined;
-  if (cause === 'inferred' && hasOutlasted(block, ticket, now) && isOwedTrial(ticket, block!))
+  if (!hold.isQuota && hasOutlasted(block, ticket, now) && isOwedTrial(ticket, block!))
     return !awaitsTrial(ticket, scope, now);
   const heldMs = (leastAt - now) / WAIT_TOLERANCE;
   // The pause may hold for only one mailbox or record, and this call would fail for it or wait for long.
@@ -54,13 +56,14 @@ export function isHopeless(ticket: Ticket, block: Block | undefined, now: number
 function hasOutlasted(block: Block | undefined, { call }: Ticket, now: number): boolean {
   if (!block?.isBelieved) return false;
   const { firstAt, latestAt, statedUntil = latestAt } = block;
-  const patienceMs = Math.max(2 * call.maxWaitMs, BROKEN_PROMISES * (statedUntil - latestAt));
+  const mostMs = (block.isOverload ? OUTAGE_WAITS : WAIT_TOLERANCE) * call.maxWaitMs;
+  const patienceMs = Math.max(mostMs, BROKEN_PROMISES * (statedUntil - latestAt));
   return now - statedUntil < TRIAL_GAP_MS && latestAt - firstAt > patienceMs;
 }
 
-/** Refusals that state no wait may all have been the calls' own, so no other call is given up on unsent for them. */
-function isOwedTrial(ticket: Ticket, { statedUntil, isOverload }: Block): boolean {
-  return ticket.call.attempt === 1 && statedUntil === undefined && !isOverload && !isHasty(ticket);
+/** The refusals may all have been the calls' own, so no other call is given up on unsent for them. */
+function isOwedTrial(ticket: Ticket, { isOverload }: Block): boolean {
+  return ticket.call.attempt === 1 && !isOverload && !isHasty(ticket);
 }
 
 /**

@@ -125,12 +125,15 @@ describe('noise', () => {
 });
 
 describe('witnesses', () => {
+  const refuse = (witnesses, send, passes, resumedAt) =>
+    witnesses.refused(send, refusedAt(send.sentAt), passes, { resumedAt });
+
   test('a call that is refused again counts once, and another call counts too', () => {
     const witnesses = new Witnesses();
-    const history = witnesses.refused(sendAt(0), 10, -Infinity);
-    expect(isOwnRefusal(witnesses.refused(sendAt(1000, { history }), 0, -Infinity))).toBe(false);
+    const history = refuse(witnesses, sendAt(0), 10, -Infinity);
+    expect(isOwnRefusal(refuse(witnesses, sendAt(1000, { history }), 0, -Infinity))).toBe(false);
     expect(witnesses.countAt(1000)).toBe(1);
-    witnesses.refused(sendAt(1001), 0, -Infinity);
+    refuse(witnesses, sendAt(1001), 0, -Infinity);
     expect(witnesses.countAt(1001)).toBe(2);
   });
 
@@ -139,16 +142,16 @@ describe('witnesses', () => {
     ['after a block', 400, false],
   ])('a refusal of a call that was overtaken %s', (_, resumedAt, isOwn) => {
     const witnesses = new Witnesses();
-    const history = witnesses.refused(sendAt(0), 10, -Infinity);
+    const history = refuse(witnesses, sendAt(0), 10, -Infinity);
     witnesses.passed(sendAt(500));
-    expect(isOwnRefusal(witnesses.refused(sendAt(1000, { history }), 1, resumedAt))).toBe(isOwn);
+    expect(isOwnRefusal(refuse(witnesses, sendAt(1000, { history }), 1, resumedAt))).toBe(isOwn);
   });
 
   test('a call that was first refused in a crowd is not blamed for being overtaken', () => {
     const witnesses = new Witnesses();
-    const [history] = times(3, (at) => witnesses.refused(sendAt(at), at === 0 ? 10 : 0, -Infinity));
+    const [history] = times(3, (at) => refuse(witnesses, sendAt(at), at === 0 ? 10 : 0, -Infinity));
     witnesses.passed(sendAt(500));
-    expect(witnesses.refused(sendAt(1000, { history }), 1, 400).overtaken).toBe(0);
+    expect(refuse(witnesses, sendAt(1000, { history }), 1, 400).overtaken).toBe(0);
   });
 });
 

@@ -90,7 +90,8 @@ export class Judge {
   }
 
   passed(send: Send): void {
-    this.#witnesses.passed(send);
+    // A block that only the calls' own refusals made leaves no estimate behind.
+    if (this.#witnesses.passed(send) && this.inferred.resumedAt === send.sentAt) this.#startOver();
     this.#isUnexplained = false;
     if (!this.#dispute?.passed(send)) return;
     if (this.#isHeeded) this.noise.contradict();
@@ -103,7 +104,7 @@ export class Judge {
     const isApart = noise.suspicionAt(number) === 0;
     const passes = noise.advance(number, inferred.isAboveRate || this.concurrency.isProbing);
     if (passes > 0 && isApart) this.#calm = passes;
-    const history = this.#witnesses.refused(send, passes, inferred.resumedAt);
+    const history = this.#witnesses.refused(send, answer, passes, inferred);
     if (!inferred.block && answer.reading!.limited && answer.waitMs <= LONGEST_HICCUP_MS)
       this.#fit.refused(passes, inferred.hasEstimate && !this.isAtEdge);
     // A refusal that states a wait, or names its limit, says more than any test could.
