@@ -3,6 +3,7 @@ import type { Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { SECOND } from '../core/time/duration.js';
+import { breakOff } from './forwarding/answer.js';
 
 /** Within the 30 s that Kubernetes waits by default. */
 export const USUAL_DRAIN_MS = 25 * SECOND;
@@ -29,10 +30,16 @@ async function acceptBacklog(server: Server, until: number): Promise<void> {
   server.off('connection', note);
 }
 
+export interface Connection {
+  pipelined: number;
+  /** Its latest response to HTTP/1.0, which would look whole after an orderly close. */
+  unframed?: ServerResponse;
+}
+
 /** Closes a server, and each of its connections once that is idle or `drainMs` is over. */
 export async function drain(
   server: Server,
-  sockets: ReadonlyMap<Socket, unknown>,
+  sockets: ReadonlyMap<Socket, Connection>,
   endless: ReadonlySet<ServerResponse>,
   drainMs: number,
 ): Promise<void> {
@@ -40,11 +47,13 @@ export async function drain(
   await acceptBacklog(server, Math.min(deadline, performance.now() + BACKLOG_MS));
   const sweep = setInterval(() => {
     server.closeIdleConnections();
+    const isOver = performance.now() > deadline;
+    if (isOver) for (const { unframed } of sockets.values()) if (unframed) breakOff(unframed);
     // Node does not count a connection that has never been used as idle.
-    for (const socket of sockets.keys()) if (socket.bytesRead === 0 || performance.now() > deadline) socket.destroy();
+    for (const socket of sockets.keys()) if (isOver || socket.bytesRead === 0) socket.destroy();
   }, 50);
   const cutOff = setInterval(() => {
-    for (const response of endless) if (response.req.method !== 'POST') response.destroy();
+    for (const response of endless) if (response.req.method !== 'POST') breakOff(response);
   }, ENDLESS_GRACE_MS);
   await once(server.close(), 'close');
   clearInterval(sweep);

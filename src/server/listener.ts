@@ -6,7 +6,7 @@ import { ConfigError } from '../core/errors.js';
 import { SECOND } from '../core/time/duration.js';
 import { hasBody } from '../wire/has-body.js';
 import type { ListenAddress } from './config/settings.js';
-import { drain, USUAL_DRAIN_MS } from './drain.js';
+import { type Connection, drain, USUAL_DRAIN_MS } from './drain.js';
 import type { ServedRequest } from './served-request.js';
 
 /** Longer than the minute for which load balancers keep a connection, so that they are the ones to close it. */
@@ -79,10 +79,12 @@ export async function listen<Request extends ServedRequest>(
   }: ListenOptions<Request>,
   handler: Handler<Request>,
 ): Promise<Listener> {
-  const sockets = new Map<Socket, { pipelined: number }>();
+  const sockets = new Map<Socket, Connection>();
   const serve: Handler<Request> = (request, response) => {
     if (!server.listening) response.shouldKeepAlive = false;
     if (!response.shouldKeepAlive && hasBody(request)) closeInStages(request);
+    const old = request.httpVersion === '1.0' && sockets.get(request.socket);
+    if (old) old.unframed = response;
     if (response.socket) return handler(request, response);
     // A pipelined request waits its turn: until then its response would never learn that the caller has left.
     const connection = sockets.get(request.socket);

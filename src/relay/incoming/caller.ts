@@ -186,5 +186,5 @@ export class Caller {
 /** Waiting for a turn or an answer is not the caller's silence. To stop sending or reading is. */
 function onSilence(this: ServerResponse): void {
   const stoppedSending = !this.req.complete && this.req.readableLength === 0 && !this.headersSent;
-  if (stoppedSending || this.writableLength > 0) this.destroy();
+  if (stoppedSending || this.writableLength > 0) breakOff(this);
 }

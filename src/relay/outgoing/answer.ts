@@ -91,7 +91,11 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
 
   onResponseEnd(): void {
     if (this.#ending) return;
-    this.destination.upstream.giveBack(this.#connection!);
+    const { upstream } = this.destination;
+    // A server that refuses an upload often resets the connection after its whole answer.
+    this.#isBroken = this.raw.length === undefined && this.status < 300 && upstream.wasReset(this.#connection!);
+    if (this.#isBroken) return void this.discard();
+    upstream.giveBack(this.#connection!);
     this.#end('whole');
   }
 

@@ -67,6 +67,11 @@ export class Upstream {
     this.#sockets.get(connection)?.end();
   }
 
+  /** undici takes a reset for the end of a body that has neither a length nor chunks. */
+  wasReset(connection: Client): boolean {
+    return Boolean(this.#sockets.get(connection)?.errored);
+  }
+
   giveBack(connection: Client): void {
     if (this.#idle.length < MOST_IDLE) this.#idle.push(connection);
     else void connection.destroy();
