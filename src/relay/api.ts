@@ -14,16 +14,20 @@ import { withoutKeys } from '../client/secrets.js';
 import type { Failure } from '../core/record-context.js';
 import { parseDuration, SECOND } from '../core/time/duration.js';
 import type { DeadLetterStore } from '../dead-letters/store.js';
+import { without } from '../server/forwarding/headers.js';
 import type { Store } from '../stores/store.js';
 import { type ApiConfig, destinationsOf } from './config/apis.js';
 import type { Caller } from './incoming/caller.js';
+import { Letters } from './letters.js';
 import type { Answer } from './outgoing/answer.js';
+import { COOKIES, withConfinedCookies } from './outgoing/cookies.js';
 import { Destination } from './outgoing/destination.js';
 import { RelayRequest } from './outgoing/request.js';
 import { relayTransport } from './outgoing/transport.js';
 import {
   forbiddingRetries,
   headersFor,
+  MAY_BE_APPLIED,
   maskFor,
   outcomeHeaders,
   SHUTTING_DOWN,
@@ -54,6 +58,7 @@ export class Api {
   readonly #endless: Set<ServerResponse>;
   readonly #stale: StaleAnswers | undefined;
   readonly #sdkRetries: SdkRetries;
+  readonly #letters: Letters | undefined;
   readonly #deliver: (call: RelayCall) => Promise<void>;
   /** Takes over the calls that wait, once a reload has changed this API. */
   #successor: Api | undefined;
@@ -62,7 +67,8 @@ export class Api {
     const { members } = parseDestinations(config.client);
     const { stale } = config.client;
     this.config = config;
-    this.context = new Context({ ...config.client, store, deadLetters }, members);
+    this.#letters = deadLetters && new Letters(deadLetters);
+    this.context = new Context({ ...config.client, store, deadLetters: this.#letters?.store }, members);
     this.context.whyStopped = SHUTTING_DOWN;
     const { clock } = this.context;
     this.#destinations = destinationsOf(config).map((credentials) => new Destination(credentials, timeoutMs));
@@ -81,15 +87,15 @@ export class Api {
 
   /**
    * Delivers a call, and answers its caller whatever happens. `rest` is its path and query under the API's URL, and
-   * `member` the one that may have applied it before a reload.
+   * `earlier` is how a reload has ended it, with the member that may have applied it.
    */
-  relay(caller: Caller, rest: string, member?: string): void {
+  relay(caller: Caller, rest: string, earlier?: Failure): void {
     const failed = (error: unknown): void => sendError(caller, error, undefined);
     try {
       const request = new RelayRequest(caller, rest, this.#destinations[0]!);
       if (caller.isStreamed) caller.options.park = false;
       const call = new Call(this.context, request, caller.options);
-      if (member !== undefined) call.resumeAt(member);
+      if (earlier?.member !== undefined) call.resumeAt(earlier.member);
       if (this.#stale?.covers(request)) {
         const staleKey = this.#stale.keyOf(request, call.options.key);
         request.progress = { to: request, staleKey };
@@ -97,6 +103,7 @@ export class Api {
       }
       const repeated = this.#sdkRetries.intercept(call);
       (repeated?.then((response) => sendCopy(caller, response)) ?? this.#deliver(call)).catch(failed);
+      if (!repeated && !earlier) this.#letters?.noteArrival(call);
     } catch (error) {
       failed(error);
     }
@@ -128,7 +135,7 @@ export class Api {
     if (member !== undefined && !this.#successor.context.pool?.named(member)) return false;
     answer?.discard();
     if (deadline < Infinity) request.caller.options.deadline = Math.max(0, deadline - clock.now());
-    this.#successor.relay(request.caller, request.rest, member);
+    this.#successor.relay(request.caller, request.rest, failure);
     return true;
   }
 
@@ -138,15 +145,14 @@ export class Api {
    */
   async #giveUp(call: RelayCall, { failure, answer, error, isCallersDoing }: GivenUp<Answer>): Promise<void> {
     const { caller } = call.request;
-    // An SDK that has timed out hears no `x-should-retry`.
-    if (caller.signal.aborted && call.clock.now() >= call.deadline)
-      this.#sdkRetries.note(call, undefined, error, call.outcome('network'), false);
+    if (caller.signal.aborted) this.#expectRetry(call, failure, error);
     if (answer) answer.mask = maskFor(answer, call.request, this.config.segment);
     const headers = answer && this.#headers(call, answer, failure);
     const copy = answer && rebuild(likenessOf(answer, headers!), (await answer.read(COPIED_BYTES, SECOND)).bytes);
     const copied = Object.assign(new GivenUp(failure, copy, error), { isCallersDoing });
     try {
-      const response = await finish(call, copied, this.#stale, this.#sdkRetries);
+      const end = (): Response | PromiseLike<Response> => finish(call, copied, this.#stale, this.#sdkRetries);
+      const response = await (this.#letters?.mayPark(call, end) ?? end());
       if (response === copy && !answer!.isCutShort) {
         const own = response.headers.get('x-should-retry') === 'false' ? forbiddingRetries(headers!) : headers!;
         return this.#pass(call, answer!, own.concat(outcomeHeaders(outcomeOf(response), failure)));
@@ -158,8 +164,23 @@ export class Api {
     answer?.discard();
   }
 
+  /**
+   * An SDK that has timed out hears no `x-should-retry`. If the wait here used up part of its time, its retry of a write
+   * that was under way would be a repeat that only the relay has brought about.
+   */
+  #expectRetry(call: RelayCall, { uncertain }: Failure, error: unknown): void {
+    const outcome = call.outcome('network');
+    if (uncertain && outcome.waitedMs > 0) this.#sdkRetries.note(call, undefined, MAY_BE_APPLIED, outcome, true);
+    else if (call.clock.now() >= call.deadline) this.#sdkRetries.note(call, undefined, error, outcome, false);
+  }
+
   #headers({ request }: RelayCall, answer: Answer, failure?: Failure): string[] {
-    return headersFor(answer, request, this.config.segment, failure && waitToTell(failure));
+    const { segment } = this.config;
+    const headers = headersFor(answer, request, segment, failure && waitToTell(failure));
+    if (!answer.headers.has('set-cookie')) return headers;
+    // The caller's next call may go to another member, which must not get this one's session.
+    if (this.#destinations.length > 1) return without(headers, COOKIES);
+    return withConfinedCookies(headers, answer.destination.upstream.prefix, request.rest, segment);
   }
 
   #pass({ request: { caller } }: RelayCall, answer: Answer, headers: string[]): void {

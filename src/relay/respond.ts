@@ -20,6 +20,11 @@ type Wait = Pick<Failure, 'retryAfterMs' | 'isWaitGuessed'>;
 
 export const SHUTTING_DOWN = 'the relay or its API is shutting down';
 
+export const MAY_BE_APPLIED = new RelayProblem(
+  'timed_out',
+  'This retry was not sent, because the write was under way when its caller timed out. It may have been applied.',
+);
+
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
 /** Where the caller reaches this API. Its headers are believed, since they only change its own answer. */
@@ -88,6 +93,7 @@ export async function sendCopy(caller: Caller, copy: Response): Promise<void> {
 /** Answers a call that ended without an answer of the API's. `failure` is why it was given up on, if that is the error. */
 export function sendError(caller: Caller, error: unknown, failure: Failure | undefined): void {
   if (caller.signal.aborted) return void caller.release();
+  if (error instanceof RelayProblem) return void caller.fail(error, forbiddingRetries(outcomeHeaders(undefined)));
   const outcome = outcomeOf(error);
   const { code, message, retryAfterMs } = problemFor(error, outcome, failure);
   const letter = outcome?.deadLetterId;

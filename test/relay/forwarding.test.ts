@@ -53,7 +53,11 @@ test.each([
   const { url } = await relayFor((_, response) =>
     response.writeHead(status, { 'content-length': 9, 'set-cookie': ['a', 'b'] }).end(),
   );
-  expect(await ask(url, { method })).toMatchObject({ status, text: '', headers: { 'set-cookie': ['a', 'b'] } });
+  expect(await ask(url, { method })).toMatchObject({
+    status,
+    text: '',
+    headers: { 'set-cookie': ['a; Path=/api', 'b; Path=/api'] },
+  });
 });
 
 test('an event stream passes as it comes, and hanging up on it ends it at the API', async () => {
