@@ -1,5 +1,6 @@
 import type { Failure } from '../../core/record-context.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
+import { withoutSecrets } from './error-secrets.js';
 import { applyChanges, type Change } from './record-changes.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 
@@ -40,7 +41,7 @@ function fieldsOf(error: unknown, depth = 0): unknown {
 export function failedStep(name: string, error: unknown, failure: Failure): Omit<FailedStep, 'after'> {
   let fields: unknown;
   try {
-    fields = fieldsOf(error);
+    fields = withoutSecrets(fieldsOf(error));
   } catch {
     fields = { message: failure.reason };
   }

@@ -1,6 +1,7 @@
 import { StoreError } from '../../core/errors.js';
 import { fromJson, isFields, toJson } from '../../dead-letters/format.js';
 import type { FinishedStep, Missing } from '../../dead-letters/letter.js';
+import { isAxiosConfig, requestSummary } from './error-secrets.js';
 
 /** A finished step with a copy of its value, taken before the rest of the workflow can change it. */
 export interface StepSnapshot extends Omit<FinishedStep, 'value' | 'sets'> {
@@ -61,6 +62,7 @@ function storablePart(whole: unknown, root: string): Pick<StepSnapshot, 'json' |
   const gaps: Gap[] = [];
   const entered = new Set<unknown>();
   const keep = (value: unknown, path: string[]): unknown => {
+    if (isAxiosConfig(value)) return requestSummary(value);
     try {
       toJson(value, [root, ...path]);
       return value;
