@@ -4,19 +4,31 @@ import { MINUTE, SECOND } from '../../core/time/duration.js';
 /** What the relay asks for when a spent quota has not said when it returns. */
 const GUESSED_WAIT_MS = MINUTE;
 
+export const isFromRelay = ({ header }: HeardAnswer): boolean =>
+  (header('ratepact-attempts') ?? header('ratepact-error')) !== undefined;
+
+/** How often a relay has sent the call. */
+export const attemptsOf = ({ header }: HeardAnswer): number => Number(header('ratepact-attempts') ?? 0);
+
 /** What a relay has said of the calls that one step made without a client. */
 export class RelayedAnswers {
   /** The statuses of the writes that the relay has parked. */
   readonly #parked: number[] = [];
-  /** Given if the latest answer tells of a spent quota. */
-  #quota: Partial<Failure> | undefined;
+  /** Given if the latest answer tells of a limit or a spent quota. */
+  #refusal: Partial<Failure> | undefined;
 
-  add({ status, header }: HeardAnswer): void {
+  add(answer: HeardAnswer): void {
+    const { status, header } = answer;
     if (header('ratepact-dead-letter')) this.#parked.push(status);
-    this.#quota = undefined;
-    if (header('ratepact-quota') !== 'spent') return;
+    this.#refusal = undefined;
+    if (status < 400) return;
     const waitMs = Number(header('retry-after')) * SECOND;
-    this.#quota = {
+    if (header('ratepact-quota') !== 'spent') {
+      if (status === 429 && isFromRelay(answer))
+        this.#refusal = { status, attempts: attemptsOf(answer), ...(waitMs >= 0 && { retryAfterMs: waitMs }) };
+      return;
+    }
+    this.#refusal = {
       status,
       cause: 'quota',
       spentQuota: true,
@@ -37,6 +49,6 @@ export class RelayedAnswers {
 
   /** What they add to the step's failure. */
   get failure(): Partial<Failure> {
-    return { ...this.#quota, ...(this.hasParked && { uncertain: true }) };
+    return { ...this.#refusal, ...(this.hasParked && { uncertain: true }) };
   }
 }
