@@ -132,6 +132,19 @@ it.each([
   expect(calls[0].body.max_tokens).toBe(cap);
 });
 
+it.each([
+  ['llama3.2', {}, { max_completion_tokens: 100 }, { max_tokens: 100 }],
+  ['llama3.2', {}, { max_tokens: 100, n_predict: -1 }, { max_tokens: 100 }],
+  ['gpt-5', {}, { max_completion_tokens: 100 }, { max_completion_tokens: 100 }],
+  ['smart', { chatCap: 'max_completion_tokens' }, { max_completion_tokens: 100 }, { max_completion_tokens: 100 }],
+  ['gpt-4', { chatCap: 'max_tokens' }, { max_completion_tokens: 100 }, { max_tokens: 100 }],
+])('a chat with %s under %j that has %j reaches the server with only %j', async (model, rule, sent, received) => {
+  const { call, calls } = await budgeted(openAi, rule);
+  await call({ model, ...sent });
+  const { max_tokens, max_completion_tokens, n_predict } = calls[0].body;
+  expect({ max_tokens, max_completion_tokens, n_predict }).toEqual(received);
+});
+
 it.each(['true', 1, 'Yes'])('a call with "stream": %j is asked for its usage too', async (stream) => {
   const { call, used } = await budgeted();
   await call({ stream });
@@ -249,9 +262,9 @@ describe('a call', () => {
   });
 
   it.each([
-    [CHAT, {}, { max_completion_tokens: 4096 }],
+    [CHAT, {}, { max_tokens: 4096 }],
     [CHAT, { max_tokens: -1, stream: true }, { max_tokens: 4096, stream_options: { include_usage: true } }],
-    [CHAT, { max_completion_tokens: null }, { max_completion_tokens: 4096 }],
+    [CHAT, { model: 'o3', max_completion_tokens: null }, { max_completion_tokens: 4096 }],
     [CHAT, { max_tokens: 9000 }, {}],
     ['/v1/responses', {}, { max_output_tokens: 4096 }],
     ['/v1/embeddings', {}, {}],
@@ -507,7 +520,7 @@ it('a budget holds against calls side by side, and can be spent', async () => {
 });
 
 it('a budget holds against calls without a cap', async () => {
-  const model = ({ max_completion_tokens: cap = 16_000 }, response) =>
+  const model = ({ max_tokens: cap = 16_000 }, response) =>
     response.end(JSON.stringify({ usage: { prompt_tokens: 5, completion_tokens: cap } }));
   const { call, used } = await budgeted(model, { limit: { quota: '20000/month', unit: 'tokens' } });
   await Promise.all(times(10, () => call()));

@@ -39,7 +39,7 @@ function fakeModel() {
   async function answer(body) {
     bodies.push(body);
     await opened;
-    const usage = { prompt_tokens: 5, completion_tokens: body.max_completion_tokens ?? 128_000 };
+    const usage = { prompt_tokens: 5, completion_tokens: body.max_tokens ?? 128_000 };
     if (!body.stream) return Response.json({ usage });
     const last = body.stream_options?.include_usage ? `data: ${JSON.stringify({ choices: [], usage })}\n\n` : '';
     const pieces = [...Buffer.from(WORD + last + DONE)].map((byte) => Buffer.of(byte));
@@ -143,7 +143,7 @@ describe.each(Object.entries(adapters))('cost: llm on %s', (_, start) => {
     await until(() => model.bodies.length, 10);
     model.open();
     await Promise.all(calls);
-    expect(model.bodies.map((body) => body.max_completion_tokens).sort()).toEqual([...times(9, 4096), undefined]);
+    expect(model.bodies.map((body) => body.max_tokens).sort()).toEqual([...times(9, 4096), undefined]);
     expect(await usedAt(api)).toBeCloseTo(1.28 + 9 * 0.04096, 4);
   });
 
@@ -277,11 +277,11 @@ it('room for an answer without a cap is not billed, and no guard on the store sp
   const first = call(one);
   await until(() => slow.bodies.length, 1);
   expect(await usedAt(other)).toBe(0.04096);
-  const held = await call(other, { max_completion_tokens: 400_000 });
+  const held = await call(other, { max_tokens: 400_000 });
   expect([held.status, held.headers.get('retry-after')]).toEqual([429, '5']);
   slow.open();
   await (await first).text();
-  await (await call(other, { max_completion_tokens: 372_000 })).text();
+  await (await call(other, { max_tokens: 372_000 })).text();
   expect(await usedAt(other)).toBe(5);
 });
 
@@ -297,9 +297,9 @@ it('room for an answer without a cap outlasts a caller who leaves, for the wait 
   model.open();
   const api = { url: 'http://api.test', handle: guard.wrap(async (request) => model.answer(await request.json())) };
   await clock.advance(60_000);
-  expect((await call(api, { max_completion_tokens: 400_000 })).status).toBe(429);
+  expect((await call(api, { max_tokens: 400_000 })).status).toBe(429);
   await clock.advance(60_000);
-  expect((await call(api, { max_completion_tokens: 400_000 })).status).toBe(200);
+  expect((await call(api, { max_tokens: 400_000 })).status).toBe(200);
 });
 
 it.each([
@@ -441,7 +441,7 @@ describe('a call that is validated', () => {
     const api = await onHono(removing, undefined, (c) => c.req.valid('json'))(model.answer);
     const streamed = { stream: true, stream_options: { include_usage: true } };
     expect(await (await call(api, { ...streamed, max_tokens: 7 })).text()).toContain('"usage"');
-    expect(model.bodies).toEqual([{ model: 'a', messages, ...streamed, max_completion_tokens: 7 }]);
+    expect(model.bodies).toEqual([{ model: 'a', messages, ...streamed, max_tokens: 7 }]);
   });
 
   it('has the cap that a validator of Hono fills in lowered, and gets no second one', async () => {

@@ -4,7 +4,7 @@ import { amountOf, DOLLARS } from '../../limits/cost.js';
 import type { Cost } from '../../limits/limit.js';
 import type { Claim, Receipt } from '../../stores/store.js';
 import { decodedFor, isEncoded, type Sink } from '../../wire/codings.js';
-import { type LlmCall, meteredMembers } from '../../wire/llm/call.js';
+import { type LlmCall, meteredMembers, withChatCap } from '../../wire/llm/call.js';
 import type { Usage } from '../../wire/llm/counts.js';
 import { TIMEOUTS } from '../../wire/llm/failures.js';
 import { withNamedModels } from '../../wire/llm/named-models.js';
@@ -57,7 +57,8 @@ export class Meter implements AnswerWatcher {
   /** `metered` have all been admitted. */
   constructor(record: RequestRecord, metered: readonly RuleDecision[], thresholds: Thresholds) {
     const charges = metered.map(({ charge }) => charge);
-    this.call = charges.find(({ call }) => call)?.call;
+    const call = charges.find((charge) => charge.call)?.call;
+    this.call = call && withChatCap(call, charges.find(({ rule }) => rule.chatCap && !rule.shadow)?.rule.chatCap);
     this.#metered = metered;
     this.#record = record;
     this.#thresholds = thresholds;

@@ -21,6 +21,8 @@ export interface RuleOptions<Request = unknown> {
   cost?: Cost | 'llm' | (string & {}) | ((request: Request) => Eventually<Cost>);
   /** Under `cost: llm`, what is reserved for each answer of a call that sets no cap, and its cap once a quota runs low. By default 4,096. */
   defaultOutputTokens?: number;
+  /** Under `cost: llm`, the name under which the server wants a chat's cap. By default `max_tokens`, except for OpenAI's models. */
+  chatCap?: 'max_tokens' | 'max_completion_tokens';
   /** Which responses stay charged: `failures` (400 and above), or a list of statuses. By default `all`. */
   count?: 'all' | 'failures' | readonly number[];
   /** Lets up to `size` requests per key wait up to `maxWait` for their turn. */

@@ -7,6 +7,7 @@ import { parseLimits } from '../../limits/parse.js';
 import { asLogin, canBeInvented, type KeyPart, parseKeyParts, TOKEN } from '../../rules/key-source.js';
 import { type Match, parseRoutes, type Route } from '../../rules/route.js';
 import { OUTAGE_POLICIES, type OutagePolicy } from '../../stores/store.js';
+import { CHAT_CAPS } from '../../wire/llm/cap.js';
 import type { RuleOptions } from './options.js';
 
 /** A rule that has been checked. */
@@ -26,6 +27,7 @@ export interface Rule {
   /** As text, it is `llm`, or `COST_HEADER` and a name in lower case. */
   readonly cost: RuleOptions['cost'];
   readonly defaultOutputTokens: number;
+  readonly chatCap: RuleOptions['chatCap'];
   /** Whether its cost or its key comes from a call to a language model. */
   readonly readsPrompt: boolean;
   /** Which responses stay charged. Undefined if all do. */
@@ -53,6 +55,7 @@ export const RULE_KEYS = {
     'plans',
     'cost',
     'defaultOutputTokens',
+    'chatCap',
     'count',
     'queue',
     'block',
@@ -112,6 +115,7 @@ export function parseRule(spec: RuleOptions, option: string, known: KnownLimits 
       1,
       `${option}.defaultOutputTokens`,
     ),
+    chatCap: spec.chatCap === undefined ? undefined : oneOf(spec.chatCap, CHAT_CAPS, `${option}.chatCap`),
     readsPrompt: cost === 'llm' || by.some(({ source }) => source === 'model'),
     count,
     countsFailures,
@@ -126,8 +130,8 @@ export function parseRule(spec: RuleOptions, option: string, known: KnownLimits 
   if (cost === 'llm' && !rule.units.some((unit) => LLM_UNITS.includes(unit))) {
     throw invalid(`${option}.limit`, spec.limit, 'say what it counts, as in { rate: "90000/min", unit: "tokens" }');
   }
-  if (cost !== 'llm' && spec.defaultOutputTokens !== undefined) {
-    throw invalid(`${option}.defaultOutputTokens`, spec.defaultOutputTokens, 'it needs cost: llm');
+  for (const key of ['defaultOutputTokens', 'chatCap'] as const) {
+    if (cost !== 'llm' && spec[key] !== undefined) throw invalid(`${option}.${key}`, spec[key], 'it needs cost: llm');
   }
   return rule;
 }

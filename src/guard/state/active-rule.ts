@@ -49,6 +49,7 @@ export function activate(
     // Listed here, since V8 makes a dictionary of an object that gains many more fields than it was made with.
     onFailure: rule.onFailure,
     defaultOutputTokens: rule.defaultOutputTokens,
+    chatCap: rule.chatCap,
     readsPrompt: rule.readsPrompt,
     countsFailures: rule.countsFailures,
     unjudgedKeys: rule.unjudgedKeys,

@@ -1,9 +1,18 @@
 import { cachesForAnHour, listOf } from './cache.js';
+import {
+  type ChatCap,
+  capPathOf,
+  cappedAt,
+  chatCapPath,
+  chatCapsOf,
+  LARGEST_COUNT,
+  largest,
+  type MemberPath,
+  memberAt,
+} from './cap.js';
 import { estimateTokens } from './estimate.js';
 import { type Medium, mediaOfCall, onlyDraws } from './media.js';
 import { type Members, membersOf, modelInPath, promptIn, spendsTokens, writesAnswers } from './request.js';
-
-export type MemberPath = readonly [name: string, inner?: string];
 
 export const ASKS_FOR_USAGE: MemberPath = ['stream_options', 'include_usage'];
 
@@ -19,6 +28,10 @@ export interface LlmCall {
   readonly cap: number | undefined;
   /** The member in which the provider looks for a cap, if that holds none and the call's shape is known. */
   readonly capPath: MemberPath | undefined;
+  /** The members that can hold a cap, if it is in the shape of OpenAI's chat. */
+  readonly chatCaps: Members | undefined;
+  /** The one of them that the server wants, if a rule says so. */
+  readonly chatCap?: ChatCap;
   /** The kinds of service that it asks for at another price than the usual one, such as `priority`. */
   readonly tiers: readonly string[];
   /** The one of `tiers` that is its `speed`. */
@@ -61,17 +74,9 @@ const NEVER_WRITES =
   /\/v\d\/(?:rerank|files|uploads|assistants|threads|conversations(?:\/[^/]+\/items)?|vector_stores(?:\/[^/]+\/(?:search|file_batches))?)\/?$/;
 /** Gemini stores a prompt here, and its model is named in full, as in `models/NAME`. */
 const CREATES_CACHE = /\/cachedContents\/?$/;
-/** Mistral refuses `max_completion_tokens`, and some servers of open models ignore it. All of them take `max_tokens`. */
-const TAKES_MAX_TOKENS =
-  /(?:^|\/)(?:open-|labs-)?(?:(?:mi|mini|magi|code|dev)stral|(?:mi|pi|vo)xtral|deepseek|llama|gemma)/i;
-/** By these names, such as `qwen3:8b`, a call is known to go to Ollama or to DeepSeek itself. Both ignore `max_completion_tokens`. */
-const AT_OLLAMA = /^[\w.-]+:(?:\d[\d.]*b|latest)\b/i;
-const AT_DEEPSEEK = /^deepseek-(?:chat|reasoner|v\d+-(?:flash|pro))$/;
 const STREAMS = /:stream\w+$/;
 const USUAL_TIERS = new Set(['auto', 'default', 'standard', 'standard_only', 'on_demand', 'unspecified']);
 const LONGEST_MODEL = 256;
-/** Keeps the product of a count and a cap a whole number. No budget is this large. */
-const LARGEST_COUNT = 10_000_000;
 
 /**
  * Reads the parsed body of a call in any shape; one that is not known counts as a prompt in all. Gives null for a call
@@ -100,6 +105,7 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
     answers: writes ? Math.min((largest([...counts, body.best_of]) ?? 1) * (prompts || 1), LARGEST_COUNT) : 0,
     cap,
     capPath: capPathOf(written, body, model, cap),
+    chatCaps: chatCapsOf(written, body),
     tiers: [body.service_tier ?? body.serviceTier, body.speed].filter(isOtherTier),
     speed: isOtherTier(body.speed) ? body.speed : undefined,
     otherModels: otherModelsOf(body, model),
@@ -113,7 +119,11 @@ export function readLlmCall(target: string, body: Members): LlmCall | null | und
   };
 }
 
-/** The members to set in a call's body, so that it reports its usage and keeps to `cap`. */
+/** The call, for a server that is known to want a chat's cap under this name. */
+export const withChatCap = (call: LlmCall, chatCap: ChatCap | undefined): LlmCall =>
+  chatCap && call.chatCaps ? { ...call, chatCap, capPath: chatCapPath(call.chatCaps, chatCap) } : call;
+
+/** The members to set in a call's body, so that it reports its usage and keeps to `cap`. Undefined ones are to go. */
 export function meteredMembers(body: Members, { lacksUsage, capPath }: LlmCall, cap: number | undefined): Members {
   return {
     ...(lacksUsage && memberAt(body, ASKS_FOR_USAGE, true)),
@@ -128,19 +138,9 @@ export function meteredMembers(body: Members, { lacksUsage, capPath }: LlmCall, 
 export function meteredAfterValidation(target: string, body: Members, call: LlmCall, cap: number | undefined): Members {
   const validated = readLlmCall(target, body);
   if (!validated) return {};
-  return meteredMembers(body, { ...validated, capPath: call.capPath ?? validated.capPath }, call.cap ?? cap);
+  const capPath = call.capPath ?? withChatCap(validated, call.chatCap).capPath;
+  return meteredMembers(body, { ...validated, capPath }, call.cap ?? cap);
 }
-
-/** A validator may have given the body a cap since it was read, and OpenAI refuses a call with both of chat's. */
-function cappedAt(body: Members, path: MemberPath, cap: number): Members {
-  const isOlderName = path[0] === 'max_completion_tokens' && body.max_tokens;
-  return memberAt(body, isOlderName ? ['max_tokens'] : path, Math.min(cap, largest(membersOf(body).caps) ?? cap));
-}
-
-/** The member of `body` that holds `path`, with this value there. */
-export const memberAt = (body: Members | undefined, [name, inner]: MemberPath, value: unknown): Members => ({
-  [name]: inner ? { ...Object(body?.[name]), [inner]: value } : value,
-});
 
 /** Another API may answer a prompt at such a path. Mistral's conversations do, and name who is to write. */
 const onlyReads = (path: string, body: Members): boolean =>
@@ -167,34 +167,4 @@ function otherModelsOf({ tools, fallbacks, models }: Members, own: string): Othe
   const advisors = listOf(tools).filter(isAdvisor);
   const others = [...listOf(fallbacks), ...listOf(models)].filter((entry) => entry !== own);
   return [...advisors.flatMap((entry) => read(entry, false)), ...others.flatMap((entry) => read(entry, true))];
-}
-
-/**
- * A server may ignore a cap under another API's name, so that is none. Anthropic's calls must have a cap. OpenAI's
- * reasoning models refuse `max_tokens`, unless the caller has chosen it.
- */
-function capPathOf(path: string, body: Members, model: string, cap: number | undefined): LlmCall['capPath'] {
-  const unlessIn = (values: unknown[], ...member: MemberPath) => (largest(values) ? undefined : member);
-  if (/\/responses\/?$/i.test(path)) return unlessIn([body.max_output_tokens], 'max_output_tokens');
-  if (/\/chat\/completions\/?$/i.test(path) && !AT_OLLAMA.test(model) && !AT_DEEPSEEK.test(model)) {
-    const name = body.max_tokens || TAKES_MAX_TOKENS.test(model) ? 'max_tokens' : 'max_completion_tokens';
-    return unlessIn([body.max_tokens, body.max_completion_tokens], name);
-  }
-  if (/\/completions\/?$/i.test(path)) return unlessIn([body.max_tokens], 'max_tokens');
-  // Many applications have these paths too, with a body of their own.
-  if (/\/api\/(?:chat|generate)$/.test(path) && AT_OLLAMA.test(model))
-    return unlessIn([Object(body.options).num_predict], 'options', 'num_predict');
-  if (cap !== undefined) return undefined;
-  if (/\/interactions\/?$/i.test(path) && body.model) return ['generation_config', 'max_output_tokens'];
-  if (!/:(?:stream)?generateContent$/i.test(path)) return undefined;
-  return [body.generation_config ? 'generation_config' : 'generationConfig', 'maxOutputTokens'];
-}
-
-/** Many servers take `"500"` for 500, and 0 or less for no bound. */
-function largest(values: readonly unknown[]): number | undefined {
-  let most = 0;
-  for (const value of values) {
-    if (typeof value === 'number' || typeof value === 'string') most = Math.max(most, Number(value) || 0);
-  }
-  return most > 0 ? Math.min(Math.ceil(most), LARGEST_COUNT) : undefined;
 }

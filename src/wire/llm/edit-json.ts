@@ -5,7 +5,7 @@ const isObject = (value: unknown): value is Members =>
 
 /**
  * Sets `members` in the text of an object, which `body` was parsed from. All other values keep their text, since a
- * parsed number may have lost digits. An object is merged into the one that it replaces.
+ * parsed number may have lost digits. An object is merged into the one that it replaces, and undefined removes a member.
  */
 export function withMembers(json: string, body: Members, members: Members): string {
   const texts = valuesIn(json);
@@ -13,7 +13,8 @@ export function withMembers(json: string, body: Members, members: Members): stri
     const old = body[name];
     if (value === old) continue;
     const isMerged = isObject(old) && isObject(value);
-    texts.set(name, isMerged ? withMembers(texts.get(name)!, old, value) : JSON.stringify(value));
+    if (value === undefined) texts.delete(name);
+    else texts.set(name, isMerged ? withMembers(texts.get(name)!, old, value) : JSON.stringify(value));
   }
   return `{${Array.from(texts, ([name, text]) => `${JSON.stringify(name)}:${text}`).join(',')}}`;
 }

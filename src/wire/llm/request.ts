@@ -138,6 +138,7 @@ export function membersOf(body: Members): { counts: unknown[]; caps: unknown[] }
       config.max_output_tokens,
       config.maxTokens,
       Object(body.options).num_predict,
+      body.n_predict,
     ],
   };
 }

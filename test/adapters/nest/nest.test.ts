@@ -170,7 +170,7 @@ describe.each(Object.entries(VERSIONS))('Nest %s', (version, folder) => {
         const body = JSON.stringify({ ...call, ...own });
         const headers = { 'content-type': 'application/json' };
         const answer = await fetch(`${url}/chat/completions`, { method: 'POST', headers, body });
-        const piped = { ...call, ...asksForUsage, max_completion_tokens: cap };
+        const piped = { ...call, ...asksForUsage, max_tokens: cap };
         expect(await answer.json()).toEqual({ piped, model, whole: cap === 4096 ? piped : { ...call, ...own } });
       });
       await Promise.all(calls);
