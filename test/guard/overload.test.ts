@@ -348,6 +348,25 @@ it.each([
   expect(await simulate(gate(), scenario)).toMatchObject({ shed: 0 });
 });
 
+describe('sheds nothing when answers become slower for another reason than the load', () => {
+  const mixed = { workers: 1, serviceMs: 5, slowPerSecond: 10, tenants: 10, slowTenants: 10 };
+  const lag = { fromMs: 15_000, untilMs: 25_000, ms: 60 };
+  describe.each([
+    ['for 10 s, with routes of 5 ms and 5 s', { ...mixed, lag }],
+    ['for good, with routes of 5 ms and 5 s', { ...mixed, lag: { ...lag, untilMs: Infinity } }],
+    ['by so much that they fill the seats', { ...mixed, workers: 4, slowPerSecond: 30, lag: { ...lag, ms: 300 } }],
+    [
+      'where one route takes twenty times as long',
+      { workers: 10, serviceMs: 50, lag: { ...lag, untilMs: Infinity, ms: 1000 } },
+    ],
+  ])('%s', (_, scenario) => {
+    it.each([1, 2, 3, 4])('with seed %i', async (seed) => {
+      const run = { flood: 0, fromMs: 0, forMs: 50_000, seed: seed * SEED_STEP, ...scenario };
+      expect(await simulate(gate(), run)).toMatchObject({ shed: 0 });
+    });
+  });
+});
+
 it('a flood of heavy requests leaves room for the light ones of others', async () => {
   const scenario = { workers: 8, serviceMs: 20, spread: 'even', floodWeight: 10, floodFromMs: 3000 };
   const { served, slowdown } = await simulate(gate(), scenario);

@@ -74,6 +74,8 @@ function application(clock, settings, isShared) {
  * With `floodMs`, each request of the flood takes about that long and needs no worker, like an upload.
  * With `queue`, the application refuses a request when so many wait for each worker. It refuses `errors` of them anyway,
  * until `errorsUntilMs`.
+ * With `lag`, every answer from its `fromMs` to its `untilMs` is about `ms` later whatever the load, as behind a bad network.
+ * With `slowTenants`, the slow route has so many tenants of its own.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
 export async function simulate(makeGate, scenario) {
@@ -111,7 +113,10 @@ export async function simulate(makeGate, scenario) {
       counts.refused += Number(isMeasured);
       return next && clock.setTimer(next, 1);
     }
-    const done = () => {
+    const { lag } = scenario;
+    const lagMs = lag && since >= lag.fromMs && since < lag.untilMs ? lag.ms * SPREADS.exponential(random) : 0;
+    const done = () => (lagMs ? clock.setTimer(answer, lagMs) : answer());
+    const answer = () => {
       leave();
       next?.();
       counts.served += Number(isMeasured);
@@ -159,7 +164,7 @@ export async function simulate(makeGate, scenario) {
   if (slowPerSecond)
     arrive(
       () => (slowPerSecond * (clock.now() < floodFromMs ? 1 : (scenario.slowSurge ?? 1))) / 1000,
-      () => call(someone(), true),
+      () => call(scenario.slowTenants ? `slow ${Math.floor(scenario.slowTenants * random())}` : someone(), true),
     );
   if (scenario.cachedPerSecond) arrive(() => scenario.cachedPerSecond / 1000, callCached);
   if (calmFlood)

@@ -183,7 +183,9 @@ export class Capacity {
 
   /** Less load makes nothing slower. So in the middle of a probe, a slower pace is only that of slow work in the few seats. */
   #endRound(now: number, isMidProbe = false): void {
-    const paceMs = this.#search.isCalm ? this.#round.latencyMs(now, CALM_PACE) : this.#round.paceMs(now);
+    const paceMs = this.#search.isCalm
+      ? this.#round.latencyMs(now, CALM_PACE)
+      : this.#round.paceMs(now, (route) => this.#inFlight.isSlowRoute(route, now));
     if (paceMs > 0 && this.#round.usualMs !== undefined) this.#inFlight.keepPace(paceMs, !isMidProbe);
     this.#round = new Round(this.#routes, now);
   }

@@ -2,7 +2,7 @@ import type { Backlog } from './backlog.js';
 import type { Bystanders } from './bystanders.js';
 import type { Place } from './fair-line.js';
 import { latencyOf, type Route, SLOW, type TimedRequest } from './latencies.js';
-import { LATE } from './search.js';
+import { LATE, NO_QUEUE } from './search.js';
 
 /** After this many times as long, a request is slow even if no other has overtaken it. */
 const STUCK = 16;
@@ -60,9 +60,11 @@ export class InFlight {
     const { route, since, isHeavy } = request;
     this.#counted.set(request, place);
     route.begun(since);
-    if (this.#backlog.trial || !this.#isSlowRoute(route, since) || (isHeavy && !this.#isExcused)) return;
-    // When nothing else gets through in good time, the slow route may be the cause.
-    if (since - this.#clearedAt > this.slowMs) return;
+    if (this.#backlog.trial || !this.isSlowRoute(route, since) || (isHeavy && !this.#isExcused)) return;
+    // When nothing else gets through in good time, the slow route may be the cause. If it has no queue, the cause is
+    // that it holds the few seats.
+    const isInTime = !isHeavy && route.latelyMs(since) <= NO_QUEUE * route.usualMs!;
+    if (since - this.#clearedAt > this.slowMs && !isInTime) return;
     if (isHeavy) this.#presumed.add(request);
     this.#setAside(request, isHeavy);
   }
@@ -125,7 +127,7 @@ export class InFlight {
       if (ageMs <= leastSlowMs) continue;
       // Where slow requests have every seat, nothing can overtake them. While calm, a known route's may be in a queue.
       const isStuck = ageMs > STUCK * latencyMs && (!isCalm || isExcused || request.route.usualMs === undefined);
-      const isSlow = isStuck || (ageMs > SLOW * latencyMs && (isOvertaken || this.#isSlowRoute(request.route, now)));
+      const isSlow = isStuck || (ageMs > SLOW * latencyMs && (isOvertaken || this.isSlowRoute(request.route, now)));
       // A flood of slow requests may be the very cause of a queue. With few seats, those of the others would pass for one.
       if (isSlow && isOfHeavyTenant() && !isExcused) this.#addToBacklog(request);
       if (!isSlow || (isOfHeavyTenant() && !isExcused)) continue;
@@ -135,7 +137,7 @@ export class InFlight {
   }
 
   /** One round of quick answers can lower the pace a long way, while the slowest answer only halves. */
-  #isSlowRoute(route: Route, now: number): boolean {
+  isSlowRoute(route: Route, now: number): boolean {
     if (this.#answers < FEWEST_ANSWERS || this.#bystanders.hasQueued(route)) return false;
     return route.latelyMs(now) > Math.max(SLOW * this.#paceMs!, LATE * this.#slowestMs);
   }

@@ -72,10 +72,14 @@ export class Round {
     return valueSoFar(estimateLatency(this.requests, now, undefined, share));
   }
 
-  /** The latency of all, or that of the heavy tenants if it is less: the seats are there to bound their requests. */
-  paceMs(now: number): number {
+  /**
+   * The latency of all, or that of the heavy tenants if it is less: the seats are there to bound their requests. The line
+   * may give most of a few seats to a slow route, which would keep them all if it set the pace. So that is left out.
+   */
+  paceMs(now: number, isSlowRoute: (route: Route) => boolean): number {
     const heavy = this.requests.filter(({ isHeavy }) => isHeavy);
-    return Math.min(this.latencyMs(now), estimateLatency(heavy, now).value);
+    const paced = this.requests.filter(({ isHeavy, route }) => isHeavy || !isSlowRoute(route));
+    return Math.min(valueSoFar(estimateLatency(paced, now)), estimateLatency(heavy, now).value);
   }
 
   /** Takes its latencies for usual. */

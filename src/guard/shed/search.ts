@@ -44,6 +44,8 @@ interface Probing {
   readonly name: 'probing';
   /** The round before the cut. It is steady unless it saw a queue that was still growing. */
   readonly before: { readonly load: number; readonly slowdown: number; readonly isSteady: boolean };
+  /** The slowdown that ended the calm, if this probe has come from there. */
+  readonly alarm: number | undefined;
 }
 
 interface Holding {
@@ -114,7 +116,11 @@ export class Search {
   #watch(state: Calm, look: Look): boolean {
     const { round, slowdown, now } = look;
     state.slowSince = showsQueue(look) ? (state.slowSince ?? now) : undefined;
-    if (state.slowSince !== undefined) return now - state.slowSince >= QUEUE.forMs && this.#cut(look, false);
+    if (state.slowSince !== undefined) {
+      // An overload piles requests up until they have every seat, unless a heavy tenant waits for its answers.
+      const mayBeOverload = round.isCrowded || look.hasHeavyTenant();
+      return mayBeOverload && now - state.slowSince >= QUEUE.forMs && this.#cut(look, false);
+    }
     if (!slowdown.isSound && slowdown.most >= LATE) {
       if (round.isCrowded) this.#doubleBlindly(state, look);
       return false;
@@ -143,23 +149,34 @@ export class Search {
   /** Begins a probe, or takes it further down. */
   #cut({ round, slowdown }: Look, isSteady: boolean): true {
     const before = { load: this.#loadOf(round), slowdown: valueSoFar(slowdown), isSteady };
-    const queued = this.#state.name === 'probing' ? 0 : Math.min(before.slowdown / TARGET, PROBE.deepestCut);
+    const state = this.#state;
+    const alarm = state.name === 'probing' ? state.alarm : this.isCalm ? before.slowdown : undefined;
+    const queued = state.name === 'probing' ? 0 : Math.min(before.slowdown / TARGET, PROBE.deepestCut);
     const limit = before.load / Math.max(2, queued);
-    return this.#goOn({ name: 'probing', before }, this.#isProven ? limit : Math.min(limit, CALM_LIMIT));
+    return this.#goOn({ name: 'probing', before, alarm }, this.#isProven ? limit : Math.min(limit, CALM_LIMIT));
   }
 
-  #probe({ before }: Probing, look: Look): boolean {
+  #probe({ before, alarm }: Probing, look: Look): boolean {
     const { round, slowdown, now } = look;
-    const { value, most, error } = slowdown;
+    const { least, value, most, error } = slowdown;
     // By Little's law, latency falls with the load for as long as there is a queue, and then not at all. This is halfway.
     const queuedBelow = before.slowdown / Math.sqrt(before.load / this.limit);
     const confirms = this.#isProven && value < TARGET && value > 1 / TARGET;
-    if (!isComplete(look) && (confirms ? error > PROBE.confirmingError : most >= queuedBelow)) return false;
-    const mayQueue = !confirms && (value < queuedBelow || !before.isSteady);
+    // Where less load has not helped, the work has become slower. A queue that was still growing may look the same, but
+    // its requests cannot take more times as long as there are seats.
+    const isNoQuicker = before.isSteady
+      ? isComplete(look) && value >= Math.max(queuedBelow, alarm! / TARGET)
+      : most < Infinity && least >= Math.max(queuedBelow, this.limit);
+    const isFalseAlarm = alarm !== undefined && isNoQuicker;
+    const isOpen = !isComplete(look) && (confirms ? error > PROBE.confirmingError : most >= queuedBelow);
+    if (isOpen && !isFalseAlarm) return false;
+    const mayQueue = !confirms && !isFalseAlarm && (value < queuedBelow || !before.isSteady);
     if (mayQueue && Math.round(this.limit) > 1) return this.#cut(look, true);
-    if (!confirms) this.#routes.startAnew(value, round.latencyMs(now, QUEUE.quickShare));
-    if (!confirms || value < 1) round.takeForUsual(now);
-    this.#isProven = true;
+    // A rough guess at the usual times must not be too short, or it would raise the next alarm.
+    if (!confirms) this.#routes.startAnew(isOpen ? most : value, round.latencyMs(now, QUEUE.quickShare));
+    if (!isOpen && (!confirms || value < 1)) round.takeForUsual(now);
+    this.#isProven = before.isSteady || !isFalseAlarm;
+    if (isFalseAlarm) return this.#goOn(calm(), CALM_LIMIT);
     const probesAt = now + Math.max(PROBE.everyMs, PROBE.everyLengths * (now - round.startedAt));
     const capacity = Math.max(this.limit, before.load / Math.max(1, before.slowdown / value));
     return this.#goOn({ name: 'holding', probesAt, slowRounds: 0, quickRounds: 0 }, TARGET * capacity);
