@@ -1,6 +1,6 @@
 import type { Claim, Lease } from './claim.js';
 import { matcher } from './filter.js';
-import { type DeadLetter, firstFailedAt, isOrdered } from './letter.js';
+import { type DeadLetter, firstFailedAt, isOrdered, MICROSECONDS_PER_MS } from './letter.js';
 
 /** How many ids one claim names. A store searches them all for each batch. */
 const MOST_IDS = 100;
@@ -25,7 +25,7 @@ async function queuesOf(
   for await (const letter of letters) {
     const target = queueNameOf(letter);
     if (target && !standsAside(letter, isWanted))
-      found.set(letter.id, { target, madeAt: letter.madeAt ?? firstFailedAt(letter) * 1000 });
+      found.set(letter.id, { target, madeAt: letter.madeAt ?? firstFailedAt(letter) * MICROSECONDS_PER_MS });
   }
   const oldestFirst = [...found].sort(([, a], [, b]) => a.madeAt - b.madeAt);
   const queues = new Map<string, string[]>();

@@ -4,7 +4,7 @@ import type { DeadLetter } from './letter.js';
 import { couldUndo, type Written } from './overwrites.js';
 
 /** A write that succeeded, with the `target` and `madeAt` that its letter would have had. */
-interface LaterWrite extends Written {
+export interface LaterWrite extends Written {
   target: string;
   madeAt: number;
 }

@@ -114,11 +114,13 @@ export const kindOf = (letter: Work): LetterKind => (letter.request ? 'request' 
 /** Whether such requests to one URL overwrite each other. POSTs to one URL mostly have nothing to do with each other. */
 export const isOrdered = (method: string): boolean => ['PUT', 'PATCH', 'DELETE'].includes(method.toUpperCase());
 
+export const MICROSECONDS_PER_MS = 1000;
+
 let lastMadeAt = 0;
 
 /** The `madeAt` of a call that is made now. No two calls of a process have the same. */
 export function nextMadeAt(nowMs: number): number {
-  lastMadeAt = Math.max(lastMadeAt + 1, Math.floor(nowMs * 1000));
+  lastMadeAt = Math.max(lastMadeAt + 1, Math.floor(nowMs * MICROSECONDS_PER_MS));
   return lastMadeAt;
 }
 

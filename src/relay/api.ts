@@ -18,7 +18,7 @@ import { without } from '../server/forwarding/headers.js';
 import type { Store } from '../stores/store.js';
 import { type ApiConfig, destinationsOf } from './config/apis.js';
 import type { Caller } from './incoming/caller.js';
-import { Letters } from './letters.js';
+import { parkRelayed, replaceEarlierCopies } from './letters.js';
 import type { Answer } from './outgoing/answer.js';
 import { COOKIES, withConfinedCookies } from './outgoing/cookies.js';
 import { Destination } from './outgoing/destination.js';
@@ -58,7 +58,6 @@ export class Api {
   readonly #endless: Set<ServerResponse>;
   readonly #stale: StaleAnswers | undefined;
   readonly #sdkRetries: SdkRetries;
-  readonly #letters: Letters | undefined;
   readonly #deliver: (call: RelayCall) => Promise<void>;
   /** Takes over the calls that wait, once a reload has changed this API. */
   #successor: Api | undefined;
@@ -67,8 +66,7 @@ export class Api {
     const { members } = parseDestinations(config.client);
     const { stale } = config.client;
     this.config = config;
-    this.#letters = deadLetters && new Letters(deadLetters);
-    this.context = new Context({ ...config.client, store, deadLetters: this.#letters?.store }, members);
+    this.context = new Context({ ...config.client, store, deadLetters }, members);
     this.context.whyStopped = SHUTTING_DOWN;
     const { clock } = this.context;
     this.#destinations = destinationsOf(config).map((credentials) => new Destination(credentials, timeoutMs));
@@ -87,15 +85,15 @@ export class Api {
 
   /**
    * Delivers a call, and answers its caller whatever happens. `rest` is its path and query under the API's URL, and
-   * `earlier` is how a reload has ended it, with the member that may have applied it.
+   * `member` the one that may have applied it before a reload.
    */
-  relay(caller: Caller, rest: string, earlier?: Failure): void {
+  relay(caller: Caller, rest: string, member?: string): void {
     const failed = (error: unknown): void => sendError(caller, error, undefined);
     try {
       const request = new RelayRequest(caller, rest, this.#destinations[0]!);
       if (caller.isStreamed) caller.options.park = false;
       const call = new Call(this.context, request, caller.options);
-      if (earlier?.member !== undefined) call.resumeAt(earlier.member);
+      if (member !== undefined) call.resumeAt(member);
       if (this.#stale?.covers(request)) {
         const staleKey = this.#stale.keyOf(request, call.options.key);
         request.progress = { to: request, staleKey };
@@ -103,7 +101,6 @@ export class Api {
       }
       const repeated = this.#sdkRetries.intercept(call);
       (repeated?.then((response) => sendCopy(caller, response)) ?? this.#deliver(call)).catch(failed);
-      if (!repeated && !earlier) this.#letters?.noteArrival(call);
     } catch (error) {
       failed(error);
     }
@@ -119,6 +116,7 @@ export class Api {
   #finish(call: RelayCall, ending: Ending<Answer>): Promise<void> | undefined {
     if (ending instanceof GivenUp) return this.#handOver(call, ending) ? undefined : this.#giveUp(call, ending);
     noteIfWritten(call, ending.status);
+    if (ending.status < 400) replaceEarlierCopies(call);
     const staleKey = call.request.progress?.staleKey;
     ending.mask = maskFor(ending, call.request, this.config.segment);
     const headers = this.#headers(call, ending);
@@ -135,7 +133,7 @@ export class Api {
     if (member !== undefined && !this.#successor.context.pool?.named(member)) return false;
     answer?.discard();
     if (deadline < Infinity) request.caller.options.deadline = Math.max(0, deadline - clock.now());
-    this.#successor.relay(request.caller, request.rest, failure);
+    this.#successor.relay(request.caller, request.rest, member);
     return true;
   }
 
@@ -145,14 +143,14 @@ export class Api {
    */
   async #giveUp(call: RelayCall, { failure, answer, error, isCallersDoing }: GivenUp<Answer>): Promise<void> {
     const { caller } = call.request;
+    if (failure.uncertain) replaceEarlierCopies(call);
     if (caller.signal.aborted) this.#expectRetry(call, failure, error);
     if (answer) answer.mask = maskFor(answer, call.request, this.config.segment);
     const headers = answer && this.#headers(call, answer, failure);
     const copy = answer && rebuild(likenessOf(answer, headers!), (await answer.read(COPIED_BYTES, SECOND)).bytes);
     const copied = Object.assign(new GivenUp(failure, copy, error), { isCallersDoing });
     try {
-      const end = (): Response | PromiseLike<Response> => finish(call, copied, this.#stale, this.#sdkRetries);
-      const response = await (this.#letters?.mayPark(call, end) ?? end());
+      const response = await finish(call, copied, this.#stale, this.#sdkRetries, parkRelayed);
       if (response === copy && !answer!.isCutShort) {
         const own = response.headers.get('x-should-retry') === 'false' ? forbiddingRetries(headers!) : headers!;
         return this.#pass(call, answer!, own.concat(outcomeHeaders(outcomeOf(response), failure)));

@@ -311,6 +311,17 @@ describe('failures', () => {
     await expect(fetch(url).then((response) => response.text())).rejects.toThrow();
   });
 
+  test('nor if it has neither a length nor chunks, and ends with a reset', async () => {
+    const sockets = [];
+    const { url } = await gatewayFor(({ socket }) => {
+      sockets.push(socket);
+      socket.write('HTTP/1.1 200 OK\r\nconnection: close\r\n\r\nhalf');
+    });
+    const response = await fetch(url);
+    sockets[0].resetAndDestroy();
+    await expect(response.text()).rejects.toThrow();
+  });
+
   test('nor to a caller of HTTP/1.0, such as NGINX, for which a close would end it', async () => {
     const held = [];
     const { url } = await gatewayFor((_, response) => held.push(response) && response.write('half'));

@@ -1,4 +1,5 @@
 import { dirname } from 'node:path';
+import got from 'got';
 import OpenAI from 'openai';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createClient } from '../../src/entries/client.js';
@@ -40,6 +41,20 @@ test.for([
   await replay();
   expect(api.applied.sort()).toEqual(['order', 'other']);
   expect(await deadLetters.summary()).toMatchObject([{ cause: 'superseded', uncertain: true, count: 2 }]);
+});
+
+test('a retry that is not parked or carried out leaves the letter as it is', async () => {
+  const { url, replay } = await parking();
+  await ask(`${url}/orders`, { body: 'order' });
+  await ask(`${url}/orders`, { body: 'order', headers: { 'ratepact-park': 'false' } });
+  expect(await replay()).toMatchObject({ delivered: 1 });
+});
+
+test("got's own retries of a parked PUT are neither sent nor parked", async () => {
+  const { url, deadLetters } = await parking();
+  const error = await got.put(`${url}/orders`, { body: 'order' }).catch((error) => error);
+  expect(error.response.retryCount).toBe(2);
+  expect(await deadLetters.list()).toHaveLength(1);
 });
 
 test('equal POSTs that were under way together are all replayed', async () => {

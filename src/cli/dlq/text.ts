@@ -22,7 +22,7 @@ const SELF_EXPLAINING: readonly FailureCause[] = ['compensated', 'superseded'];
 
 const adviceOn = ({ cause, uncertain }: Pick<DeadLetter, 'cause' | 'uncertain'>): string =>
   uncertain && !SELF_EXPLAINING.includes(cause)
-    ? `may have been applied; check, then drop, or replay --uncertain --cause ${cause}`
+    ? `${cause === 'error' ? 'see the reason' : 'may have been applied'}; check, then drop, or replay --uncertain --cause ${cause}`
     : ADVICE[cause];
 
 export const letters = (count: number): string => `${count.toLocaleString('en-US')} letter${count === 1 ? '' : 's'}`;

@@ -13,11 +13,12 @@ import { deservesParking, park } from './parking.js';
 import type { SdkRetries } from './sdk-retries.js';
 
 /** What `api.fetch` gives for a call's ending: its answer, or else a stale one, its fallback or its last failure. */
-export function finish(
-  call: HttpCall,
+export function finish<Call extends HttpCall>(
+  call: Call,
   ending: Ending<Response>,
   stale: StaleAnswers | undefined,
   sdkRetries: SdkRetries,
+  parkCall: (call: Call, failure: Failure) => Promise<string | undefined> = park,
 ): Response | PromiseLike<Response> {
   const { context, request, options } = call;
   const record = recordContext.getStore();
@@ -67,7 +68,7 @@ export function finish(
     return answer ? withOutcome(answer, outcome) : rejection(errorWithOutcome(ending.error, outcome));
   };
   if (!context.deadLetters || !isWork || record?.parks) return handBack();
-  return park(call, failure).then(handBack, (error) => {
+  return parkCall(call, failure).then(handBack, (error) => {
     request.recording?.cancel();
     discard(answer?.body);
     throw errorWithOutcome(error, outcome);

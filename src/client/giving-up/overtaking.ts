@@ -1,4 +1,5 @@
 import type { Failure } from '../../core/record-context.js';
+import type { LaterWrite } from '../../dead-letters/later-writes.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import { isBatch, textOf } from '../../dead-letters/overwrites.js';
 import type { DeadLetterStore } from '../../dead-letters/store.js';
@@ -11,6 +12,7 @@ import { targetOf } from './parking.js';
 const LONGEST_COMPARED = 16 * 1024;
 
 const OVERTAKEN = 'a later write to this URL has succeeded, and a replay could overwrite that';
+const SENT_AGAIN = 'its caller has since sent the same POST again, and that was parked or may have been carried out';
 
 /** Has `deliver` tell the store which records its calls are under way to. */
 export function trackingWrites<Call extends HttpCall, Result>(
@@ -28,13 +30,17 @@ export function trackingWrites<Call extends HttpCall, Result>(
 
 /** Tells the store of a call that has ended, if it has written to one record. The call does not wait for the store. */
 export function noteIfWritten(call: HttpCall, status: number | undefined): void {
-  const { madeAt, context, request } = call;
+  const { madeAt, request } = call;
   if (madeAt === undefined || !isCarriedOut(call, status)) return;
   const target = targetOf(call);
   if (target === undefined) return;
   const { method, content } = request;
   const body = content && content.length <= LONGEST_COMPARED ? textOf(content) : undefined;
-  context.deadLetters!.laterWrites?.note({ target, madeAt, method, body }, (error) => {
+  noteLaterWrite(call, { target, madeAt, method, body });
+}
+
+export function noteLaterWrite({ context }: HttpCall, write: LaterWrite): void {
+  context.deadLetters!.laterWrites?.note(write, (error) => {
     const reason = describeError(error);
     context.report('warn', { type: 'store-down', reason }, `a replay may overwrite newer writes. ${reason}`);
   });
@@ -56,7 +62,8 @@ export async function objectionTo(letter: DeadLetter, store: DeadLetterStore): P
   try {
     // A write may end or begin while the store is asked.
     const wasUnderWay = store.laterWrites?.isUnderWay(letter.target);
-    if (await store.laterWrites?.isOvertaken(letter)) return { cause: 'superseded', reason: OVERTAKEN };
+    if (await store.laterWrites?.isOvertaken(letter))
+      return { cause: 'superseded', reason: letter.request!.method === 'POST' ? SENT_AGAIN : OVERTAKEN };
     const isRaced = (wasUnderWay || store.laterWrites?.isUnderWay(letter.target)) && !isBatch(letter.request!);
     return isRaced ? { cause: 'interrupted', reason: 'another write to this URL is under way' } : undefined;
   } catch (error) {

@@ -1,9 +1,10 @@
 import { readUpTo } from '../../core/bodies.js';
 import { digest } from '../../core/digest.js';
 import { StoreError } from '../../core/errors.js';
+import type { LogLevel } from '../../core/events.js';
 import type { Failure } from '../../core/record-context.js';
 import { SECOND } from '../../core/time/duration.js';
-import { newLetter, type ParkedRequest } from '../../dead-letters/letter.js';
+import { type DeadLetter, newLetter, type ParkedRequest } from '../../dead-letters/letter.js';
 import { foldIds } from '../../rules/fold-ids.js';
 import type { CallOptions } from '../call-options.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from '../fetch/body.js';
@@ -33,8 +34,13 @@ export function deservesParking(call: HttpCall): boolean {
   );
 }
 
-/** Makes the call a dead letter, and returns its id once it is durable. */
-export async function park(call: HttpCall, failure: Failure): Promise<string | undefined> {
+/** Makes the call a dead letter, and returns its id once it is durable. That is logged at `level`. */
+export async function park(
+  call: HttpCall,
+  failure: Failure,
+  completed = (letter: DeadLetter): DeadLetter => letter,
+  level: LogLevel = 'info',
+): Promise<string | undefined> {
   const { context, options, correlationId, madeAt } = call;
   const { name, deadLetters, clock, counters } = context;
   const request = await storedRequest(call);
@@ -45,11 +51,11 @@ export async function park(call: HttpCall, failure: Failure): Promise<string | u
     withKeyUse(call, failure),
     clock.now(),
   );
-  await deadLetters!.park(letter);
+  await deadLetters!.park(completed(letter));
   deadLetters!.laterWrites?.noteParked(letter);
   counters.parked++;
   const { status, retryAfterMs } = failure;
-  call.report('info', 'parked', `parked as dead letter ${letter.id}`, {
+  call.report(level, 'parked', `parked as dead letter ${letter.id}`, {
     status,
     retryAfterMs,
     deadLetterId: letter.id,

@@ -14,10 +14,11 @@ const RETRY_COUNT = 'x-stainless-retry-count';
  * These SDKs do not. Their retry is known as the same request again, no later than their longest backoff before it.
  * A `Retry-After` of up to a minute takes that backoff's place.
  */
-const UNNUMBERED: readonly [userAgent: RegExp, backoffSeconds: readonly number[]][] = [
+const UNNUMBERED: readonly [userAgent: RegExp, backoffSeconds: readonly number[], methods?: RegExp][] = [
   [/\bai-sdk\/|\bgoogle-genai-sdk\/|^Stripe\//, [2, 4, 8, 16, 32]],
   // Octokit's backoff goes on from one call to the next, so any retry may come after its longest.
   [/\boctokit\.js\//, [25, 25, 25]],
+  [/^got\b/, [1, 2], /^(?!POST|PATCH)/],
 ];
 
 /** A call that was given up on, and that its SDK may make again. */
@@ -83,9 +84,9 @@ export class SdkRetries {
 }
 
 /** Only for a request from an SDK that does not number its retries. */
-function backoffsOf({ headers }: HttpRequest): readonly number[] | undefined {
+function backoffsOf({ headers, method }: HttpRequest): readonly number[] | undefined {
   const userAgent = headers.get('user-agent') ?? '';
-  return UNNUMBERED.find(([pattern]) => pattern.test(userAgent))?.[1];
+  return UNNUMBERED.find(([pattern, , methods]) => pattern.test(userAgent) && methods?.test(method) !== false)?.[1];
 }
 
 function fingerprint({ request, options }: HttpCall): string {

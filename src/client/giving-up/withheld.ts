@@ -14,6 +14,7 @@ export interface Withheld {
 const SHORTEST_SUMMED = 16;
 /** People choose these, so their length proves nothing. */
 const PASSWORD = /pass|pwd/i;
+const BASIC = /^basic /i;
 /** Another value goes unnoticed once in four billion times. */
 const CHECKSUM_LENGTH = 8;
 
@@ -21,11 +22,14 @@ export const OTHER_VALUE = 'the write was not sent, as the client may have anoth
 
 /**
  * What a replay must supply, if anything. A header that is surely a credential only says who is calling. In a query,
- * even a `token` or a `secret` may name what the write acts on.
+ * even a `token` or a `secret` may name what the write acts on. If callers bring `theirOwnKeys`, a replay must have the
+ * same key too, since another would write to another account.
  */
-export function withheldFrom(request: Addressed, salt: string): Withheld | undefined {
+export function withheldFrom(request: Addressed, salt: string, theirOwnKeys = false): Withheld | undefined {
   const inDoubt = (names: Iterable<string>, isSure: (name: string) => boolean): string[] =>
-    [...new Set(names)].filter((name) => mayBeCredential(name) && !isSure(name));
+    [...new Set(names)].filter(
+      (name) => mayBeCredential(name) && (!isSure(name) || (theirOwnKeys && isIdentity(name))),
+    );
   const headers = inDoubt(request.headers.keys(), isCredential);
   const query = inDoubt(request.target.url.searchParams.keys(), isIdentity);
   if (headers.length + query.length === 0) return undefined;
@@ -38,7 +42,9 @@ function checksumOf({ headers, query }: Withheld, request: Addressed, salt: stri
     ...query.flatMap((name) => request.target.url.searchParams.getAll(name)),
   ];
   const isHardToGuess = values.some(({ length }) => length >= SHORTEST_SUMMED);
-  if (!isHardToGuess || [...headers, ...query].some((name) => PASSWORD.test(name))) return null;
+  const hasPassword =
+    [...headers, ...query].some((name) => PASSWORD.test(name)) || values.some((value) => BASIC.test(value));
+  if (!isHardToGuess || hasPassword) return null;
   return digest(JSON.stringify([salt, values])).slice(0, CHECKSUM_LENGTH);
 }
 
@@ -56,5 +62,5 @@ export function whyDifferent(withheld: Withheld, request: Addressed, salt: strin
   if (checksum === undefined || (checksum !== null && checksum === checksumOf(withheld, request, salt)))
     return undefined;
   const names = [...headers, ...query].map((name) => `"${name}"`).join(', ');
-  return `${OTHER_VALUE} ${names}; if that is right, replay the letter as uncertain`;
+  return `${OTHER_VALUE} ${names}; check the client's value, and then replay the letter as uncertain`;
 }

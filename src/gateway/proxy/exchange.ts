@@ -141,6 +141,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
 
   onResponseEnd(controller: Controller): void {
     if (!this.#connection) return;
+    if (this.#forwarding.upstream.wasReset(this.#connection, this.#response.statusCode, this.#answer))
+      return void this.onResponseError(controller, new Error('it reset the connection within an answer'));
     this.#verdict.followUp?.watcher?.finished?.();
     if (this.#lastWait) return void this.#finish();
     this.#forwarding.upstream.giveBack(this.#connection);

@@ -4,6 +4,7 @@ import { PassThrough } from 'node:stream';
 import type { CallOptions } from '../../client/call-options.js';
 import { LARGEST_KEPT_BODY } from '../../client/fetch/body.js';
 import { onAbort } from '../../core/async/abort.js';
+import { systemClock } from '../../core/time/clock.js';
 import { SECOND } from '../../core/time/duration.js';
 import { breakOff } from '../../server/forwarding/answer.js';
 import type { ServedRequest } from '../../server/served-request.js';
@@ -50,6 +51,7 @@ export class Caller {
   readonly response: ServerResponse;
   readonly options: CallOptions;
   readonly signal: AbortSignal;
+  readonly arrivedAt: number = systemClock.now();
   /** The whole body, or the start of one that is streamed. */
   body: Buffer | undefined;
   /** Whether the body is too large to keep. */

@@ -92,8 +92,7 @@ export class Answer implements Head, Dispatcher.DispatchHandler {
   onResponseEnd(): void {
     if (this.#ending) return;
     const { upstream } = this.destination;
-    // A server that refuses an upload often resets the connection after its whole answer.
-    this.#isBroken = this.raw.length === undefined && this.status < 300 && upstream.wasReset(this.#connection!);
+    this.#isBroken = upstream.wasReset(this.#connection!, this.status, this.raw);
     if (this.#isBroken) return void this.discard();
     upstream.giveBack(this.#connection!);
     this.#end('whole');

@@ -1,6 +1,7 @@
 import { isIP, type Socket } from 'node:net';
 import { buildConnector, Client } from 'undici';
 import type { Report } from '../../core/events.js';
+import type { ResponseHeaders } from './headers.js';
 
 export type UpstreamFailure = 'unreachable' | 'timeout' | 'cut-short';
 
@@ -67,9 +68,12 @@ export class Upstream {
     this.#sockets.get(connection)?.end();
   }
 
-  /** undici takes a reset for the end of a body that has neither a length nor chunks. */
-  wasReset(connection: Client): boolean {
-    return Boolean(this.#sockets.get(connection)?.errored);
+  /**
+   * Whether an answer that undici has ended was cut short. It takes a reset for the end of a body that has neither a
+   * length nor chunks. A server that refuses an upload often resets the connection after its whole answer.
+   */
+  wasReset(connection: Client, status: number, answer: Pick<ResponseHeaders, 'length'> | undefined): boolean {
+    return answer?.length === undefined && status < 300 && Boolean(this.#sockets.get(connection)?.errored);
   }
 
   giveBack(connection: Client): void {
