@@ -9,7 +9,7 @@ import { replayRecord } from './replay-record.js';
 import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { closeUnread, listenTo } from './source.js';
-import { overhearCalls } from './steps/overhearing.js';
+import { overhearAnswers } from './steps/overhearing.js';
 import { RecordRun, type Workflow } from './steps/record-run.js';
 import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
@@ -36,7 +36,7 @@ export function runWorkflow<Input, Value>(
   const settings = readOptions(workflow, options, OPTIONS);
   const { clock, concurrency, report, onFallback, onProgress } = settings;
   const { deadLetters, signal, id } = options;
-  if (deadLetters) overhearCalls();
+  if (deadLetters) overhearAnswers();
   const stop = new AbortController();
   const tally = new Tally(clock, options.total ?? sizeOf(records), onProgress);
   const hooks = { clock, stopping: deadLetters && stop.signal, onFallback, activity: tally };
@@ -125,7 +125,7 @@ export function replayWorkflow<Input, Value>(
   ]);
   const { deadLetters } = options;
   checkDeadLetters(deadLetters);
-  overhearCalls();
+  overhearAnswers();
   const tally = new Tally(clock, undefined, onProgress);
 
   const owner = { deadLetters: deadLetters!, name, kind: 'record' as const, clock, report };

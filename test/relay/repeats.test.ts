@@ -93,12 +93,14 @@ test('a letter has no checksum of a password, and the log names the letter', asy
   expect(logged.mock.calls.join()).toContain(`parked as dead letter ${headers['ratepact-dead-letter']}`);
 });
 
-test('an SDK that times out on a write that has waited does not repeat it', async () => {
+test.for([
+  ['a write', (openai) => openai.batches.create({ input_file_id: 'file' })],
+  ['an upload', (openai) => openai.files.create({ purpose: 'batch', file: new File([Uint8Array.of(255, 1)], 'a') })],
+])('an SDK that times out on %s that has waited does not repeat it', async ([, write]) => {
   const seen = vi.fn((request, response) => request.method === 'GET' && response.end());
   const { url } = await relayFor(seen, { limit: '1/500ms' });
   await ask(url, { headers: { authorization: 'Bearer k' } });
-  const openai = new OpenAI({ baseURL: url, apiKey: 'k', timeout: 1500 });
-  const error = await openai.batches.create({ input_file_id: 'file' }).catch((error) => error);
+  const error = await write(new OpenAI({ baseURL: url, apiKey: 'k', timeout: 1500 })).catch((error) => error);
   expect(error).toMatchObject({ status: 504, message: expect.stringContaining('may have been applied') });
   expect(seen).toHaveBeenCalledTimes(2);
 });

@@ -45,8 +45,8 @@ export class SdkRetries {
     if (call.isStopped && !isDone) return;
     // An SDK that numbers its retries also obeys `x-should-retry`.
     if (!backoffsOf(request) && (response || !request.headers.has(RETRY_COUNT))) return;
-    // Two uploads cannot be told apart without reading them.
-    const isEnded = isDone && typeof request.body !== 'object';
+    // Two streams or forms cannot be told apart without reading them.
+    const isEnded = isDone && request.isComplete && textOfBody(request) !== undefined;
     const retries = this.#retries.get(call) ?? 0;
     if (!isEnded && call.attempts <= 1 && retries === 0) return;
     const restore = isEnded && response && setAside(cloneOf(response));
@@ -90,8 +90,15 @@ function backoffsOf({ headers, method }: HttpRequest): readonly number[] | undef
 }
 
 function fingerprint({ request, options }: HttpCall): string {
-  const { method, target, headers, body } = request;
-  return digest(
-    JSON.stringify([options.key, method, target.href, tellingHeaders(headers), typeof body === 'string' && body]),
-  );
+  const { method, target, headers } = request;
+  const text = JSON.stringify([options.key, method, target.href, tellingHeaders(headers), textOfBody(request)]);
+  // An SDK gives each attempt at a form a new boundary.
+  const boundary = /boundary="?([\w-]{16,})/i.exec(headers.get('content-type') ?? '')?.[1];
+  return digest(boundary ? text.replaceAll(boundary, '') : text);
+}
+
+/** Latin-1 gives each byte a character of its own. Undefined for a body that is not at hand. */
+function textOfBody({ body = '' }: HttpRequest): string | undefined {
+  if (typeof body === 'string') return body;
+  return body instanceof Uint8Array ? new TextDecoder('latin1').decode(body) : undefined;
 }

@@ -1,7 +1,6 @@
 import type { RecordContext } from '../../core/record-context.js';
-import type { RelayCaller } from '../steps/relayed-writes.js';
 
-export interface BatchContext extends RelayCaller {
+export interface BatchContext extends RecordContext {
   /** Tells a record that the batch did not write its item. */
   refused(record: RecordContext | undefined): void;
 }
@@ -17,9 +16,6 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
   /** For each of the batch's writes, the notes that stand: one for each item. */
   const unanswered: Note[][] = [];
   const answered: Note[][] = [];
-
-  const hasNotes = records.some((record) => record.noteWrite);
-  let hasClient = false;
 
   // A restart or a replay makes other batches, so no key makes this one safe to repeat.
   async function noteWrite(): Promise<() => void> {
@@ -46,18 +42,7 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
     },
     stopping: records.every((record) => record.stopping === stopping) ? stopping : undefined,
     activity,
-    // A client asks for this before it sends.
-    get noteWrite() {
-      hasClient = true;
-      return hasNotes ? noteWrite : undefined;
-    },
-    get hasClient() {
-      return hasClient;
-    },
-    noteRelayed: () => (hasNotes ? noteWrite() : undefined),
-    relayAnswered(_, status) {
-      if (status < 400) answered.push(...unanswered.splice(0));
-    },
+    noteWrite: records.some((record) => record.noteWrite) ? noteWrite : undefined,
     gaveUp(failure, lostWrite) {
       // Without an answer, no result can show that an item was not written.
       unanswered.length = 0;

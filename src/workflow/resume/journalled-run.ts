@@ -82,7 +82,8 @@ export class JournalledRun<Input, Value> {
     this.#journal = await deadLetters.runs!.open({ name, label, signal: stop.signal, onWait, onFailure });
     const { finished, unfinished } = this.#journal;
     const counts = `${finished} records are finished, and ${unfinished.size} were in hand`;
-    if (finished + unfinished.size > 0) report('info', { type: 'resumed' }, `resuming an unfinished run: ${counts}`);
+    // A warning, since a job that expects a fresh run would otherwise skip the finished records unnoticed.
+    if (finished + unfinished.size > 0) report('warn', { type: 'resumed' }, `resuming an unfinished run: ${counts}`);
   }
 
   /** The records, and then those that an earlier start left in hand and the source has not given again. */

@@ -1,7 +1,7 @@
 import { PooledWrites } from '../../core/async/pooled-writes.js';
 import { invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
-import { type Failure, type NoteWrite, type RunActivity, recordContext } from '../../core/record-context.js';
+import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
 import type { Clock } from '../../core/time/clock.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
@@ -153,13 +153,12 @@ export class RecordRun {
       throw error;
     };
     // A call that outlasts its step is no longer the record's, whose entries may be gone by then.
-    const add: NoteWrite = (key) =>
+    scope.noteWrite = (key) =>
       scope.parks
         ? this.#sentKeys
             .noteWrite(step, key, this.#hooks.clock.now())
             .then((withdraw) => () => scope.parks && withdraw(), refused)
         : undefined;
-    scope.notes = { step, add };
     return scope;
   }
 
@@ -190,8 +189,6 @@ export class RecordRun {
       try {
         scope.wasStopped = stopping?.aborted ?? false;
         if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
-        const noting = scope.expectRelayed(this.#sentKeys.senderOf(name));
-        if (noting) await noting;
         value = await recordContext.run(scope, () => task(new Info(correlationId, name)));
         scope.throwIfUnfinished();
       } catch (error) {

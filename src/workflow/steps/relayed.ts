@@ -4,12 +4,6 @@ import { MINUTE, SECOND } from '../../core/time/duration.js';
 /** What the relay asks for when a spent quota has not said when it returns. */
 const GUESSED_WAIT_MS = MINUTE;
 
-export const isFromRelay = ({ header }: HeardAnswer): boolean =>
-  (header('ratepact-attempts') ?? header('ratepact-error')) !== undefined;
-
-/** How often a relay has sent the call. */
-export const attemptsOf = ({ header }: HeardAnswer): number => Number(header('ratepact-attempts') ?? 0);
-
 /** What a relay has said of the calls that one step made without a client. */
 export class RelayedAnswers {
   /** The statuses of the writes that the relay has parked. */
@@ -17,23 +11,18 @@ export class RelayedAnswers {
   /** Given if the latest answer tells of a limit or a spent quota. */
   #refusal: Partial<Failure> | undefined;
 
-  add(answer: HeardAnswer): void {
-    const { status, header } = answer;
+  add({ status, header }: HeardAnswer): void {
     if (header('ratepact-dead-letter')) this.#parked.push(status);
     this.#refusal = undefined;
-    if (status < 400) return;
+    const attempts = status < 400 ? undefined : header('ratepact-attempts');
+    if (attempts === undefined) return;
     const waitMs = Number(header('retry-after')) * SECOND;
-    if (header('ratepact-quota') !== 'spent') {
-      if (status === 429 && isFromRelay(answer))
-        this.#refusal = { status, attempts: attemptsOf(answer), ...(waitMs >= 0 && { retryAfterMs: waitMs }) };
-      return;
+    if (header('ratepact-quota') === 'spent') {
+      const stated = waitMs > GUESSED_WAIT_MS && { retryAfterMs: waitMs };
+      this.#refusal = { status, cause: 'quota', spentQuota: true, ...stated };
+    } else if (status === 429) {
+      this.#refusal = { status, attempts: Number(attempts), ...(waitMs >= 0 && { retryAfterMs: waitMs }) };
     }
-    this.#refusal = {
-      status,
-      cause: 'quota',
-      spentQuota: true,
-      ...(waitMs > GUESSED_WAIT_MS && { retryAfterMs: waitMs }),
-    };
   }
 
   /** A client that has given up on such an answer knows better whether its call is safe to repeat. */

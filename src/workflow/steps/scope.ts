@@ -1,28 +1,21 @@
 import type { PooledWrites } from '../../core/async/pooled-writes.js';
 import { RateLimitError } from '../../core/errors.js';
-import type { Failure, HeardAnswer, NoteWrite, RunActivity } from '../../core/record-context.js';
+import type { Failure, HeardAnswer, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
 import { describeError } from '../../dead-letters/letter.js';
 import { isSurelySpent } from '../resume/quota.js';
 import { RelayedAnswers } from './relayed.js';
-import { MOST_REMEMBERED, type RelayCaller, type RelayedKey } from './relayed-writes.js';
-import { RELAYED_KEY, type Sender } from './sent-keys.js';
 
 /** Ends a record between two steps, when the workflow is stopping. */
 export class InterruptedError extends Error {
   override readonly name = 'InterruptedError';
 }
 
-/** For each run, the names of the steps that have written through a relay without a client, and under which key. */
-const relayingSteps = new WeakMap<RunActivity, Map<string, RelayedKey>>();
-
 /** Collects what clients report while one step runs, or the code between the steps. */
-export class Scope implements RelayCaller {
+export class Scope implements RecordContext {
   readonly correlationId: string;
   readonly stopping: AbortSignal | undefined;
   readonly activity: RunActivity;
-  /** Given if the record can be parked. */
-  notes: { step: string; add: NoteWrite } | undefined;
-  hasClient = false;
+  noteWrite: NoteWrite | undefined;
   /** Turns false as the step ends: a call that it left running must park itself. */
   parks: boolean;
   /** Whether its step, or one around that, has a fallback. */
@@ -38,7 +31,6 @@ export class Scope implements RelayCaller {
   #errorAnswer: Pick<Failure, 'status' | 'api' | 'cause'> | undefined;
   #failure: Failure | undefined;
   #isUnfinished = false;
-  #withdrawExpected: (() => void) | undefined;
 
   /** `stopping` is given when there is a store to park in. */
   constructor(correlationId: string, stopping: AbortSignal | undefined, activity: RunActivity, writes: PooledWrites) {
@@ -51,44 +43,6 @@ export class Scope implements RelayCaller {
 
   get writes(): PooledWrites | undefined {
     return this.parks ? this.#writes : undefined;
-  }
-
-  /** A client asks for this before it sends, and so shows that it makes the step's calls. */
-  get noteWrite(): NoteWrite | undefined {
-    this.hasClient = true;
-    return this.notes?.add;
-  }
-
-  /**
-   * A write through `node:http` cannot be held back. So a step whose name is known to make one is noted before it starts,
-   * and this rejects if the step must not run again. `earlier` is what this record's step wrote through before.
-   */
-  expectRelayed(earlier: Sender | undefined): Promise<void> | undefined {
-    this.hasClient = earlier === 'client';
-    const hasRelayed = earlier === 'relay';
-    const { notes } = this;
-    const known = relayingSteps.get(this.activity);
-    if (!notes || this.hasClient || !(hasRelayed || known?.has(notes.step))) return undefined;
-    return notes.add(hasRelayed ? RELAYED_KEY : known!.get(notes.step))?.then((withdraw) => {
-      this.#withdrawExpected = withdraw;
-    });
-  }
-
-  noteRelayed(key: RelayedKey): Promise<() => void> | undefined {
-    const noting = this.notes?.add(key);
-    this.#stopExpecting();
-    return noting;
-  }
-
-  relayAnswered(key: RelayedKey): void {
-    if (!this.notes) return;
-    const known = relayingSteps.get(this.activity) ?? new Map<string, RelayedKey>();
-    if (known.size < MOST_REMEMBERED) relayingSteps.set(this.activity, known.set(this.notes.step, key));
-  }
-
-  #stopExpecting(): void {
-    this.#withdrawExpected?.();
-    this.#withdrawExpected = undefined;
   }
 
   gaveUp(failure: Failure, lostWrite: boolean): void {
@@ -125,7 +79,6 @@ export class Scope implements RelayCaller {
 
   /** Ends with an error. The failure is what a client last reported, or else what the error says of itself. */
   fail(error: unknown, where: string): Failure {
-    this.#stopExpecting();
     // The code may have been given the run's signal, and each library has its own error for that.
     this.wasStopped ||= this.stopping?.aborted ?? false;
     const own = { ...readError(error), ...this.relayed?.failure };

@@ -9,11 +9,6 @@ const KEY_DIFFERS =
 const KEY_FORGOTTEN = `a write was not sent again, since ${KEY_TOO_OLD}`;
 const CUT_SHORT = 'a write was under way when the run was cut short, and is not safe to repeat';
 
-/** Stands for the step's own key in the note of a write that went to a relay without a client. */
-export const RELAYED_KEY = 'ratepact:relayed';
-
-export type Sender = 'client' | 'relay';
-
 /** Keeps a write from being sent again after a crash or in a replay. */
 export class UncertainWriteError extends Error {
   override readonly name = 'UncertainWriteError';
@@ -78,14 +73,6 @@ export class SentKeys {
     };
     await change(1);
     return () => ignoreFailure(change(-1));
-  }
-
-  /** Through what the step may have written under a key. */
-  senderOf(step: string): Sender | undefined {
-    const uses = this.#uses.get(step);
-    if (!uses) return undefined;
-    if (uses.get(digest(RELAYED_KEY))?.count) return 'relay';
-    return [...uses].some(([hash, { count }]) => hash !== NO_KEY && count > 0) ? 'client' : undefined;
   }
 
   /** A step that has finished never runs again. */
