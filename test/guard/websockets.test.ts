@@ -127,6 +127,19 @@ it('a handler of upgrades that throws is reported, and loses its connection and 
   await vi.waitFor(async () => expect(await guard.usage('127.0.0.1')).toMatchObject([{ used: 0 }]), 10_000);
 });
 
+it('charges a handshake once that several upgrade listeners check while the decision takes time', async () => {
+  const guard = rateLimit({ rules: [{ by: async () => 'ann', limit: '2/h' }] });
+  const server = http.createServer().on(
+    'upgrade',
+    guard.upgrade(() => {}),
+  );
+  WAYS.upgrade(server, guard);
+  const url = await serve(server);
+  const statuses = [];
+  for (let count = 0; count < 3; count++) statuses.push((await handshake(url)).status);
+  expect(statuses).toEqual([101, 101, 429]);
+});
+
 describe('@fastify/websocket', () => {
   async function start(policy) {
     const app = await Fastify().register(websocket).register(forFastify(policy));

@@ -24,6 +24,9 @@ export interface HandshakeGuard {
 /** A handshake has no response of its own. This one stands in for it in callbacks, and is never sent. */
 const responses = new WeakMap<IncomingMessage, ServerResponse>();
 
+/** Node calls all `upgrade` listeners at once. Their checks take turns, so that each knows what the others charged. */
+const outcomes = new WeakMap<IncomingMessage, Promise<boolean>>();
+
 /** `prototypeFor` gives a handshake the methods that callbacks find on the framework's other requests. */
 export function handshakeGuard<Request extends IncomingMessage>(
   guard: Guard<Request, ServerResponse>,
@@ -33,6 +36,14 @@ export function handshakeGuard<Request extends IncomingMessage>(
     const { socket } = request;
     // Node has taken its own listener off, and an error without one would end the process.
     socket.on('error', () => socket.destroy());
+    const decideNow = (): Promise<boolean> => decide(request, refuse);
+    const isAllowed = outcomes.get(request)?.then((wasAllowed) => wasAllowed && decideNow()) ?? decideNow();
+    outcomes.set(request, isAllowed);
+    if (await isAllowed) await open(socket, serve);
+  }
+
+  /** Refuses the handshake, or says that it may go on. */
+  async function decide(request: IncomingMessage, refuse: Refuse): Promise<boolean> {
     if (!responses.has(request)) responses.set(request, new ServerResponse(request));
     const own = Object.getPrototypeOf(request);
     let verdict: Verdict;
@@ -41,15 +52,17 @@ export function handshakeGuard<Request extends IncomingMessage>(
       verdict = await guard.check(request as Request, responses.get(request)!);
     } catch (error) {
       guard.failed(error);
-      return refuse(500, writeProblem(500, NOT_CHECKED), { 'Content-Type': PROBLEM_TYPE });
+      refuse(500, writeProblem(500, NOT_CHECKED), { 'Content-Type': PROBLEM_TYPE });
+      return false;
     } finally {
       Object.setPrototypeOf(request, own);
     }
     const { headers, refusal, followUp } = verdict;
-    if (followUp) followSocket(followUp, socket);
-    if (refusal === undefined) return open(socket, serve);
+    if (followUp) followSocket(followUp, request.socket);
+    if (refusal === undefined) return true;
     const pairs = headers.flatMap((name, at) => (at % 2 === 0 ? [[name, headers[at + 1]]] : []));
     refuse(refusal.status, refusal.body, { ...Object.fromEntries(pairs), 'Content-Type': refusal.contentType });
+    return false;
   }
 
   /** Nobody else would see the handler fail, and its connection would keep a slot. */
