@@ -4,6 +4,7 @@ import { Guard } from '../guard/guard.js';
 import type { Policy } from '../guard/policy/options.js';
 import type { RequestReader } from '../guard/reader.js';
 import type { GuardControls, GuardOptions } from '../guard/types.js';
+import { holdSlotPastTimeout } from './express/handlers.js';
 import { mountPaths, routedTarget } from './express/mount.js';
 import { guardIfOverridden, type Middleware, type Next } from './express/overrides.js';
 import { callerByFramework } from './node/framework-proxy.js';
@@ -54,7 +55,8 @@ export function rateLimit<Request extends IncomingMessage = ExpressRequest>(
 ): ExpressGuard<Request> {
   const guard = new Guard<Request, ServerResponse>(expressReader, policy, options);
   const middleware = middlewareOf<Request, Next>(guard, options, {
-    serve(request, _response, next) {
+    serve(request, _response, next, { followUp }) {
+      if (followUp?.holdsSlot) holdSlotPastTimeout(request, followUp);
       if (guard.readsTarget) guardIfOverridden(request, middleware as Middleware);
       next();
     },

@@ -171,7 +171,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
 
 function prepare(reply: FastifyReply, verdict: Verdict): void {
   prepareReply(reply, verdict);
-  if (verdict.followUp?.holdsSlot) watchHandler(reply);
+  if (verdict.followUp?.holdsSlot) watchHandler(reply, verdict.followUp);
 }
 
 /**

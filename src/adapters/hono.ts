@@ -1,3 +1,4 @@
+import type { ServerResponse } from 'node:http';
 import type { Context, Next } from 'hono';
 import type { StatusCode } from 'hono/utils/http-status';
 import { IS_WORKER } from '../core/runtime.js';
@@ -91,7 +92,10 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
     // A Worker stops its handlers once it has answered.
     else if (followUp?.holdsSlot && !IS_WORKER) answer = () => holdingSlot(followUp, context, next);
     const nodeResponse = nodeResponseOf(context.env);
-    if (!nodeResponse || nodeResponse.headersSent) return serveByWebStandards(verdict, context, answer);
+    if (!nodeResponse || nodeResponse.headersSent) {
+      if (nodeResponse && context.finalized) return serveOvertaken(followUp, nodeResponse, answer);
+      return serveByWebStandards(verdict, context, answer);
+    }
     addToHead(nodeResponse, verdict);
     const meter = followUp && followResponse(followUp, nodeResponse);
     return meter ? answer().then(() => meterAnswer(context, meter)) : answer();
@@ -112,6 +116,14 @@ export function rateLimit<In extends Context = Context>(policy: Policy<In>, opti
   }
 
   return Object.assign(IS_WORKER ? onWorker : middleware, guard.controls) as HonoGuard<In>;
+}
+
+/** Middleware such as `hono/timeout` has answered while the request waited, and its response can no longer be touched. */
+function serveOvertaken(followUp: FollowUp | undefined, response: ServerResponse, answer: Next): Promise<void> {
+  // Started first, so that the slot waits for it although the response has ended.
+  const work = answer();
+  if (followUp) followResponse(followUp, response);
+  return work;
 }
 
 /** An earlier validator has kept its own copy of a call for the handler. */

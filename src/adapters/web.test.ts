@@ -251,3 +251,12 @@ describe('Hono', () => {
     expect(await guard.usage('192.0.2.7')).toMatchObject([{ remaining: 0 }]);
   });
 });
+
+it('frees the slot of a response that cannot be passed on', async () => {
+  const read = await fetch('data:,text');
+  await read.text();
+  const responses = [read, ok()];
+  const handle = rateLimit({ concurrency: 1 }).wrap(() => responses.shift());
+  await expect(handle(request(), ENV)).rejects.toThrow(TypeError);
+  expect((await handle(request(), ENV)).status).toBe(200);
+});

@@ -111,3 +111,36 @@ describe.each([
     });
   });
 });
+
+it.each([
+  ['/r/:repo{[^/]+/[^/]+}', '/r/a/b'],
+  ['/r/:repo{[^/]+/[^/]+}', '/r/a%2F%ff/b%252F'],
+  ['/:path{.+}/-', '/a/b/c/-'],
+  ['/:locale{(?:en|de/at)}', '/de/at'],
+  ['/:locale{(?:en|de/at)}', '/en'],
+])('finds the path below %s when that has taken %s', async (mount, taken) => {
+  const inner = new Hono()
+    .use(guardOf({ match: '/login' }))
+    .get('/login', ok)
+    .get('/other', ok);
+  const paths = ['/other', '/login', '/login'].map((path) => taken + path);
+  expect(await statuses(new Hono().route(mount, inner), ...paths)).toEqual([200, 200, 429]);
+});
+
+it('holds a slot for just the work of a request that hono/timeout answered while it waited', async () => {
+  const steps: (() => void)[] = [];
+  const step = (c) =>
+    c.req.path === '/slow' ? new Promise<undefined>((go) => steps.push(() => go(undefined))) : undefined;
+  const guard = rateLimit({ rules: [{ limit: { concurrency: 1 }, plans: { pro: '9/s' } }] }, { plan: step });
+  const app = new Hono()
+    .use('/slow', timeout(20))
+    .use(guard)
+    .get('*', async (c) => (await step(c)) ?? ok(c));
+  const url = await serve(getRequestListener(app.fetch));
+  expect((await send(url, '/slow')).status).toBe(504);
+  steps[0]!();
+  await expect.poll(() => steps.length).toBe(2);
+  expect((await send(url)).status).toBe(429);
+  steps[1]!();
+  await expect.poll(async () => (await send(url)).status).toBe(200);
+});

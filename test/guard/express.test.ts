@@ -20,6 +20,29 @@ describe.each([
   const post = (type, body) => ({ method: 'POST', 'content-type': `application/${type}`, body });
   const byEmail = () => rateLimit({ rules: [{ by: 'body:email', limit: '1/min' }] });
 
+  it.each(['application', 'route'])(
+    'keeps a slot past a timeout until the handler returns, with the guard on the %s',
+    async (place) => {
+      const guard = rateLimit({ rules: [{ match: ['/', '/slow'], limit: { concurrency: 1 } }] });
+      // As connect-timeout does it.
+      const timeOut = (request, _response, next) => {
+        next();
+        request.timedout = true;
+        next(new Error('Response timeout'));
+      };
+      let finish: (value?: unknown) => void;
+      const slow = () => new Promise((resolve) => (finish = resolve));
+      const url = await start((app) =>
+        place === 'route'
+          ? app.get('/slow', guard, timeOut, slow).get('/', guard)
+          : app.use(guard).get('/slow', timeOut, slow),
+      );
+      expect(await statusesOf(url, ['/slow', '/'])).toEqual([500, 429]);
+      finish!();
+      expect((await send(url)).status).toBe(200);
+    },
+  );
+
   it.each(['before', 'after'])('counts a key that a rewrite %s the guard puts in the query', async (order) => {
     const toQuery = (request, _response, next) => {
       request.url = request.url.replace(/^\/(?:users\/|profile\?name=)(\w+).*/, '/profile?user=$1');

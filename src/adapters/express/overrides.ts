@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pathOf } from '../../guard/resolve/forms.js';
 import { type Application, type Layer, layersOf, routedTarget } from './mount.js';
+import { beforeRoute, type Route } from './route.js';
 
 // Middleware after the guard may rewrite the path, or run a POST as another method by any name that it likes.
 // Express has no hook between that and the handler, except that it gives the request its `params` before each
@@ -9,15 +10,11 @@ import { type Application, type Layer, layersOf, routedTarget } from './mount.js
 export type Next = (error?: unknown) => void;
 export type Middleware = (request: IncomingMessage, response: ServerResponse, next: Next) => void;
 
-interface Route {
-  stack: { handle: Middleware }[];
-}
-
 type Routed = IncomingMessage & {
   app?: Application;
   params?: unknown;
   baseUrl?: string | undefined;
-  route?: Route | undefined;
+  route?: Route;
 };
 
 /** What a guard saw of a request. */
@@ -45,7 +42,7 @@ export function guardIfOverridden(request: Routed, guard: Middleware): void {
   if (sightings.get(request)?.push(sighting)) return;
   const seen = [sighting];
   sightings.set(request, seen);
-  let { route, params } = request;
+  let { params } = request;
   Object.defineProperty(request, 'params', {
     configurable: true,
     enumerable: true,
@@ -58,14 +55,8 @@ export function guardIfOverridden(request: Routed, guard: Middleware): void {
       gateMiddleware(layersOf(app));
     },
   });
-  Object.defineProperty(request, 'route', {
-    configurable: true,
-    enumerable: true,
-    get: () => route,
-    set(next: Route | undefined) {
-      route = next;
-      if (next?.stack?.length && seen.some((each) => isOutdated(each, request)) && !gated.has(next)) gate(next);
-    },
+  beforeRoute(request, (route) => {
+    if (seen.some((each) => isOutdated(each, request)) && !gated.has(route)) gate(route);
   });
 }
 

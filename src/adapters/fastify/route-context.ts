@@ -6,6 +6,8 @@ type Hook = (request: FastifyRequest, reply: FastifyReply, done: Done) => void;
 /** A route as Fastify runs it, once the application is ready. A list is null if it has no hooks. */
 export interface RouteContext {
   handler(request: FastifyRequest, reply: FastifyReply): unknown;
+  /** Only later versions of Fastify 5 have it. It is 0 for none. */
+  readonly handlerTimeout?: number;
   preHandler: Hook[] | null;
   onSend: ((request: FastifyRequest, reply: FastifyReply, payload: unknown, done: Done) => void)[] | null;
 }

@@ -97,3 +97,36 @@ it.each(['GET', 'HEAD'])('keeps the slot of a cancelled %s over HTTP/2 until the
   held[0].raw.end();
   expect(await status()).toBe(200);
 });
+
+it.each([
+  ['returns', (work) => async () => void (await work)],
+  ['throws', (work) => () => work.then(() => Promise.reject(new Error('late')))],
+  ['answers from a callback', (work) => (_, reply) => void work.then(() => reply.send('late'))],
+  [
+    'has returned its reply and answers',
+    (work) => async (_, reply) => void work.then(() => reply.send('late')) ?? reply,
+  ],
+])('keeps a slot past handlerTimeout until the handler %s', async (_, handlerOf) => {
+  const app = await Fastify().register(rateLimit({ concurrency: 1 }));
+  onTestFinished(() => app.close());
+  let finish: (value?: unknown) => void;
+  app.get('/', ok).get('/slow', { handlerTimeout: 20 }, handlerOf(new Promise((resolve) => (finish = resolve))));
+  const url = await app.listen({ host: '127.0.0.1', port: 0 });
+  expect((await send(url, '/slow')).status).toBe(503);
+  expect((await send(url)).status).toBe(429);
+  finish!();
+  await expect.poll(async () => (await send(url)).status).toBe(200);
+});
+
+it('frees a slot under handlerTimeout when the handler has answered in time and works on', async () => {
+  const app = await Fastify({ handlerTimeout: 60_000 }).register(rateLimit({ concurrency: 1 }));
+  app.get('/', (_, reply) => new Promise(() => reply.send('ok')));
+  expect(await statuses(app, '/', '/')).toEqual([200, 200]);
+});
+
+it('frees a slot at handlerTimeout if the handler is done and a hook is slow', async () => {
+  const app = await Fastify({ handlerTimeout: 20 }).register(rateLimit({ concurrency: 1 }));
+  const onSend = (_, reply, _payload, done) => void (reply.statusCode === 503 && done());
+  app.get('/', ok).get('/slow', { onSend }, () => 'ok');
+  expect(await statuses(app, '/slow', '/')).toEqual([503, 200]);
+});

@@ -1,5 +1,6 @@
 import type { Context, Handler, Next } from 'hono';
 import type { FollowUp } from '../../guard/verdict.js';
+import { Running } from '../running.js';
 import { nodeResponseOf } from '../web/runtime.js';
 
 // `hono/timeout` answers while the handler goes on. If it stands after the guard, the guard's `next()` ends with that
@@ -7,7 +8,6 @@ import { nodeResponseOf } from '../web/runtime.js';
 
 type Entry = [handler: Handler, route: unknown];
 type Match = readonly [entries: readonly (readonly [Entry, unknown])[]];
-type Running = Set<Promise<unknown>>;
 
 /** What is running after each of a request's guards. */
 const runningIn = new WeakMap<Context, readonly Running[]>();
@@ -15,13 +15,13 @@ const watched = new WeakSet<Entry>();
 
 /** Runs `next`, and keeps the request's slot for as long as any middleware or handler after the guard is running. */
 export function holdingSlot(followUp: FollowUp, context: Context, next: Next): Promise<void> {
-  const running: Running = new Set();
+  const running = new Running();
   runningIn.set(context, [...(runningIn.get(context) ?? []), running]);
   // A handler that has answered on Node's response itself need never return.
-  followUp.lastsFor(() => (context.finalized && running.size > 0 ? Promise.allSettled(running) : undefined));
+  followUp.lastsFor(() => (context.finalized ? running.rest() : undefined));
   for (const [entry] of entriesOf(context).slice(context.req.routeIndex + 1)) watch(entry);
   const work = next();
-  note(work, running);
+  running.add(work);
   if (!nodeResponseOf(context.env)) endIfOvertaken(followUp, context, work);
   return work;
 }
@@ -50,13 +50,7 @@ function watch(entry: Entry): void {
   const [handler] = entry;
   entry[0] = (context, next) => {
     const work = handler(context, next);
-    if (work instanceof Promise) for (const running of runningIn.get(context) ?? []) note(work, running);
+    if (work instanceof Promise) for (const running of runningIn.get(context) ?? []) running.add(work);
     return work;
   };
-}
-
-function note(work: Promise<unknown>, running: Running): void {
-  const forget = (): void => void running.delete(work);
-  running.add(work);
-  work.then(forget, forget);
 }

@@ -2,6 +2,7 @@ import type { Context } from 'hono';
 import { segmentsOf } from '../../guard/resolve/forms.js';
 import { NONE } from '../../guard/steps.js';
 import { nodeResponseOf } from '../web/runtime.js';
+import { partsOf, spanned } from './spans.js';
 
 // `app.route` and `basePath` join their paths into one, so a sub-app may begin after any segment of that.
 // `app.mount` takes its path off the request, and only Node's own request still shows it.
@@ -25,7 +26,7 @@ export function routedTarget(context: Context): string {
 export function mountPaths(context: Context): readonly string[] {
   const route = context.req.matchedRoutes[context.req.routeIndex]!;
   if (!known.has(route)) known.set(route, mountPathsOf(route));
-  const own = known.get(route)!;
+  const own = route.path.includes('{') ? spanned(known.get(route)!, route, context) : known.get(route)!;
   // Nothing says which of these the application has fixed, and which the caller has chosen.
   const outer = startsOf(hiddenSegments(context).map(() => '*'));
   return outer.length === 0 ? own : [...outer, ...own.map((path) => outer.at(-1) + path)];
@@ -39,7 +40,7 @@ function mountPathsOf({ basePath, path }: Route): readonly string[] {
 }
 
 /** Without the regular expressions of its parameters, which may hold slashes. */
-const patternOf = (path: string): string[] => segmentsOf(path.replace(/\{.*?\}(?=\??(?:\/|$))/g, ''));
+const patternOf = (path: string): string[] => partsOf(path).map((part) => part.replace(/\{.*\}/, ''));
 
 const startsOf = (segments: readonly string[]): string[] =>
   segments.map((_, at) => `/${segments.slice(0, at + 1).join('/')}`);

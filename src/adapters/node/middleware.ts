@@ -8,7 +8,7 @@ import { followResponse } from './response.js';
 
 /** How a request goes on. `Next` is whatever the framework passes after the response. */
 interface Exits<Request, Next> {
-  serve(request: Request, response: ServerResponse, next: Next): void;
+  serve(request: Request, response: ServerResponse, next: Next, verdict: Verdict): void;
   fail(error: unknown, response: ServerResponse, next: Next): void;
 }
 
@@ -21,7 +21,7 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
   function carryOut(verdict: Verdict, request: Request, response: ServerResponse, next: Next): void {
     const { refusal } = verdict;
     prepareResponse(response, verdict);
-    if (refusal === undefined) return void serve(request, response, next);
+    if (refusal === undefined) return void serve(request, response, next, verdict);
     if (response.headersSent) return;
     guard.withdraw(request, refusal);
     response.statusCode = refusal.status;

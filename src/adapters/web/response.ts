@@ -30,43 +30,45 @@ export async function carryOut(
   const left = followUp && leavingSignal(request, info);
   if (followUp?.holdsSlot) onceLeft(left!, () => followUp.endAtTimeout());
   const followConnection = followUp && connectionFollower(request, info);
-  let response: Response;
+  let hasBegun = false;
+  // Passing a response on can fail too, as when its body has been read already.
   try {
-    response = await answer();
+    let response = await answer();
+    const isConnected = followConnection?.(followUp!);
+    // Bun's handlers return nothing after an upgrade, and elsewhere such a response cannot be copied.
+    if (response === undefined || response.status < 200) {
+      if (isConnected) return response;
+      followUp?.answered(left!.aborted ? undefined : bareAnswer(response?.status ?? 101));
+      followUp?.ended();
+      return response;
+    }
+    response = withHeaders(response, verdict, marked[LATEST] === verdict);
+    if (followUp === undefined || isConnected) return response;
+    if (followUp.readsAnswer || followUp.holdsSlot || followUp.watcher) response = withOpenBody(response);
+    const head = headOf(response);
+    hasBegun = true;
+    followUp.watcher?.begun(head, left!.aborted);
+    if (isHandedOn(head)) followUp.handedOn();
+    else if (left!.aborted) followUp.answered(undefined);
+    else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
+    if (left!.aborted && !isHandedOn(head)) followUp.answeredLate(response.status);
+    if (followUp.call && response.body) {
+      const { stream, ended } = meteredStream(response.body.getReader(), head, followUp, left!);
+      outlive(ended);
+      return new Response(stream, response);
+    }
+    // Nothing reads the body of an answer to HEAD.
+    if ((followUp.holdsSlot || followUp.watcher) && request.method !== 'HEAD' && response.body)
+      return endingWithBody(response, followUp, left!);
+    followUp.watcher?.finished?.();
+    followUp.ended();
+    return response;
   } catch (error) {
-    followUp?.watcher?.begun(bareAnswer(500), left!.aborted);
+    if (!hasBegun) followUp?.watcher?.begun(bareAnswer(500), left!.aborted);
     followUp?.answered(bareAnswer(500));
     followUp?.ended();
     throw error;
   }
-  const isConnected = followConnection?.(followUp!);
-  // Bun's handlers return nothing after an upgrade, and elsewhere such a response cannot be copied.
-  if (response === undefined || response.status < 200) {
-    if (isConnected) return response;
-    followUp?.answered(left!.aborted ? undefined : bareAnswer(response?.status ?? 101));
-    followUp?.ended();
-    return response;
-  }
-  response = withHeaders(response, verdict, marked[LATEST] === verdict);
-  if (followUp === undefined || isConnected) return response;
-  if (followUp.readsAnswer || followUp.holdsSlot || followUp.watcher) response = withOpenBody(response);
-  const head = headOf(response);
-  followUp.watcher?.begun(head, left!.aborted);
-  if (isHandedOn(head)) followUp.handedOn();
-  else if (left!.aborted) followUp.answered(undefined);
-  else followUp.answered(followUp.readsAnswer ? await readAnswer(response) : bareAnswer(response.status));
-  if (left!.aborted && !isHandedOn(head)) followUp.answeredLate(response.status);
-  if (followUp.call && response.body) {
-    const { stream, ended } = meteredStream(response.body.getReader(), head, followUp, left!);
-    outlive(ended);
-    return new Response(stream, response);
-  }
-  // Nothing reads the body of an answer to HEAD.
-  if ((followUp.holdsSlot || followUp.watcher) && request.method !== 'HEAD' && response.body)
-    return endingWithBody(response, followUp, left!);
-  followUp.watcher?.finished?.();
-  followUp.ended();
-  return response;
 }
 
 /**
