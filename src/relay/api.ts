@@ -26,6 +26,7 @@ import { RelayRequest } from './outgoing/request.js';
 import { relayTransport } from './outgoing/transport.js';
 import {
   forbiddingRetries,
+  hasTls,
   headersFor,
   MAY_BE_APPLIED,
   maskFor,
@@ -178,7 +179,8 @@ export class Api {
     if (!answer.headers.has('set-cookie')) return headers;
     // The caller's next call may go to another member, which must not get this one's session.
     if (this.#destinations.length > 1) return without(headers, COOKIES);
-    return withConfinedCookies(headers, answer.destination.upstream.prefix, request.rest, segment);
+    const { prefix } = answer.destination.upstream;
+    return withConfinedCookies(headers, { prefix, segment, rest: request.rest, hasTls: hasTls(request.caller) });
   }
 
   #pass({ request: { caller } }: RelayCall, answer: Answer, headers: string[]): void {

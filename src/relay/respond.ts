@@ -27,10 +27,12 @@ export const MAY_BE_APPLIED = new RelayProblem(
 
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
-/** Where the caller reaches this API. Its headers are believed, since they only change its own answer. */
-function relayUrlFor({ request: { headers } }: Caller, segment: string): string {
-  const scheme = /^https\b/i.test(`${headers['x-forwarded-proto']}`) ? 'https' : 'http';
-  return `${scheme}://${headers.host}${segment && `/${segment}`}`;
+/** Whether a proxy in front adds TLS. A caller's headers are believed, since they only change its own answer. */
+export const hasTls = ({ request }: Caller): boolean => /^https\b/i.test(`${request.headers['x-forwarded-proto']}`);
+
+/** Where the caller reaches this API. */
+function relayUrlFor(caller: Caller, segment: string): string {
+  return `${hasTls(caller) ? 'https' : 'http'}://${caller.request.headers.host}${segment && `/${segment}`}`;
 }
 
 /** What takes the configured keys out of an answer's body and leads a batch's results back, if either may be needed. */

@@ -13,9 +13,18 @@ test.for([
   ['/login', 'id=1; Path=/v10', undefined],
   ['/users/login?next=/a/b', 'id=1', 'id=1; Path=/api/users'],
   ['', 'id=1', 'id=1; Path=/api'],
+  ['/login', 'id=1; domain=.api.example; HttpOnly; Secure; Max-Age=9', 'id=1; HttpOnly; Max-Age=9; Path=/api'],
+  ['/login', 'domain=secure;secure', 'domain=secure; Path=/api'],
+  ['/login', '__Secure-id=1; Domain=api.example; Secure', '__Secure-id=1; Secure; Path=/api'],
 ])('a cookie stays with its API: %s sets %s', async ([rest, cookie, confined]) => {
   const { url } = await relayFor(setting(cookie), { path: '/v1' });
   expect((await ask(url + rest)).headers['set-cookie']?.[0]).toBe(confined);
+});
+
+test('a cookie stays Secure behind a proxy that adds TLS', async () => {
+  const { url } = await relayFor(setting('id=1; Domain=api.example; Secure'));
+  const { headers } = await ask(url, { headers: { 'x-forwarded-proto': 'https' } });
+  expect(headers['set-cookie']).toEqual(['id=1; Secure; Path=/api']);
 });
 
 test("a pool does not pass on one member's cookie", async () => {
