@@ -153,7 +153,9 @@ export class Api {
     try {
       const response = await finish(call, copied, this.#stale, this.#sdkRetries, parkRelayed);
       if (response === copy && !answer!.isCutShort) {
-        const own = response.headers.get('x-should-retry') === 'false' ? forbiddingRetries(headers!) : headers!;
+        // Only the caller still has a body that was streamed, so its retries are the only ones.
+        const isFinal = !caller.isStreamed && response.headers.get('x-should-retry') === 'false';
+        const own = isFinal ? forbiddingRetries(headers!) : headers!;
         return this.#pass(call, answer!, own.concat(outcomeHeaders(outcomeOf(response), failure)));
       }
       await sendCopy(caller, response);

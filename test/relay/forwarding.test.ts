@@ -202,7 +202,10 @@ describe.each([
       response.writeHead(isFirst ? 429 : 200).end();
     });
     const body = randomBytes(mebibytes * 2 ** 20);
-    expect((await ask(url, { body, headers })).status).toBe(attempts === 1 ? 429 : 200);
+    const answer = await ask(url, { body, headers });
+    expect(answer.status).toBe(attempts === 1 ? 429 : 200);
+    // An SDK that is told not to retry would lose an upload that only it can send again.
+    expect(answer.headers).not.toHaveProperty('x-should-retry');
     expect(hashes).toEqual(Array(attempts).fill(hashOf(body)));
     expect(load).toMatchObject({ calls: 0, bytes: 0 });
   });
