@@ -200,6 +200,8 @@ export class JournalledRun<Input, Value> {
     }
     await log.leave();
     if (waits && (await waitForLimit(outcome, hooks))) return this.#run(given, key, entries, headway);
+    // If its client was closed, every unread record would end here too.
+    this.#plan.stop.abort();
     const stopped = this.#stop ?? INTERRUPTED;
     return { record, correlationId, status: 'failed', error: new Error(stopped.reason, { cause: error }), stopped };
   }

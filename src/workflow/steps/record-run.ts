@@ -115,7 +115,7 @@ export class RecordRun {
     let value: Value | undefined;
     let thrown: RunFailure | undefined;
     try {
-      value = await recordContext.run(scope, () => workflow(record, this.#step as Step));
+      value = await scope.run(() => workflow(record, this.#step as Step));
       scope.throwIfUnfinished();
     } catch (error) {
       thrown = failures.of(scope, error);
@@ -189,8 +189,8 @@ export class RecordRun {
       try {
         scope.wasStopped = stopping?.aborted ?? false;
         if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
-        value = await recordContext.run(scope, () => task(new Info(correlationId, name)));
-        scope.throwIfUnfinished();
+        value = await scope.run(() => task(new Info(correlationId, name)));
+        scope.throwIfUnfinished(!scope.hasFallback && !!this.#hooks.stopsRun);
       } catch (error) {
         const failure = scope.fail(error, `Step "${name}": `);
         const wasStopped = scope.wasStopped || (!scope.hasFallback && !!this.#hooks.stopsRun?.(failure));
@@ -209,6 +209,8 @@ export class RecordRun {
           throw error;
         }
         value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
+        // The fallback's calls report to the scope around the step.
+        if (outer instanceof Scope) outer.throwIfUnfinished();
         scope.degraded();
         this.#hooks.onFallback(correlationId, name, failure);
       }

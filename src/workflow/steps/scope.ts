@@ -1,6 +1,13 @@
 import type { PooledWrites } from '../../core/async/pooled-writes.js';
 import { RateLimitError } from '../../core/errors.js';
-import type { Failure, HeardAnswer, NoteWrite, RecordContext, RunActivity } from '../../core/record-context.js';
+import {
+  type Failure,
+  type HeardAnswer,
+  type NoteWrite,
+  type RecordContext,
+  type RunActivity,
+  recordContext,
+} from '../../core/record-context.js';
 import { describeError } from '../../dead-letters/letter.js';
 import { isSurelySpent } from '../resume/quota.js';
 import { RelayedAnswers } from './relayed.js';
@@ -13,7 +20,6 @@ export class InterruptedError extends Error {
 /** Collects what clients report while one step runs, or the code between the steps. */
 export class Scope implements RecordContext {
   readonly correlationId: string;
-  readonly stopping: AbortSignal | undefined;
   readonly activity: RunActivity;
   noteWrite: NoteWrite | undefined;
   /** Turns false as the step ends: a call that it left running must park itself. */
@@ -27,32 +33,47 @@ export class Scope implements RecordContext {
   wasStopped = false;
   /** Given once a request has been answered. */
   relayed: RelayedAnswers | undefined;
+  readonly #stopping: AbortSignal | undefined;
   readonly #writes: PooledWrites;
   #errorAnswer: Pick<Failure, 'status' | 'api' | 'cause'> | undefined;
   #failure: Failure | undefined;
   #isUnfinished = false;
+  /** A call has met a spent quota, and no later one has succeeded in its place. */
+  #endsOnSpentQuota = false;
 
   /** `stopping` is given when there is a store to park in. */
   constructor(correlationId: string, stopping: AbortSignal | undefined, activity: RunActivity, writes: PooledWrites) {
     this.correlationId = correlationId;
-    this.stopping = stopping;
+    this.#stopping = stopping;
     this.activity = activity;
     this.parks = stopping !== undefined;
     this.#writes = writes;
+  }
+
+  /** A timer that a step starts keeps this scope for ever, and its calls must outlive the run. */
+  get stopping(): AbortSignal | undefined {
+    return this.parks ? this.#stopping : undefined;
   }
 
   get writes(): PooledWrites | undefined {
     return this.parks ? this.#writes : undefined;
   }
 
+  /** A query builder, such as Supabase's, sends only when it is awaited, so that must happen in the scope too. */
+  run<Value>(task: () => Value | PromiseLike<Value>): Promise<Value> {
+    return recordContext.run(this, () => Promise.resolve(task()));
+  }
+
   gaveUp(failure: Failure, lostWrite: boolean): void {
     this.relayed?.leaveToClient(failure);
     this.#failure = { ...failure, uncertain: failure.uncertain || (this.#failure?.uncertain ?? false) };
-    this.wasStopped ||= this.parks && (this.stopping!.aborted || failure.cause === 'interrupted');
+    this.wasStopped ||= this.parks && (this.#stopping!.aborted || failure.cause === 'interrupted');
     this.#isUnfinished ||= lostWrite || this.wasStopped;
+    this.#endsOnSpentQuota = isSurelySpent(failure);
   }
 
   answered(status: number, api: string, isDeclined?: boolean): void {
+    if (status < 400) this.#endsOnSpentQuota = false;
     this.#errorAnswer = status >= 400 ? { status, api, ...(isDeclined && { cause: 'rejected' }) } : undefined;
   }
 
@@ -63,11 +84,15 @@ export class Scope implements RecordContext {
 
   degraded(): void {
     this.isDegraded = true;
+    this.#endsOnSpentQuota = false;
   }
 
-  /** `fetch` resolves with the last refusal, so code that does not look at it would drop a write unnoticed. */
-  throwIfUnfinished(): void {
-    if (!this.#isUnfinished) return;
+  /**
+   * `fetch` resolves with the last refusal, so code that does not look at it would drop a write unnoticed. Some SDKs
+   * return their errors, so a run that `stopsAtQuota` would store a read's refusal as the step's value.
+   */
+  throwIfUnfinished(stopsAtQuota = false): void {
+    if (!this.#isUnfinished && !(stopsAtQuota && this.#endsOnSpentQuota)) return;
     const { reason, status, retryAfterMs } = this.#failure!;
     throw Object.assign(new Error(`A call was given up on: ${reason}`), { status, retryAfterMs });
   }
@@ -80,7 +105,7 @@ export class Scope implements RecordContext {
   /** Ends with an error. The failure is what a client last reported, or else what the error says of itself. */
   fail(error: unknown, where: string): Failure {
     // The code may have been given the run's signal, and each library has its own error for that.
-    this.wasStopped ||= this.stopping?.aborted ?? false;
+    this.wasStopped ||= this.#stopping?.aborted ?? false;
     const own = { ...readError(error), ...this.relayed?.failure };
     own.status ??= this.#errorAnswer?.status;
     if (own.status && own.status === this.#errorAnswer?.status) Object.assign(own, this.#errorAnswer);

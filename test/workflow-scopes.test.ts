@@ -1,0 +1,92 @@
+import { expect, test } from 'vitest';
+import { createClient } from '../src/entries/client.js';
+import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
+import { all, raise, setUp } from './support/workflows.js';
+
+const range = (length) => Array.from({ length }, (_, index) => index);
+const ok = () => Response.json({});
+const refused = (seconds) => new Response(null, { status: 429, headers: { 'retry-after': `${seconds}` } });
+const TWO_HOURS = 7200;
+
+const clientOf = (respond) =>
+  createClient({ baseUrl: 'https://api.example', fetch: async () => respond(), logger: false, retry: { retries: 0 } });
+
+/** Like Supabase's query builder, it sends when it is awaited, and returns its errors. */
+const query = (api, method = 'GET') => ({
+  // biome-ignore lint/suspicious/noThenProperty: it stands for a query builder.
+  then: (resolve) =>
+    api
+      .fetch('/rows', { method })
+      .then(
+        ({ ok, status }) => ({ error: ok ? null : `HTTP ${status}` }),
+        ({ message }) => ({ error: message }),
+      )
+      .then(resolve),
+});
+
+const resumable = () => setUp({ id: String, clock: undefined }).options;
+
+test.for([
+  ['a task', (api) => (_, step) => step('insert', () => query(api, 'POST'))],
+  ['a fallback', (api) => (_, step) => step('a', () => raise(new Error('no')), { fallback: () => query(api, 'POST') })],
+  ['the workflow', (api) => () => query(api, 'POST')],
+])('a refused write of a query builder that %s returns is parked and replayed', async ([, workflowOf]) => {
+  const { options } = setUp();
+  const [parked] = await all(runWorkflow([1], workflowOf(clientOf(() => refused(0))), options));
+  expect(parked.deadLetterId).toBeDefined();
+  const replayed = await all(replayWorkflow(workflowOf(clientOf(ok)), { ...options, now: true }));
+  expect(replayed).toMatchObject([{ value: { error: null } }]);
+});
+
+test("a query builder's write in a finished step does not make its record uncertain", async () => {
+  const { options, deadLetters } = setUp();
+  const api = clientOf(ok);
+  const workflow = async (_, step) => {
+    await step('insert', () => query(api, 'POST'));
+    raise(new Error('later'));
+  };
+  await all(runWorkflow([1], workflow, options));
+  expect(await deadLetters.list()).toMatchObject([{ uncertain: false }]);
+});
+
+test('a spent quota that a task returns as a value stops the run, and the next start reads again', async () => {
+  const options = resumable();
+  const workflowOf = (api) => (_, step) => step('select', () => query(api));
+  const stopped = await all(runWorkflow(range(50), workflowOf(clientOf(() => refused(TWO_HOURS))), options));
+  expect(stopped.map(({ stopped }) => stopped?.cause)).toEqual(Array(10).fill('quota'));
+  const resumed = await all(runWorkflow(range(50), workflowOf(clientOf(ok)), options));
+  expect(resumed.map(({ value }) => value)).toEqual(Array(50).fill({ error: null }));
+});
+
+test('a task may answer a spent quota with another call, a fallback of the call or one of the step', async () => {
+  const [spent, spare] = [clientOf(() => refused(TWO_HOURS)), clientOf(ok)];
+  const workflow = async (_, step) => {
+    await step('failover', async () => (await query(spent)).error && query(spare));
+    await step('call', async () => (await spent.fetch('/rows', { rateLimit: { fallback: [] } })).json());
+    await step('step', () => query(spent), { fallback: null });
+  };
+  const results = await all(runWorkflow(range(20), workflow, resumable()));
+  expect(results.map(({ status }) => status)).toEqual(Array(20).fill('degraded'));
+});
+
+test('calls that a step has left for later are sent after the run has ended', async () => {
+  const { options } = setUp();
+  const api = clientOf(ok);
+  const batcher = createBatcher({ send: async (items) => Promise.all(items.map(() => query(api, 'POST'))) });
+  let end = () => {};
+  const ended = new Promise<void>((resolve) => (end = resolve));
+  let later: Promise<unknown> | undefined;
+  const task = () => {
+    later = ended.then(() => Promise.all([query(api, 'POST'), batcher.add(1)]));
+  };
+  await all(runWorkflow([1], (_, step) => step('track', task), options));
+  end();
+  expect(await later).toEqual([{ error: null }, { error: null }]);
+});
+
+test('a run whose client is closed reads no more records', async () => {
+  const api = clientOf(ok);
+  await api.close();
+  const results = await all(runWorkflow(range(50), (_, step) => step('select', () => query(api)), resumable()));
+  expect(results.map(({ stopped }) => stopped?.cause)).toEqual(Array(10).fill('interrupted'));
+});
