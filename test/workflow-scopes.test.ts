@@ -90,3 +90,34 @@ test('a run whose client is closed reads no more records', async () => {
   const results = await all(runWorkflow(range(50), (_, step) => step('select', () => query(api)), resumable()));
   expect(results.map(({ stopped }) => stopped?.cause)).toEqual(Array(10).fill('interrupted'));
 });
+
+/** Like `p-queue`, it starts each task in the async context of the one before. */
+function sharedQueue() {
+  const waiting = [];
+  const next = () => waiting[0]?.().finally(() => waiting.shift() && next());
+  return (task) =>
+    new Promise((resolve, reject) => {
+      if (waiting.push(() => task().then(resolve, reject)) === 1) next();
+    });
+}
+
+test('a step in a queue that records share fails its own record, and only its own write is in doubt', async () => {
+  const { options, deadLetters } = setUp();
+  const add = sharedQueue();
+  const write = (status) => clientOf(() => new Response(null, { status })).fetch('/rows', { method: 'POST' });
+  const workflow = (status, step) => add(() => step('write', () => write(status).then(() => status)));
+  const results = await all(runWorkflow([200, 500, 201, 429, 202], workflow, options));
+  expect(results.flatMap(({ value }) => value ?? [])).toEqual([200, 201, 202]);
+  const letters = (await deadLetters.list()).map(({ record, uncertain }) => [record, uncertain]);
+  expect(Object.fromEntries(letters)).toEqual({ 429: false, 500: true });
+});
+
+test('a call that a step has left waiting is still sent after the run has ended', async () => {
+  const { options, clock } = setUp();
+  const api = createClient({ baseUrl: 'https://api.example', fetch: async () => ok(), limit: '1/s', clock });
+  const calls = [];
+  const workflow = (_, step) => step('log', () => void calls.push(api.fetch('/events', { method: 'POST' })));
+  await all(runWorkflow([1, 2], workflow, options));
+  await clock.advance('3s');
+  expect(await Promise.all(calls)).toMatchObject([{ ok: true }, { ok: true }]);
+});

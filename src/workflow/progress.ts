@@ -71,9 +71,10 @@ export class Tally implements RunActivity {
     if (!isLast) this.#cancelTimer = this.#clock.setTimer(() => this.report(), REPORT_MS, { background: true });
     this.#reportedAt = this.#clock.now();
     const { done, failed, resumed } = this.#counts;
-    const total = this.#total;
+    // A resumed run also finishes the records that its source no longer gives.
+    const total = this.#total === null ? null : Math.max(this.#total, done + failed);
     const rate = this.#rate(done + failed - resumed, this.#reportedAt);
-    const left = total === null ? null : Math.max(0, total - done - failed);
+    const left = total === null ? null : total - done - failed;
     const leftMs = left && (rate > 0 ? Math.round((left / rate) * SECOND) : null);
     const waitingFor = this.#mostAwaited();
     this.#onProgress({ done, failed, resumed, total, rate, leftMs, waitingFor, isLast, stopped: this.stopped });

@@ -6,7 +6,7 @@ const LAST_READ_MS = 1000;
 /**
  * Runs `task` on each item, and yields the results as they finish. At most `concurrency` items are read ahead of the
  * consumer. Reading ends when `stop` aborts, which it also does when a task throws or the consumer
- * leaves. Every item that was read gets its task, and running tasks are waited for before the first error is thrown.
+ * leaves early. Every item that was read gets its task, and running tasks are waited for before the first error is thrown.
  */
 export async function* concurrently<Item, Result>(
   source: Iterable<Item> | AsyncIterable<Item>,
@@ -99,7 +99,7 @@ export async function* concurrently<Item, Result>(
       }
     }
   } finally {
-    stop.abort();
+    if (!exhausted || isBusy()) stop.abort();
     while (isBusy()) await change();
     cancelTimer?.();
     if (reading) Promise.resolve(items.return?.()).catch(fail);

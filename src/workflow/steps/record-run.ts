@@ -174,9 +174,9 @@ export class RecordRun {
     const { stopping } = this.#hooks;
     const correlationId = this.#correlationId;
     const hasFallback = options !== undefined && 'fallback' in options;
-    const outer = recordContext.getStore();
+    const outer = this.#scopeAround();
     const scope = this.#newScope(name);
-    scope.hasFallback = hasFallback || (outer instanceof Scope && outer.hasFallback);
+    scope.hasFallback = hasFallback || outer.hasFallback;
     this.#changes?.stepStarted(this.#running === 0);
     this.#running++;
     try {
@@ -208,9 +208,10 @@ export class RecordRun {
           }
           throw error;
         }
-        value = typeof options.fallback === 'function' ? await options.fallback(error) : options.fallback;
+        const { fallback } = options;
+        value = typeof fallback === 'function' ? await outer.run(() => fallback(error)) : fallback;
         // The fallback's calls report to the scope around the step.
-        if (outer instanceof Scope) outer.throwIfUnfinished();
+        outer.throwIfUnfinished();
         scope.degraded();
         this.#hooks.onFallback(correlationId, name, failure);
       }
@@ -237,10 +238,16 @@ export class RecordRun {
   #stepFailed(name: string, failed: StepFailure): void {
     this.#failures.stepFailed(failed);
     this.#names.delete(name);
-    const outer = recordContext.getStore();
+    const outer = this.#scopeAround();
     if (outer === this.#ownScope) return;
-    outer?.gaveUp(failed.failure, false);
-    if (outer instanceof Scope) outer.hasFailedStep = true;
+    outer.gaveUp(failed.failure, false);
+    outer.hasFailedStep = true;
+  }
+
+  /** A queue that records share may start a step in the async context of another record. */
+  #scopeAround(): Scope {
+    const scope = recordContext.getStore();
+    return scope instanceof Scope && scope.correlationId === this.#correlationId ? scope : this.#ownScope!;
   }
 
   /** Ends a step as it ended before. */
