@@ -230,6 +230,7 @@ describe('replay', () => {
     const { replay, deadLetters, upstream, clock } = await withLetters(1, {}, '/a?key=1');
     expect((await replay()).failed).toBe(1);
     expect((await deadLetters.list())[0].reason).toContain('"key" was not stored');
+    expect((await deadLetters.list())[0].cause).toBe('auth');
     const api = createClient({ name: 'crm', clock, fetch: upstream.fetch, baseUrl: API, query: { key: '2' } });
     await clock.run(api.replay({ deadLetters, uncertain: true }));
     expect(upstream.requests).toEqual([]);

@@ -86,7 +86,7 @@ async function resend(
   if (isKeyTooOld(letter.keyUsedAt, context.clock.now()) && !letter.uncertain)
     return { ...failureOf(call, letter.cause, KEY_TOO_OLD), uncertain: true };
   if (lacksKeys(url))
-    return failureOf(call, 'error', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
+    return failureOf(call, 'auth', 'a key in its path was not stored; replay it with the baseUrl that it was sent to');
   if (member !== undefined && !call.resumeAt(member) && !letter.uncertain) return failureOfLeftMember(call, member);
   // One letter that can no longer be sent must not block the others.
   const unsendable = withheld && (await checkWithheld(call, destinations, letter, withheld));
@@ -131,7 +131,7 @@ async function checkWithheld(
   try {
     const request = await call.cancellation.race(Promise.resolve(addressOf(call, destinations)));
     const unsupplied = whyUnsupplied(withheld, request);
-    if (unsupplied) return failureOf(call, 'error', unsupplied);
+    if (unsupplied) return failureOf(call, 'auth', unsupplied);
     // A pool's member replaced the call's values the first time too.
     if (call.route) return undefined;
     // Being uncertain for another reason does not show that a person has seen this one.
