@@ -27,6 +27,14 @@ export const MAY_BE_APPLIED = new RelayProblem(
 
 const WAITS = new Set(['retry-after', 'retry-after-ms']);
 
+/** Where Google takes a file's bytes. Its SDKs may put the host of their base URL into it, but never that URL's path. */
+const UPLOAD_URL = 'x-goog-upload-url';
+const LINKS_WITH_UPLOAD: readonly string[] = [...LINKING_HEADERS, UPLOAD_URL];
+
+/** Only Google's JavaScript SDK is known to send its key with the bytes. Others would lack the token, so they go direct. */
+const canUploadHere = ({ needsToken, request }: Caller): boolean =>
+  !needsToken || `${request.headers['x-goog-api-client']}`.includes('gl-node/');
+
 /** Whether a proxy in front adds TLS. A caller's headers are believed, since they only change its own answer. */
 export const hasTls = ({ request }: Caller): boolean => /^https\b/i.test(`${request.headers['x-forwarded-proto']}`);
 
@@ -52,13 +60,14 @@ export function maskFor(answer: Answer, { caller, rest }: RelayRequest, segment:
 /** An answer's headers, with its links led back through the relay. `waitMs` replaces a wait that has partly passed. */
 export function headersFor(answer: Answer, { caller, rest }: RelayRequest, segment: string, waitMs?: number): string[] {
   let { list } = answer.raw;
-  if (LINKING_HEADERS.some((name) => answer.headers.has(name))) {
+  const linking = answer.headers.has(UPLOAD_URL) && canUploadHere(caller) ? LINKS_WITH_UPLOAD : LINKING_HEADERS;
+  if (linking.some((name) => answer.headers.has(name))) {
     const relayUrl = relayUrlFor(caller, segment);
     const rewrite = (link: string): string => answer.destination.linkFor(link, rest, relayUrl);
     list = list.map((value, index) => {
       const name = index % 2 === 1 ? answer.raw.list[index - 1]!.toLowerCase() : '';
       if (name === 'link') return value.replace(/(?<=(?:^|,)\s{0,9}<)[^<>]*(?=>)/g, rewrite);
-      return LINKING_HEADERS.includes(name) ? rewrite(value) : value;
+      return linking.includes(name) ? rewrite(value) : value;
     });
   }
   list = answer.destination.echoes.maskHeaders(list);

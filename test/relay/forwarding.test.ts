@@ -4,6 +4,7 @@ import http from 'node:http';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { brotliCompressSync, createGzip, deflateSync, gzipSync } from 'node:zlib';
+import { GoogleGenAI } from '@google/genai';
 import { describe, expect, test } from 'vitest';
 import { connect, echo, eventually } from '../gateway/setup.js';
 import { always, startFake } from '../support/client.js';
@@ -165,6 +166,40 @@ test('links under the API lead back through the relay, and show no configured ke
     location: `${url}/items/7`,
     'azure-asyncoperation': `${url}/operations/1`,
   });
+});
+
+describe('an upload to Google', () => {
+  const TOKEN = 'a-token-of-some-length';
+  const files = ({ url, headers: { host } }, response) => {
+    const status = { 'x-goog-upload-status': 'final' };
+    if (url.includes('upload_id')) response.writeHead(200, status).end('{"file":{"name":"files/1"}}');
+    else response.writeHead(200, { 'x-goog-upload-url': `http://${host}${url}?upload_id=1` }).end('{}');
+  };
+
+  test.each([undefined, TOKEN])('from its SDK finds the API by name, with the token %s', async (token) => {
+    const { url } = await relayFor(files, {}, { token });
+    const google = new GoogleGenAI({ apiKey: TOKEN, httpOptions: { baseUrl: url } });
+    const file = new Blob(['Hello'], { type: 'text/plain' });
+    expect(await google.files.upload({ file })).toMatchObject({ name: 'files/1' });
+  });
+
+  test.each([undefined, TOKEN])('from another caller needs no key for its bytes, with the token %s', async (token) => {
+    const { url, upstream } = await relayFor(files, {}, { token });
+    const { headers } = await ask(`${url}/upload/v1beta/files`, { body: '{}', headers: { 'x-goog-api-key': TOKEN } });
+    const next = `${headers['x-goog-upload-url']}`;
+    expect(next).toBe(`${token ? upstream : url}/upload/v1beta/files?upload_id=1`);
+    expect((await ask(next, { body: 'Hello' })).status).toBe(200);
+  });
+});
+
+test('an answer whose head is larger than Node reads by default is passed on', async () => {
+  const large = 'a'.repeat(60_000);
+  const { url } = await relayFor((_, response) => response.writeHead(200, { large }).end());
+  expect(await ask(url, { maxHeaderSize: 2 * large.length })).toMatchObject({ status: 200, headers: { large } });
+});
+
+test.each(['Content-Length', 'transfer-encoding', 'expect'])('a file may not fix the header %s', async (name) => {
+  await expect(relayFor(echo, { headers: { [name]: '5' } })).rejects.toThrow(`Remove ${name} from headers`);
 });
 
 test.each([

@@ -30,6 +30,8 @@ export const API_KEYS = [
 ];
 
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+/** They describe one request's body or connection, so a fixed value makes calls fail. */
+const FRAMING_HEADER = /^(content-length|transfer-encoding|keep-alive|upgrade|expect)$/i;
 
 type Fields = Record<string, unknown>;
 
@@ -93,6 +95,8 @@ function withTextValues(fields: Fields): Fields {
     const texts = Object.entries(values).map(([name, value]) => {
       if (option === 'headers' && !HEADER_NAME.test(name))
         throw new ConfigError('A name in headers holds a space or another sign that no header may have.', { option });
+      if (option === 'headers' && FRAMING_HEADER.test(name))
+        throw new ConfigError(`Remove ${name} from headers, since the relay handles it for each call.`, { option });
       if (typeof value === 'string' && !(option === 'headers' && /[^\t -~\xa0-\xff]/.test(value.trim())))
         return [name, value];
       if (typeof value === 'boolean' || Number.isSafeInteger(value)) return [name, `${value}`];

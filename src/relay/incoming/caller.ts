@@ -70,6 +70,10 @@ export class Caller {
     response.on('timeout', onSilence);
   }
 
+  get needsToken(): boolean {
+    return this.#load.admission.token !== undefined;
+  }
+
   /** Whether there is room for the call and the body that it declares. If not, it has been answered. */
   admit(): boolean {
     const { calls, admission } = this.#load;

@@ -10,6 +10,9 @@ import type { Caller } from '../incoming/caller.js';
 import { onlyReadable } from './decoding.js';
 import { Echoes } from './echoes.js';
 
+/** Python, Go and curl read larger heads than Node does, and their calls must not fail for going through the relay. */
+const LARGEST_HEAD = 128 * 1024;
+
 /** Adds the caller's headers that go on to the API to a flat list of names and values. undici states the length. */
 export function forwardedHeaders(
   { headers }: IncomingMessage,
@@ -45,8 +48,9 @@ export class Destination {
     this.echoes = new Echoes(credentials);
     this.baseUrl = baseUrl!;
     this.identity = identity;
+    const settings = { url: new URL(baseUrl!), preserveHost: false, timeoutMs, maxHeaderSize: LARGEST_HEAD };
     // The client reports failures, with their calls.
-    this.upstream = new Upstream({ url: new URL(baseUrl!), preserveHost: false, timeoutMs }, () => {});
+    this.upstream = new Upstream(settings, () => {});
     this.#headers = [...headers].flat();
     this.#query = query;
     const names = new Set(headers.keys());

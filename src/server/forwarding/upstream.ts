@@ -19,6 +19,8 @@ interface UpstreamSettings {
   /** Whether it gets the caller's `Host` in place of its own. */
   readonly preserveHost: boolean;
   readonly timeoutMs: number;
+  /** The most bytes in an answer's head. By default it is Node's 16 KiB. */
+  readonly maxHeaderSize?: number;
 }
 
 /** A server that requests are forwarded to, and the connections kept open to it. */
@@ -33,6 +35,7 @@ export class Upstream {
   readonly timeoutMs: number;
   readonly failures: Record<UpstreamFailure, number> = { unreachable: 0, timeout: 0, 'cut-short': 0 };
   readonly #origin: string;
+  readonly #maxHeaderSize: number | undefined;
   readonly #report: Report<{ type: string }>;
   /** Connections that go on waiting for an answer although their caller has left. */
   readonly abandoned = new Set<Client>();
@@ -40,8 +43,9 @@ export class Upstream {
   readonly #idle: Client[] = [];
   readonly #sockets = new WeakMap<Client, Socket>();
 
-  constructor({ url, preserveHost, timeoutMs }: UpstreamSettings, report: Report<{ type: string }>) {
+  constructor({ url, preserveHost, timeoutMs, maxHeaderSize }: UpstreamSettings, report: Report<{ type: string }>) {
     this.#origin = url.origin;
+    this.#maxHeaderSize = maxHeaderSize;
     this.prefix = url.pathname.replace(/\/$/, '');
     this.base = url.origin + this.prefix;
     this.preservesHost = preserveHost;
@@ -58,6 +62,7 @@ export class Upstream {
       headersTimeout: 0,
       bodyTimeout: 0,
       keepAliveTimeout: KEEP_ALIVE_MS,
+      maxHeaderSize: this.#maxHeaderSize,
       connect: connector((socket) => this.#sockets.set(connection, socket)),
     });
     return connection;
