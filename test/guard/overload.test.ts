@@ -201,6 +201,34 @@ describe('beside a busy, much quicker route that needs no worker', () => {
   });
 });
 
+describe.each([1, 2, 3, 4])('under a flood on a route of 400 ms, with seed %i', (seed) => {
+  const usual = {
+    workers: 8,
+    serviceMs: 400,
+    spread: 'even',
+    floodFromMs: 10_000,
+    cachedMs: 1,
+    seed: seed * SEED_STEP,
+  };
+
+  it('a health check with few requests does not wait', async () => {
+    const result = await simulate(gate(), { ...usual, cachedPerSecond: 3, fromMs: 12_000, forMs: 20_000 });
+    expect(result.cachedWaitMs).toBe(0);
+    expectGoals(result);
+  });
+
+  it('its queue does not pass for its usual time, although a cached page has had most of the requests', async () => {
+    const { served, slowdown } = await simulate(gate(), {
+      ...usual,
+      cachedPerSecond: 100,
+      fromMs: 14_000,
+      forMs: 8000,
+    });
+    expect(served).toBeGreaterThanOrEqual(0.99);
+    expect(slowdown).toBeLessThanOrEqual(3);
+  });
+});
+
 describe('under one tenant’s flood on a route of seconds, the others are served and the queue stays short', () => {
   const usual = { workers: 8, serviceMs: 1500, spread: 'even', cachedPerSecond: 30, cachedMs: 10, floodFromMs: 60_000 };
 
@@ -241,6 +269,11 @@ describe('under a stated limit, a flood of long requests leaves the others the s
 
   it('exports of 3 s, which keep the application busy', async () => {
     expectGoals(await simulate(gate(16), { ...usual, workers: 16, floodWeight: 20 }));
+  });
+
+  it.each([1, 2, 3])('requests of 600 ms beside theirs of 30 ms, with seed %i', async (seed) => {
+    const scenario = { workers: 16, serviceMs: 30, floodWeight: 20, forMs: 15_000, fromMs: 13_000 };
+    expectGoals(await simulate(gate(16), { ...usual, ...scenario, seed: seed * SEED_STEP }));
   });
 
   it.each([

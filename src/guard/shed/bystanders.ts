@@ -18,6 +18,8 @@ const GROWTH = 2;
  * unless the surge is a heavy tenant's.
  */
 export const SLOW_ROUTE_MS = SECOND;
+/** The limit holds a queue of about a third of a request's time. A route so many times as quick has not stood in it. */
+const FAR_QUICKER = 16;
 /** While a route has so many requests without a verdict, its further ones get none. */
 const MOST_PENDING = 10_000;
 
@@ -27,6 +29,8 @@ class Watch {
   lateShare = 0;
   /** How many in a row were in time beside a slower route's queue. */
   inTime = 0;
+  /** What its answers have taken lately. It is a plain mean, so that a few that stood in a queue show. */
+  meanMs: number | undefined;
   #load = 0;
   #steady = 0;
   readonly #route: Route;
@@ -58,7 +62,7 @@ class Watch {
    */
   mayQueue(usualMs: number, isHeavy: boolean): boolean {
     if (this.load === undefined) return this.isLate;
-    const isSurge = this.inFlight > Math.max(CALM_LIMIT, GROWTH ** 2 * this.load);
+    const isSurge = this.inFlight >= Math.max(CALM_LIMIT, GROWTH ** 2 * this.load);
     if (usualMs >= SLOW_ROUTE_MS) return isSurge && (this.isLate || isHeavy);
     return isSurge || (this.isLate && this.inFlight > GROWTH * this.load);
   }
@@ -89,7 +93,11 @@ class Watch {
   /** Failing is often quicker than working, so a failure says nothing about what is usual. */
   remove(request: TimedRequest, isSuccess: boolean | undefined): void {
     this.inFlight--;
-    if (isSuccess) return;
+    if (isSuccess) {
+      const latencyMs = latencyOf(request, request.endedAt!);
+      this.meanMs = (1 - SMOOTHING) * (this.meanMs ?? latencyMs) + SMOOTHING * latencyMs;
+      return;
+    }
     this.#first.delete(request);
     this.#pending.delete(request);
   }
@@ -122,6 +130,16 @@ export class Bystanders {
     return (this.#watches.get(route)?.load ?? 0) >= SAMPLE;
   }
 
+  /**
+   * Whether a route asks for too little to add to the queue. One with few requests, such as a health check, cannot prove
+   * to be a bystander in the moment before the limit ends the delays.
+   */
+  isNegligible(route: Route): boolean {
+    const watch = this.#watches.get(route);
+    if (watch?.meanMs === undefined || this.#queue === undefined || this.#queued.has(route)) return false;
+    return watch.inFlight < SAMPLE && FAR_QUICKER * watch.meanMs < this.#queue.usualMs;
+  }
+
   /** Hears of a queue that no single route shows. The quick routes have shown already that it does not touch them. */
   suspect(queue: Queue, backlog: readonly TimedRequest[]): void {
     this.#queue = queue;
@@ -137,13 +155,14 @@ export class Bystanders {
     if (!this.#watches.has(route)) this.#watches.set(route, new Watch(route));
     const watch = this.#watches.get(route)!;
     const usualMs = watch.usualMs(since);
-    // The search would measure a slow route only when a flood had long been queueing in it.
-    if (request.isHeavy && route.usualMs === undefined && usualMs >= SLOW_ROUTE_MS && watch.hasFirstAnswers)
-      route.startAnew(usualMs);
     watch.add(request, LATE * usualMs);
     const mayQueue = watch.mayQueue(usualMs, request.isHeavy);
+    // The search would measure a route that is slow, or was set aside, only when a flood had long been queueing in it.
+    const isFlooded = (mayQueue && watch.load !== undefined) || (request.isHeavy && usualMs >= SLOW_ROUTE_MS);
+    if (isFlooded && route.usualMs === undefined && watch.hasFirstAnswers) route.startAnew(usualMs);
     const wasBystander = route.isBystander;
-    if (mayQueue || watch.isLate) route.isBystander = false;
+    const isNegligible = !mayQueue && this.isNegligible(route);
+    if (mayQueue || (watch.isLate && !isNegligible)) route.isBystander = false;
     if (mayQueue) {
       if (watch.inFlight > CALM_LIMIT) this.#queued.add(route);
       this.#queue = { route, seenAt: since, usualMs, load: watch.load };
@@ -153,7 +172,8 @@ export class Bystanders {
     const isBesideQueue =
       queue && queue.route !== route && usualMs < queue.usualMs && since - queue.seenAt < queue.usualMs;
     if (!isBesideQueue || this.#queued.has(route)) watch.inTime = 0;
-    if (watch.inTime < SAMPLE || watch.lateShare > LATE_SHARE.inTime || route.isBystander) return undefined;
+    const isInTime = watch.inTime >= SAMPLE && watch.lateShare <= LATE_SHARE.inTime;
+    if (!(isInTime || isNegligible) || route.isBystander) return undefined;
     route.isBystander = true;
     return queue;
   }

@@ -56,8 +56,9 @@ export class Capacity {
   }
 
   /** Whether a route's requests need no seat, since the queue that the limit is for does not touch them. */
-  isBystander(route: string): boolean {
-    return this.#routes.find(route).isBystander;
+  isBystander(name: string): boolean {
+    const route = this.#routes.find(name);
+    return route.isBystander || this.#bystanders.isNegligible(route);
   }
 
   /** Counts a request as in flight. */
