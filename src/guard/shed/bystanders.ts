@@ -156,12 +156,13 @@ export class Bystanders {
     const watch = this.#watches.get(route)!;
     const usualMs = watch.usualMs(since);
     watch.add(request, LATE * usualMs);
-    const mayQueue = watch.mayQueue(usualMs, request.isHeavy);
+    // A pause of a few milliseconds makes a very quick route late, which must not pass for a queue of its own.
+    const isNegligible = this.isNegligible(route);
+    const mayQueue = !isNegligible && watch.mayQueue(usualMs, request.isHeavy);
     // The search would measure a route that is slow, or was set aside, only when a flood had long been queueing in it.
     const isFlooded = (mayQueue && watch.load !== undefined) || (request.isHeavy && usualMs >= SLOW_ROUTE_MS);
     if (isFlooded && route.usualMs === undefined && watch.hasFirstAnswers) route.startAnew(usualMs);
     const wasBystander = route.isBystander;
-    const isNegligible = !mayQueue && this.isNegligible(route);
     if (mayQueue || (watch.isLate && !isNegligible)) route.isBystander = false;
     if (mayQueue) {
       if (watch.inFlight > CALM_LIMIT) this.#queued.add(route);
