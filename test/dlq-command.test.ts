@@ -28,7 +28,7 @@ test('list tells an expired key from a spent quota and an outage, and show print
     dlq('list', '--cause', 'outage', '--before', '1h', '--json'),
     dlq('show', record.id),
   ]);
-  expect(list.stdout).toMatch(/auth +now +key expired[\s\S]+quota or credit spent[\s\S]+provider down/);
+  expect(list.stdout).toMatch(/auth +now +key missing, expired[\s\S]+quota or credit spent[\s\S]+provider down/);
   expect(JSON.parse(filtered.stdout)).toMatchObject({
     total: 1,
     letters: [{ record: { id: { $: 'bigint', value: '7' } } }],

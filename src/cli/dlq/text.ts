@@ -8,7 +8,7 @@ import { type Cell, table } from '../common/terminal.js';
 const ADVICE: Record<FailureCause, string> = {
   'rate-limit': 'throttled; replay when due',
   quota: 'quota or credit spent; replay once it is renewed',
-  auth: 'key expired or refused; renew it, then replay',
+  auth: 'key missing, expired or refused; supply a good one, then replay',
   outage: 'provider down or unreachable; replay once it is back',
   rejected: 'refused as invalid; fix the cause, or drop',
   interrupted: 'stopped by a shutdown; replay',
