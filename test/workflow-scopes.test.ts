@@ -121,3 +121,34 @@ test('a call that a step has left waiting is still sent after the run has ended'
   await clock.advance('3s');
   expect(await Promise.all(calls)).toMatchObject([{ ok: true }, { ok: true }]);
 });
+
+test.for([
+  ['no key', () => ({}), false],
+  ["the inner step's key", (key) => ({ 'idempotency-key': key }), false],
+  ["the inner step's key and a store", (key) => ({ 'idempotency-key': key }), true],
+])('a replay does not repeat the writes of a workflow inside a step, with %s', async ([, headersOf, hasStore]) => {
+  const { options, deadLetters } = setUp();
+  let sent = 0;
+  const api = clientOf(() => Response.json(++sent));
+  const child = (_, step) =>
+    step('write', ({ idempotencyKey }) => api.fetch('/rows', { method: 'POST', headers: headersOf(idempotencyKey) }));
+  const childOptions = hasStore ? { ...options, name: 'child' } : { logger: false };
+  const workflow = (_, step) =>
+    step('children', () => all(runWorkflow([1, 2], child, childOptions)).then(() => raise(new Error('later'))));
+  await all(runWorkflow([1], workflow, options));
+  await all(replayWorkflow(workflow, { ...options, now: true }));
+  expect(sent).toBe(2);
+  expect((await deadLetters.list()).map(({ uncertain }) => uncertain)).toEqual(Array(hasStore ? 3 : 1).fill(true));
+});
+
+test('a step whose inner workflow has finished leaves its record safe to replay', async () => {
+  const { options, deadLetters } = setUp();
+  const api = clientOf(ok);
+  const child = (_, step) => step('write', () => query(api, 'POST'));
+  const workflow = async (_, step) => {
+    await step('children', () => all(runWorkflow([1, 2], child)));
+    raise(new Error('later'));
+  };
+  await all(runWorkflow([1], workflow, options));
+  expect(await deadLetters.list()).toMatchObject([{ uncertain: false }]);
+});

@@ -1,16 +1,17 @@
 import { PooledWrites } from '../../core/async/pooled-writes.js';
 import { invalid } from '../../core/errors.js';
 import { checkKeys } from '../../core/options.js';
-import { type Failure, type RunActivity, recordContext } from '../../core/record-context.js';
+import { type Failure, type NoteWrite, type RunActivity, recordContext } from '../../core/record-context.js';
 import type { Clock } from '../../core/time/clock.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
 import { Failures, type RunFailure, type StepFailure } from './failures.js';
 import { caughtOf, type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
 import { InterruptedError, Scope } from './scope.js';
-import { keylessWriteIn, SentKeys, UncertainWriteError } from './sent-keys.js';
+import { keylessWriteIn, SentKeys } from './sent-keys.js';
 import { StepPromise } from './step-promise.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
+import { writeNoter } from './write-noter.js';
 
 export interface StepInfo {
   readonly correlationId: string;
@@ -67,6 +68,8 @@ export class RecordRun {
   readonly #pastSteps: readonly (FinishedStep | FailedStep)[];
   #past: PastSteps | undefined;
   #log: RecordLog | undefined;
+  /** Of the step that runs this record's workflow. Without a log, the record starts afresh if that step runs again. */
+  readonly #noteInParent: NoteWrite | undefined;
   readonly #snapshots: StepSnapshot[] = [];
   readonly #names = new Set<string>();
   readonly #failures = new Failures();
@@ -91,6 +94,7 @@ export class RecordRun {
     this.#hooks = hooks;
     this.#pastSteps = past;
     this.#log = log;
+    this.#noteInParent = log ? undefined : recordContext.getStore()?.noteWrite;
     this.#writes = log?.writes ?? new PooledWrites();
     this.#sentKeys = log?.sentKeys ?? new SentKeys();
   }
@@ -146,19 +150,9 @@ export class RecordRun {
 
   #newScope(step: string): Scope {
     const scope = new Scope(this.#correlationId, this.#hooks.stopping, this.#hooks.activity, this.#writes);
-    if (!scope.parks || this.#hasEnded) return scope;
-    const refused = (error: unknown): never => {
-      // As an interruption, it is hidden by neither a fallback nor a `catch`.
-      if (error instanceof UncertainWriteError) scope.gaveUp(error.failure, true);
-      throw error;
-    };
-    // A call that outlasts its step is no longer the record's, whose entries may be gone by then.
-    scope.noteWrite = (key) =>
-      scope.parks
-        ? this.#sentKeys
-            .noteWrite(step, key, this.#hooks.clock.now())
-            .then((withdraw) => () => scope.parks && withdraw(), refused)
-        : undefined;
+    if (this.#hasEnded) return scope;
+    const note: NoteWrite = (key) => this.#sentKeys.noteWrite(step, key, this.#hooks.clock.now());
+    scope.noteWrite = writeNoter(scope, note, this.#noteInParent);
     return scope;
   }
 
