@@ -1,7 +1,9 @@
 import { json, text } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { serve } from '../../../test/support/serve.js';
+import { all, setUp } from '../../../test/support/workflows.js';
 import { createBatcher } from '../batch/batcher.js';
+import { runWorkflow } from '../workflow.js';
 import { googleBatch } from './google.js';
 import { salesforceComposite } from './salesforce.js';
 
@@ -76,6 +78,17 @@ describe('Salesforce Composite', () => {
       ...unsound.map(() => expect.any(Error)),
     ]);
     expect(batches).toEqual([3, 1]);
+  });
+
+  test('stops a run at a daily limit that refuses the items of a batch, and resends none', async () => {
+    const body = [{ errorCode: 'REQUEST_LIMIT_EXCEEDED', message: 'TotalRequests Limit exceeded.' }];
+    const { batches, send } = await salesforce(() => ({ httpStatusCode: 403, body }));
+    const { add } = createBatcher({ send, clock: hurried });
+    const workflow = (id, step) => step('read', () => add({ url: `sobjects/Contact/${id}` }));
+    const ids = Array.from({ length: 100 }, (_, id) => id);
+    const results = await all(runWorkflow(ids, workflow, setUp({ id: String }).options));
+    expect(results.some(({ stopped }) => stopped?.cause === 'quota')).toBe(true);
+    expect(batches.reduce((sum, size) => sum + size)).toBeLessThan(20);
   });
 });
 

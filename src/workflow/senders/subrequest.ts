@@ -1,6 +1,6 @@
 import { invalid } from '../../core/errors.js';
 import { checkKeys, oneOf } from '../../core/options.js';
-import { readRateLimit } from '../../wire/read.js';
+import { readResponse } from '../../wire/read.js';
 
 /** One call inside a batch. `body` is sent as JSON. */
 export interface Subrequest {
@@ -137,7 +137,10 @@ function toCall(item: Subrequest): Call {
 async function toResult(call: Call, answer: Subresponse | undefined): Promise<Subresponse | Error> {
   if (answer && answer.status < 400) return answer;
   const { status = 502, headers, body } = answer ?? {};
-  const { limited, retryable, retryAfterMs } = await readRateLimit(Response.json(body ?? null, { status, headers }));
+  const reading = await readResponse(Response.json(body ?? null, { status, headers }), Date.now());
+  const { limited, retryable, retryAfterMs, spentQuota } = reading;
+  // The batcher's own backoff is too short for a spent quota.
+  const unstatedWaitMs = spentQuota ? undefined : 0;
   const message = answer
     ? `${call.method} ${call.url.replace(/\?.*/, '')} was answered with HTTP ${status} inside its batch.`
     : 'The batch reply has no result for this item.';
@@ -145,7 +148,7 @@ async function toResult(call: Call, answer: Subresponse | undefined): Promise<Su
     status,
     body,
     limited,
-    retryAfterMs: limited && retryable ? (retryAfterMs ?? 0) : undefined,
+    retryAfterMs: limited && retryable ? (retryAfterMs ?? unstatedWaitMs) : undefined,
     uncertain: status >= 500 && !limited && !isRepeatable(call),
   });
 }
