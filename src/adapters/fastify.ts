@@ -8,13 +8,14 @@ import { hasBody } from '../wire/has-body.js';
 import { holdsPrompt } from './body/bounds.js';
 import { type FastifyLateCheck, lateHooks } from './fastify/late-hooks.js';
 import { fastifyReader } from './fastify/reader.js';
-import { prepareReply, sendProblem } from './fastify/reply.js';
+import { closeIfHandshake, prepareReply, sendProblem } from './fastify/reply.js';
 import { runAfterValidation } from './fastify/route-context.js';
 import { configOf, fastifyRouting, hasBodyKeys, type RouteConfig, type RouteGuard } from './fastify/routes.js';
 import { watchHandler } from './fastify/silent-handlers.js';
 import { type Done, SplitDecision } from './fastify/split-decision.js';
 import { discardStream } from './fastify/streamed-body.js';
 import { deferring, LateCheck } from './late/late-check.js';
+import { isGone } from './node/gone.js';
 import { asError } from './node/middleware.js';
 import { watchAnswering } from './node/own-answer.js';
 import { RouteGuards } from './route-guards.js';
@@ -83,12 +84,17 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
     try {
       verdict = guards[index]!.check(request, reply);
     } catch (error) {
-      return void done(asError(error));
+      return void fail(error, reply, done);
     }
     if (!(verdict instanceof Promise)) return void carryOut(verdict, guards, index, request, reply, done);
     verdict.then(
-      (settled) => carryOut(settled, guards, index, request, reply, done),
-      (error) => done(asError(error)),
+      (settled) => {
+        if (!isGone(settled, reply.raw) || lateChecks.get(request)?.isAnswered)
+          return carryOut(settled, guards, index, request, reply, done);
+        prepare(reply, settled);
+        reply.raw.destroy();
+      },
+      (error) => fail(error, reply, done),
     );
   }
 
@@ -134,6 +140,7 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
   function refuse(refusal: Refusal, request: FastifyRequest, reply: FastifyReply, done: Done): void {
     if (reply.sent) return;
     discardStream(request);
+    closeIfHandshake(reply);
     reply.code(refusal.status);
     if (options.onRefusal) refuseByCallback(refusal, request, reply).catch((error) => done(asError(error)));
     else sendProblem(reply, refusal);
@@ -167,6 +174,11 @@ export function rateLimit(policy: Policy<FastifyRequest>, fastifyOptions: Fastif
 
   const marks = { [Symbol.for('skip-override')]: true, [Symbol.for('fastify.display-name')]: 'ratepact' };
   return Object.assign(plugin, routes.controls(), marks);
+}
+
+function fail(error: unknown, reply: FastifyReply, done: Done): void {
+  closeIfHandshake(reply);
+  done(asError(error));
 }
 
 function prepare(reply: FastifyReply, verdict: Verdict): void {

@@ -113,8 +113,11 @@ export function asLogin(part: KeyPart): KeyPart {
   return isBasicUser(part) ? { ...part, normalise: (value) => asAccountName(part.normalise(value)) } : part;
 }
 
+/** A nested field as a form names it: `user[email]`. */
+const BRACKETED = /^[^.[\]]+(\[[^.[\]]+\])+$/;
+
 export function pathsTo(name: string): FieldPaths {
-  const field = name.toUpperCase();
+  const field = (BRACKETED.test(name) ? name.replaceAll('[', '.').replaceAll(']', '') : name).toUpperCase();
   const [first, ...rest] = field.split('.') as [string, ...string[]];
   return rest.length === 0 ? [[field]] : [[first, ...rest], [field], [`${first}[${rest.join('][')}]`]];
 }

@@ -18,6 +18,8 @@ describe('a route', () => {
     ['/a/*/z', 'GET /a/b/c/z'],
     ['/users/:id', 'GET /users/7/'],
     ['/users/:id.json', 'GET /users/7.json'],
+    ['/@:user', 'GET /@ann'],
+    ['/v:version/login', 'POST /v2/login'],
     ['/things:batchGet', 'POST /things:batchget'],
     ['get /Search/', 'HEAD /search'],
     ['PATCH /a', 'patch /a'],

@@ -52,8 +52,8 @@ function parseRoute(pattern: unknown, option: string): Route {
   return { text: method ? `${method} ${path}` : path, method, path, isCatchAll };
 }
 
-/** Literal text and wildcards by turns, starting with text. */
-export const partsOf = (path: string): string[] => mergeSlashes(path).split(/(\*+|(?<=[/.-]):\w+)/);
+/** Literal text and wildcards by turns, starting with text. After a word other than `v`, a colon is text, as in `/jobs:run`. */
+export const partsOf = (path: string): string[] => mergeSlashes(path).split(/(\*+|(?<=[/.@~_-]|\/v):\w+)/);
 
 /** A character code or a wildcard for each step of a pattern, in the given spelling. It fits paths that end in a slash. */
 export function stepsOf(path: string, spell: (text: string) => string): number[] {

@@ -175,6 +175,16 @@ describe('@fastify/websocket', () => {
     },
   );
 
+  it('closes a refused connection if the guard was registered first', async () => {
+    const app = await Fastify().register(forFastify('1/h')).register(websocket);
+    onTestFinished(() => app.close());
+    const connections = [];
+    app.server.on('connection', (connection) => connections.push(connection));
+    const url = await app.get('/', { websocket: true }, () => {}).listen({ host: '127.0.0.1', port: 0 });
+    expect([await handshake(url), await handshake(url)]).toMatchObject([{ status: 101 }, { status: 429 }]);
+    await vi.waitFor(() => expect(connections[1].destroyed).toBe(true), 10_000);
+  });
+
   it('counts no accepted handshake as a failure', async () => {
     const url = await start({ rules: [{ limit: '1/h', count: 'failures' }] });
     expect([await handshake(url), await handshake(url)]).toMatchObject([{ status: 101 }, { status: 101 }]);

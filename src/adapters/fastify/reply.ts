@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
 import { expose } from '../node/headers.js';
-import { followResponse } from '../node/response.js';
+import { followResponse, isHandshake } from '../node/response.js';
 import { watchSend } from './silent-handlers.js';
 import { meterStreams } from './streams.js';
 
@@ -13,6 +13,11 @@ export function prepareReply(reply: FastifyReply, { headers, exposed, followUp }
   if (followUp?.holdsSlot) watchSend(reply);
   for (let at = 0; at < headers.length; at += 2) reply.header(headers[at]!, headers[at + 1]);
   if (exposed !== undefined) expose(reply, exposed, 'header');
+}
+
+/** Node has given up a handshake's connection, and `@fastify/websocket` closes it only if its own hook ran before ours. */
+export function closeIfHandshake({ raw }: FastifyReply): void {
+  if (isHandshake(raw)) raw.once('finish', () => raw.req.socket.destroy());
 }
 
 /** With a serializer of its own, Fastify adds no charset to the type. */

@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Guard } from '../../guard/guard.js';
 import type { GuardOptions } from '../../guard/types.js';
 import type { Refusal, Verdict } from '../../guard/verdict.js';
+import { isGone } from './gone.js';
 import { expose, keepHeaderLists } from './headers.js';
 import { watchAnswering } from './own-answer.js';
 import { followResponse } from './response.js';
@@ -51,7 +52,7 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
 
   function afterWait(verdict: Promise<Verdict>, request: Request, response: ServerResponse, next: Next): void {
     verdict.then(
-      (settled) => carryOut(settled, request, response, next),
+      (settled) => (isGone(settled, response) ? giveUp(settled, response) : carryOut(settled, request, response, next)),
       (error) => fail(asError(error), response, next),
     );
   }
@@ -66,6 +67,12 @@ export function middlewareOf<Request extends IncomingMessage, Next>(
     if (verdict instanceof Promise) afterWait(verdict, request, response, next);
     else carryOut(verdict, request, response, next);
   };
+}
+
+/** Frees the slots of a request that will not be served. */
+function giveUp(verdict: Verdict, response: ServerResponse): void {
+  prepareResponse(response, verdict);
+  response.destroy();
 }
 
 /** Sets a verdict's headers, and tells its follow-up how the response ends. */

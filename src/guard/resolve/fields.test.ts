@@ -37,3 +37,8 @@ test('the members of other fields are left alone', () => {
   const form = new URLSearchParams('filter[email]=a&emails[]=b&user[name]=c&user[boss][email]=d&user[emails][]=e');
   expect([valuesOf(form, pathsTo('email')), valuesOf(form, pathsTo('user.email'))]).toEqual([[], []]);
 });
+
+test('a name in brackets finds the nested field and the flat one', () => {
+  const bodies = [{ user: { email: 'ann' } }, { 'user[email]': 'ann' }];
+  expect(bodies.map((body) => valuesOf(body, pathsTo('user[email]')))).toEqual([['ann'], ['ann']]);
+});
