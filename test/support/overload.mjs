@@ -75,6 +75,7 @@ function application(clock, settings, isShared) {
  * With `queue`, the application refuses a request when so many wait for each worker. It refuses `errors` of them anyway,
  * until `errorsUntilMs`.
  * With `lag`, every answer from its `fromMs` to its `untilMs` is about `ms` later whatever the load, as behind a bad network.
+ * With `jitterMs`, the flood makes the host so busy that every answer is about that much later, the cached ones too.
  * With `slowTenants`, the slow route has so many tenants of its own.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
@@ -98,6 +99,8 @@ export async function simulate(makeGate, scenario) {
   const cachedWaits = [];
 
   const slowMs = () => (settings.slowMs ?? 5000) * SPREADS[scenario.slowSpread ?? 'none'](random);
+  const jitterMs = () =>
+    scenario.jitterMs && clock.now() >= floodFromMs ? scenario.jitterMs * SPREADS.heavy(random) : 0;
   const quickRoute = () => (routes > 1 ? `/quick/${Math.floor(routes * random())}` : '/quick');
 
   async function call(tenant, isSlow, next) {
@@ -114,7 +117,8 @@ export async function simulate(makeGate, scenario) {
       return next && clock.setTimer(next, 1);
     }
     const { lag } = scenario;
-    const lagMs = lag && since >= lag.fromMs && since < lag.untilMs ? lag.ms * SPREADS.exponential(random) : 0;
+    const isLagging = lag && since >= lag.fromMs && since < lag.untilMs;
+    const lagMs = (isLagging ? lag.ms * SPREADS.exponential(random) : 0) + jitterMs();
     const done = () => (lagMs ? clock.setTimer(answer, lagMs) : answer());
     const answer = () => {
       leave();
@@ -149,7 +153,7 @@ export async function simulate(makeGate, scenario) {
   async function callCached() {
     const since = clock.now();
     const leave = await enter(someone(), '/cached');
-    if (leave) clock.setTimer(leave, (scenario.cachedMs ?? 3) * SPREADS[spread](random));
+    if (leave) clock.setTimer(leave, (scenario.cachedMs ?? 3) * SPREADS[spread](random) + jitterMs());
     else counts.shed++;
     if (since >= fromMs && since < fromMs + forMs) cachedWaits.push(leave ? clock.now() - since : Infinity);
   }
