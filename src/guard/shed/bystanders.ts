@@ -18,7 +18,7 @@ const GROWTH = 2;
  * unless the surge is a heavy tenant's.
  */
 export const SLOW_ROUTE_MS = SECOND;
-/** The limit holds a queue of about a third of a request's time. A route so many times as quick has not stood in it. */
+/** A route that is usually so many times as quick as the one with the queue adds next to nothing to that. */
 const FAR_QUICKER = 16;
 /** While a route has so many requests without a verdict, its further ones get none. */
 const MOST_PENDING = 10_000;
@@ -137,7 +137,10 @@ export class Bystanders {
   isNegligible(route: Route): boolean {
     const watch = this.#watches.get(route);
     if (watch?.meanMs === undefined || this.#queue === undefined || this.#queued.has(route)) return false;
-    return watch.inFlight < SAMPLE && FAR_QUICKER * watch.meanMs < this.#queue.usualMs;
+    const { usualMs, seenAt } = this.#queue;
+    // A busy host delays a very quick route many times over, so what it takes now is held only to a looser bound.
+    const isQuick = FAR_QUICKER * watch.usualMs(seenAt) < usualMs && LATE * watch.meanMs < usualMs;
+    return isQuick && watch.inFlight < CALM_LIMIT;
   }
 
   /** Hears of a queue that no single route shows. The quick routes have shown already that it does not touch them. */
