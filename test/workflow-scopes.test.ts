@@ -152,3 +152,48 @@ test('a step whose inner workflow has finished leaves its record safe to replay'
   await all(runWorkflow([1], workflow, options));
   expect(await deadLetters.list()).toMatchObject([{ uncertain: false }]);
 });
+
+test.for(
+  [undefined, String].flatMap((id) =>
+    ['at once', 'after a read', 'in a batch', 'under its key'].map((how) => [how, id ? 'with' : 'without', id]),
+  ),
+)('a write that leaves after a timeout has failed its step is applied once: %s, %s id', async ([how, , id]) => {
+  const { options, clock, deadLetters } = setUp({ id });
+  const applied = new Set();
+  async function fetch(url, init) {
+    const { method, headers } = new Request(url, init);
+    if (method === 'POST') applied.add(headers.get('idempotency-key') ?? Symbol());
+    return ok();
+  }
+  const api = createClient({ baseUrl: 'https://api.example', fetch, limit: '1/s', clock });
+  const write = (headers) => api.fetch('/rows', { method: 'POST', headers }).then(() => [1]);
+  const task = {
+    'at once': () => write(),
+    'after a read': () => api.fetch('/rows').then(() => write()),
+    'in a batch': createBatcher({ send: () => write(), clock }).add,
+    'under its key': ({ idempotencyKey }) => write({ 'idempotency-key': idempotencyKey }),
+  }[how];
+  await api.fetch('/rows');
+  const timedOut = (_, step) => step('write', (info) => Promise.race([task(info), Promise.reject(new Error('late'))]));
+  await all(runWorkflow([1], timedOut, options));
+  await clock.advance('5s');
+  expect(applied.size).toBe(1);
+  const isKeyed = how === 'under its key';
+  expect(await deadLetters.list()).toMatchObject([{ uncertain: !isKeyed, sentKeys: [expect.anything()] }]);
+  await all(replayWorkflow((_, step) => step('write', task), options));
+  expect(applied.size).toBe(1);
+  expect(await deadLetters.list()).toHaveLength(isKeyed ? 0 : 1);
+});
+
+test('a task that goes on after a stop has failed its step does not write', async () => {
+  const stop = new AbortController();
+  const api = clientOf(ok);
+  let write;
+  function task() {
+    write = new Promise(setImmediate).then(() => api.fetch('/rows', { method: 'POST' })).catch((error) => error);
+    stop.abort();
+    throw stop.signal.reason;
+  }
+  await all(runWorkflow([1], (_, step) => step('write', task), { ...resumable(), signal: stop.signal }));
+  expect(await write).toMatchObject({ message: expect.stringContaining('its step was stopped') });
+});

@@ -14,5 +14,5 @@ export type { RunStop, WorkflowResult } from '../workflow/results.js';
 export { googleBatch } from '../workflow/senders/google.js';
 export { salesforceComposite } from '../workflow/senders/salesforce.js';
 export { BatchError, type SenderOptions, type Subrequest, type Subresponse } from '../workflow/senders/subrequest.js';
-export type { Step, StepInfo, Workflow } from '../workflow/steps/record-run.js';
+export type { Step, StepInfo, Workflow } from '../workflow/steps/step.js';
 export { replayWorkflow, runWorkflow } from '../workflow/workflow.js';

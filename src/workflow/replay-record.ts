@@ -3,8 +3,9 @@ import type { Lease } from '../dead-letters/claim.js';
 import { type Note, noteAsStep } from '../dead-letters/format.js';
 import { builtOn, type DeadLetter } from '../dead-letters/letter.js';
 import { endsOf } from './steps/past-steps.js';
-import { type RecordLog, RecordRun, type RunHooks, type RunOutcome, type Workflow } from './steps/record-run.js';
+import { type RecordLog, RecordRun, type RunHooks, type RunOutcome } from './steps/record-run.js';
 import { keylessWriteIn, SentKeys } from './steps/sent-keys.js';
+import type { Workflow } from './steps/step.js';
 import { toFinishedStep } from './steps/step-values.js';
 
 /** Takes a letter's record through the workflow again, and adds what it does to the letter. */

@@ -9,8 +9,10 @@ import { replayRecord } from './replay-record.js';
 import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
 import { closeUnread, listenTo } from './source.js';
+import { letterNoter } from './steps/late-writes.js';
 import { overhearAnswers } from './steps/overhearing.js';
-import { RecordRun, type Workflow } from './steps/record-run.js';
+import { RecordRun } from './steps/record-run.js';
+import type { Workflow } from './steps/step.js';
 import { recordSnapshot, restoredRecord } from './steps/step-values.js';
 
 /** Runs `workflow` for each record, and yields the results as they finish. A record that fails stops no other. */
@@ -39,7 +41,8 @@ export function runWorkflow<Input, Value>(
   if (deadLetters) overhearAnswers();
   const stop = new AbortController();
   const tally = new Tally(clock, options.total ?? sizeOf(records), onProgress);
-  const hooks = { clock, stopping: deadLetters && stop.signal, onFallback, activity: tally };
+  const noteInLetter = deadLetters && letterNoter(deadLetters, settings.name);
+  const hooks = { clock, stopping: deadLetters && stop.signal, noteInLetter, onFallback, activity: tally };
   const journalled = id && new JournalledRun({ workflow, id, settings, deadLetters: deadLetters!, hooks, stop });
   /** Records that could not be parked, and that the consumer has not been shown. */
   const unseenLosses = new Set<Result>();
@@ -52,7 +55,9 @@ export function runWorkflow<Input, Value>(
     const { failure } = outcome;
     if (failure && asRead) {
       const work = { record, asRead, correlationId, ...run.work };
-      const result = await parkRecord(settings, work, outcome, (letter) => deadLetters.park(letter));
+      const parking = parkRecord(settings, work, outcome, (letter) => deadLetters.park(letter));
+      run.parking = parking;
+      const result = await parking;
       if (!result.deadLetterId) unseenLosses.add(result);
       return result;
     }
@@ -129,11 +134,12 @@ export function replayWorkflow<Input, Value>(
   const tally = new Tally(clock, undefined, onProgress);
 
   const owner = { deadLetters: deadLetters!, name, kind: 'record' as const, clock, report };
+  const noteInLetter = letterNoter(owner.deadLetters, name);
   const outcomes = replayLetters(owner, options, async (letter, { stopping, addStep }) => {
     const { correlationId, id: deadLetterId } = letter;
     // The letter may be put back, and must not take on what the workflow changes.
     const record = restoredRecord(letter.record, letter.missing) as Input;
-    const hooks = { clock, stopping, onFallback, activity: tally };
+    const hooks = { clock, stopping, noteInLetter, onFallback, activity: tally };
     const outcome = await replayRecord(workflow, record, letter, hooks, addStep);
     const result = toResult(record, correlationId, outcome);
     const { failure } = outcome;

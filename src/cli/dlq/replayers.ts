@@ -5,7 +5,7 @@ import { ConfigError } from '../../core/errors.js';
 import { describeError, type LetterKind } from '../../dead-letters/letter.js';
 import type { ReplayOptions } from '../../dead-letters/replay.js';
 import type { DeadLetterStore } from '../../dead-letters/store.js';
-import type { Workflow } from '../../workflow/steps/record-run.js';
+import type { Workflow } from '../../workflow/steps/step.js';
 import { replayWorkflow } from '../../workflow/workflow.js';
 
 /** Replays the letters of one client or workflow. */

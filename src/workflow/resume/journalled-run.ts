@@ -9,7 +9,8 @@ import { type FailedWork, parkRecord, type RunStop, toResult, type WorkflowResul
 import { untilStop } from '../source.js';
 import type { RunFailure } from '../steps/failures.js';
 import { caughtOf, finishedOf } from '../steps/past-steps.js';
-import { RecordRun, type RunHooks, type Workflow } from '../steps/record-run.js';
+import { RecordRun, type RunHooks } from '../steps/record-run.js';
+import type { Workflow } from '../steps/step.js';
 import {
   recordSnapshot,
   restoredRecord,
@@ -192,7 +193,9 @@ export class JournalledRun<Input, Value> {
     const headway = this.#headway;
     const waits = !isSpent && headway !== heldAt && isHeldBack(outcome) && canBeginAgain(record, asRead);
     if (failure.uncertain || !(wasStopped || isSpent || waits)) {
-      const parked = await this.#park(key, { record, asRead, key: letterKeyOf(key), ...run.work }, outcome);
+      const parking = this.#park(key, { record, asRead, key: letterKeyOf(key), ...run.work }, outcome);
+      run.parking = parking;
+      const parked = await parking;
       // It may be the only record in hand, and some result must say why the run ends.
       return (isSpent || wasStopped) && this.#stop && parked.status === 'failed'
         ? { ...parked, stopped: this.#stop }

@@ -6,38 +6,21 @@ import type { Clock } from '../../core/time/clock.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
 import { Failures, type RunFailure, type StepFailure } from './failures.js';
+import type { NoteInLetter } from './late-writes.js';
 import { caughtOf, type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
 import { InterruptedError, Scope } from './scope.js';
-import { keylessWriteIn, SentKeys } from './sent-keys.js';
+import { hashOfKey, keylessWriteIn, SentKeys } from './sent-keys.js';
+import { Info, type Step, type StepTask, type Workflow } from './step.js';
 import { StepPromise } from './step-promise.js';
 import { restoredValue, type StepSnapshot, snapshot, toFinishedStep } from './step-values.js';
 import { writeNoter } from './write-noter.js';
-
-export interface StepInfo {
-  readonly correlationId: string;
-  /** For an `Idempotency-Key` header: unique to this record and step, and the same on replay. */
-  readonly idempotencyKey: string;
-}
-
-type StepTask<Value> = (info: StepInfo) => Value | PromiseLike<Value>;
-
-/** Runs one part of a record's work, unless it finished before a replay. Each step of a record has its own name. */
-export interface Step {
-  <Value>(name: string, task: StepTask<Value>): Promise<Value>;
-  /** If the task fails, `fallback` (or what it returns, if it is a function) answers, and the record is degraded. */
-  <Value, Fallback>(
-    name: string,
-    task: StepTask<Value>,
-    options: { fallback: ((error: unknown) => Fallback | PromiseLike<Fallback>) | Fallback },
-  ): Promise<Value | Fallback>;
-}
-
-export type Workflow<Input, Value> = (record: Input, step: Step) => Value | PromiseLike<Value>;
 
 export interface RunHooks {
   clock: Clock;
   /** Given when the record can be parked. No step starts once it has aborted. */
   stopping: AbortSignal | undefined;
+  /** Given with `stopping`. */
+  noteInLetter: NoteInLetter | undefined;
   onFallback(correlationId: string, step: string, failure: Failure): void;
   activity: RunActivity;
   /** Takes the failure of a step that no fallback answers, and tells whether the run has stopped for it. */
@@ -61,6 +44,8 @@ export type RunOutcome<Value> =
 
 /** One record's way through a workflow. */
 export class RecordRun {
+  /** For whoever parks the record to set. Resolves when its letter is stored. */
+  parking: Promise<unknown> | undefined;
   readonly #writes: PooledWrites;
   readonly #sentKeys: SentKeys;
   readonly #correlationId: string;
@@ -151,9 +136,17 @@ export class RecordRun {
   #newScope(step: string): Scope {
     const scope = new Scope(this.#correlationId, this.#hooks.stopping, this.#hooks.activity, this.#writes);
     if (this.#hasEnded) return scope;
-    const note: NoteWrite = (key) => this.#sentKeys.noteWrite(step, key, this.#hooks.clock.now());
-    scope.noteWrite = writeNoter(scope, note, this.#noteInParent);
+    scope.noteWrite = writeNoter(scope, (key) => this.#noteWrite(step, key), this.#noteInParent);
     return scope;
+  }
+
+  async #noteWrite(step: string, key: string | undefined): Promise<() => void> {
+    const { clock, noteInLetter } = this.#hooks;
+    if (!this.#hasEnded) return this.#sentKeys.noteWrite(step, key, clock.now());
+    await nextTurn();
+    await this.parking;
+    await noteInLetter!(this.#correlationId, [step, hashOfKey(key), Math.floor(clock.now())]);
+    return () => {};
   }
 
   readonly #step = (name: string, task: StepTask<unknown>, options?: { fallback: unknown }): Promise<unknown> => {
@@ -189,6 +182,7 @@ export class RecordRun {
         const failure = scope.fail(error, `Step "${name}": `);
         const wasStopped = scope.wasStopped || (!scope.hasFallback && !!this.#hooks.stopsRun?.(failure));
         if (wasStopped || !hasFallback) {
+          scope.hasFailed = scope.parks;
           let step: FailedStep | undefined;
           try {
             if (!wasStopped)
@@ -264,19 +258,5 @@ export class RecordRun {
     if (this.#names.has(name))
       throw invalid('step name', name, 'this record has used it already; in a loop, add the index');
     this.#names.add(name);
-  }
-}
-
-class Info implements StepInfo {
-  readonly correlationId: string;
-  readonly #name: string;
-
-  constructor(correlationId: string, name: string) {
-    this.correlationId = correlationId;
-    this.#name = name;
-  }
-
-  get idempotencyKey(): string {
-    return `${this.correlationId}-${encodeURIComponent(this.#name)}`;
   }
 }

@@ -24,6 +24,8 @@ export class Scope implements RecordContext {
   noteWrite: NoteWrite | undefined;
   /** Turns false as the step ends: a call that it left running must park itself. */
   parks: boolean;
+  /** Whether its step has failed, and may run again. */
+  hasFailed = false;
   /** Whether its step, or one around that, has a fallback. */
   hasFallback = false;
   /** Whether a step inside its step has failed. */

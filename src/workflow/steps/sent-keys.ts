@@ -18,6 +18,9 @@ export class UncertainWriteError extends Error {
   }
 }
 
+export const hashOfKey = (idempotencyKey: string | undefined): string =>
+  idempotencyKey === undefined ? NO_KEY : digest(idempotencyKey);
+
 /** The writes that one step may have made under one key. */
 interface KeyUse {
   count: number;
@@ -58,7 +61,7 @@ export class SentKeys {
 
   /** Resolves once the note is stored, with the function that withdraws it. Rejects if the write must not leave. */
   async noteWrite(step: string, idempotencyKey: string | undefined, now: number): Promise<() => void> {
-    const hash = idempotencyKey === undefined ? NO_KEY : digest(idempotencyKey);
+    const hash = hashOfKey(idempotencyKey);
     const use = this.#useOf(step, hash);
     const unmatched = this.#unmatched.get(step);
     unmatched?.delete(hash);
