@@ -188,7 +188,7 @@ test.for(
 test('a task that goes on after a stop has failed its step does not write', async () => {
   const stop = new AbortController();
   const api = clientOf(ok);
-  let write;
+  let write = Promise.resolve();
   function task() {
     write = new Promise(setImmediate).then(() => api.fetch('/rows', { method: 'POST' })).catch((error) => error);
     stop.abort();
