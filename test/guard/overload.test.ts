@@ -229,6 +229,22 @@ describe.each([1, 2, 3, 4])('under a flood on a route of 400 ms, with seed %i', 
   });
 });
 
+describe.each([1, 2, 3, 4])('where a flood makes the host so busy that a cached page is late, with seed %i', (seed) => {
+  const page = { cachedPerSecond: 30, cachedMs: 1, floodFromMs: 10_000, seed: seed * SEED_STEP };
+  const usual = { ...page, serviceMs: 400, spread: 'even', jitterMs: 20, forMs: 10_000 };
+
+  it('the others are served in time, and the page does not wait', async () => {
+    const result = await simulate(gate(), { ...usual, workers: 64, cachedPerSecond: 300 });
+    expect(result.cachedWaitMs).toBe(0);
+    expectGoals(result);
+  });
+
+  it('nothing is shed of a surge that fits', async () => {
+    const surge = { workers: 200, flood: 0.4, fromMs: 10_000, seed: (seed + 8) * SEED_STEP };
+    expect(await simulate(gate(), { ...usual, ...surge })).toMatchObject({ shed: 0 });
+  });
+});
+
 describe('under one tenant’s flood on a route of seconds, the others are served and the queue stays short', () => {
   const usual = { workers: 8, serviceMs: 1500, spread: 'even', cachedPerSecond: 30, cachedMs: 10, floodFromMs: 60_000 };
 

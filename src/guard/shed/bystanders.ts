@@ -1,5 +1,5 @@
 import { SECOND } from '../../core/time/duration.js';
-import { latencyOf, type Route, type TimedRequest } from './latencies.js';
+import { FAR_QUICKER, latencyOf, type Route, type TimedRequest } from './latencies.js';
 import { CALM_LIMIT, LATE } from './search.js';
 
 // A quick route may have workers of its own, or need none. Its answers then stay in time while another route has a queue,
@@ -18,8 +18,6 @@ const GROWTH = 2;
  * unless the surge is a heavy tenant's.
  */
 export const SLOW_ROUTE_MS = SECOND;
-/** A route that is usually so many times as quick as the one with the queue adds next to nothing to that. */
-const FAR_QUICKER = 16;
 /** While a route has so many requests without a verdict, its further ones get none. */
 const MOST_PENDING = 10_000;
 

@@ -2,6 +2,8 @@ import { type Estimate, estimate } from './estimate.js';
 
 /** A route or a request is slow if it takes this many times as long as the others. */
 export const SLOW = 4;
+/** A route that is usually so many times as quick as another adds next to nothing to its queue. */
+export const FAR_QUICKER = 16;
 /** Added to every latency, since a millisecond or two is the noise of timers and networks. */
 const NOISE_MS = 2;
 /** Further routes are taken for one. */

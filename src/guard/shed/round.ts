@@ -1,5 +1,5 @@
 import { type Estimate, valueSoFar } from './estimate.js';
-import { estimateLatency, type Route, type Routes, type TimedRequest } from './latencies.js';
+import { estimateLatency, FAR_QUICKER, latencyOf, type Route, type Routes, type TimedRequest } from './latencies.js';
 
 /** A round lasts at least this long. */
 const LEAST_MS = 50;
@@ -7,6 +7,8 @@ const LEAST_MS = 50;
 const LOOK_EVERY = { share: 0.1, leastMs: 10, mostMs: 100 };
 /** An unknown route with fewer requests in a round is judged together with the other rare ones. */
 const FEWEST_OF_A_ROUTE = 10;
+/** A route with less than this share of the seats is not the one that fills them. */
+const FEW_SEATS = 1 / 8;
 
 /** The requests that began under one limit. They are judged together, whether or not they have ended. */
 export class Round {
@@ -65,7 +67,25 @@ export class Round {
 
   /** How many times their usual latency the typical requests take, or the quickest `share` of them. */
   slowdown(now: number, share?: number): Estimate {
-    return estimateLatency(this.requests, now, (route) => this.#judgeOf(route).usualMs, share);
+    const ignored = this.#negligibleRoutes(now);
+    const unitOf = (route: Route): number | undefined =>
+      ignored.has(route) ? undefined : this.#judgeOf(route).usualMs;
+    return estimateLatency(this.requests, now, unitOf, share);
+  }
+
+  /**
+   * The routes that are far quicker than most requests, and hold few seats. Their answers are the round's first, and a
+   * busy host delays them many times over, which would pass for a queue.
+   */
+  #negligibleRoutes(now: number): Set<Route> {
+    const negligible = new Set<Route>();
+    const usualMs = this.#byRoute.size > 1 ? this.usualMs : undefined;
+    for (const [route, requests] of usualMs ? this.#byRoute : []) {
+      if (!(FAR_QUICKER * route.usualMs! < usualMs!)) continue;
+      const seatMs = requests.reduce((sum, request) => sum + latencyOf(request, now), 0);
+      if (seatMs < FEW_SEATS * this.peak * (now - this.startedAt)) negligible.add(route);
+    }
+    return negligible;
   }
 
   latencyMs(now: number, share?: number): number {
