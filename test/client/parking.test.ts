@@ -55,6 +55,31 @@ describe('parking', () => {
     expect((await sdk()).status).toBe(200);
   });
 
+  test.each([
+    ['got', 'PUT', 'PUT'],
+    ['got', 'PUT', 'DELETE'],
+    ['octokit.js/5.0.0', 'PATCH', 'PATCH'],
+  ])("sends %s's parked %s again once a different %s has gone to its URL", async (agent, method, between) => {
+    const { call, upstream } = await parking({ faults: always(503) }, { retry: { retries: 0 } });
+    const turnOn = () => call('/flags/dark', { method, body: 'on', headers: { 'user-agent': agent } });
+    await turnOn();
+    upstream.update({ faults: [] });
+    await call('/flags/other', { method: between, body: 'off' });
+    expect((await turnOn()).status).toBe(503);
+    await call('/flags/dark', { method: between, body: 'off' });
+    expect([(await turnOn()).status, upstream.requests.length]).toEqual([200, 4]);
+  });
+
+  test('parks a write again after a different one to its URL, so that the newest letter has the last value', async () => {
+    const { call, deadLetters } = await parking({ faults: always(503) }, { retry: { retries: 0 } });
+    const ids = [];
+    for (const body of ['on', 'off', 'on', 'on']) {
+      const response = await call('/flags/7', { method: 'PUT', body, headers: { 'user-agent': 'got' } });
+      ids.push(outcomeOf(response)?.deadLetterId);
+    }
+    expect([new Set(ids).size, ids[3], (await deadLetters.list()).length]).toEqual([3, ids[2], 3]);
+  });
+
   test('says so when a write is aborted before it was sent', async () => {
     const { api, call, events, deadLetters } = await parking({}, { limit: '1/min' });
     await call('/a', post());

@@ -32,11 +32,14 @@ interface Earlier {
 /** Keeps an SDK's retries from multiplying the client's, where no header can forbid them. */
 export class SdkRetries {
   readonly #earlier: Memory<Earlier>;
+  /** By URL, the fingerprint of a PUT, PATCH or DELETE that is done, until a different one comes. */
+  readonly #latestWrites: Memory<string>;
   /** Which of an SDK's retries a call is. The backoff before the next starts only when it has ended. */
   readonly #retries = new WeakMap<HttpCall, number>();
 
   constructor(clock: Clock) {
     this.#earlier = new Memory(clock);
+    this.#latestWrites = new Memory(clock);
   }
 
   /** Notes how a call ended. `isDone` says that its write is parked or carried out. */
@@ -62,24 +65,41 @@ export class SdkRetries {
   intercept(call: HttpCall): Promise<Response> | undefined {
     if (this.#earlier.isEmpty) return undefined;
     const { request } = call;
+    const isNewWrite = this.#replacesLatestWrite(call);
     const backoffs = backoffsOf(request);
     if (!(Number(request.headers.get(RETRY_COUNT)) > 0) && !backoffs) return undefined;
     const earlier = this.#earlier.get(fingerprint(call));
     if (earlier === undefined || (backoffs && earlier.retries >= backoffs.length)) return undefined;
-    this.#keep(call, { ...earlier, retries: earlier.retries + 1 });
+    // After "on" and "off", a second "on" looks like a retry, but the first one's letter no longer does its work.
+    const endAgain = backoffs && isNewWrite ? undefined : earlier.endAgain;
+    this.#keep(call, { ...earlier, endAgain, retries: earlier.retries + 1 });
     this.#retries.set(call, earlier.retries + 1);
     call.retries = Infinity;
-    return earlier.endAgain?.();
+    return endAgain?.();
   }
 
   reset(filter: ResetFilter): void {
     this.#earlier.reset(filter);
+    this.#latestWrites.reset(filter);
+  }
+
+  /** Whether a call is a PUT, PATCH or DELETE other than the latest to its URL, which is then forgotten. */
+  #replacesLatestWrite(call: HttpCall): boolean {
+    if (call.madeAt === undefined) return false;
+    const url = urlOf(call);
+    const latest = this.#latestWrites.get(url);
+    if (latest !== undefined && latest === fingerprint(call)) return false;
+    this.#latestWrites.delete(url);
+    return true;
   }
 
   #keep(call: HttpCall, earlier: Earlier): void {
     const backoffs = backoffsOf(call.request);
     const backoffMs = Math.max(earlier.askedMs, (backoffs?.[earlier.retries] ?? 0) * SECOND);
-    this.#earlier.set(fingerprint(call), call, earlier, backoffs ? backoffMs + SECOND : MINUTE);
+    const forMs = backoffs ? backoffMs + SECOND : MINUTE;
+    const id = fingerprint(call);
+    this.#earlier.set(id, call, earlier, forMs);
+    if (earlier.endAgain && call.madeAt !== undefined) this.#latestWrites.set(urlOf(call), call, id, forMs);
   }
 }
 
@@ -88,6 +108,8 @@ function backoffsOf({ headers, method }: HttpRequest): readonly number[] | undef
   const userAgent = headers.get('user-agent') ?? '';
   return UNNUMBERED.find(([pattern, , methods]) => pattern.test(userAgent) && methods?.test(method) !== false)?.[1];
 }
+
+const urlOf = ({ request, options }: HttpCall): string => digest(JSON.stringify([options.key, request.target.href]));
 
 function fingerprint({ request, options }: HttpCall): string {
   const { method, target, headers } = request;
