@@ -239,6 +239,12 @@ describe.each([1, 2, 3, 4])('where a flood makes the host so busy that a cached 
     expectGoals(result);
   });
 
+  it('the same holds 8 s after the host has stood still', async () => {
+    const stall = { fromMs: 21_700, untilMs: 22_000 };
+    const scenario = { workers: 16, serviceMs: 200, cachedPerSecond: 300, jitterMs: 10, stall, fromMs: 30_000 };
+    expectGoals(await simulate(gate(), { ...usual, ...scenario }));
+  });
+
   it('nothing is shed of a surge that fits', async () => {
     const surge = { workers: 200, flood: 0.4, fromMs: 10_000, seed: (seed + 8) * SEED_STEP };
     expect(await simulate(gate(), { ...usual, ...surge })).toMatchObject({ shed: 0 });

@@ -1,13 +1,14 @@
 // A simulated application under a flood, in front of which stand the guard's line and its search for the capacity.
 
 /** A clock that jumps from timer to timer, and is quick enough for a million of them. */
-function simulatedClock() {
+function simulatedClock(stall) {
   const byTime = new Map();
   let time = 0;
   return {
     now: () => time,
     setTimer(callback, delayMs) {
-      const at = time + Math.max(0, Math.round(delayMs));
+      const due = time + Math.max(0, Math.round(delayMs));
+      const at = due >= stall?.fromMs ? Math.max(due, stall.untilMs) : due;
       const timers = byTime.get(at) ?? byTime.set(at, new Set()).get(at);
       const fire = () => callback();
       timers.add(fire);
@@ -76,6 +77,7 @@ function application(clock, settings, isShared) {
  * until `errorsUntilMs`.
  * With `lag`, every answer from its `fromMs` to its `untilMs` is about `ms` later whatever the load, as behind a bad network.
  * With `jitterMs`, the flood makes the host so busy that every answer is about that much later, the cached ones too.
+ * With `stall`, the whole host stands still from its `fromMs` to its `untilMs`.
  * With `slowTenants`, the slow route has so many tenants of its own.
  * `makeGate(clock)` gives the function that takes a tenant and a route, and gives the way to leave or nothing.
  */
@@ -93,7 +95,7 @@ export async function simulate(makeGate, scenario) {
     seed = 1,
   } = scenario;
   const settings = { workers: scenario.workers, serviceMs: scenario.serviceMs };
-  const [clock, random] = [simulatedClock(), seeded(seed)];
+  const [clock, random] = [simulatedClock(scenario.stall), seeded(seed)];
   const [enter, app] = [makeGate(clock), application(clock, settings, scenario.isShared)];
   const [latencies, unloaded, counts] = [[], [], { asked: 0, served: 0, refused: 0, shed: 0 }];
   const cachedWaits = [];

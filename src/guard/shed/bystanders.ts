@@ -29,6 +29,7 @@ class Watch {
   inTime = 0;
   /** What its answers have taken lately. It is a plain mean, so that a few that stood in a queue show. */
   meanMs: number | undefined;
+  #heavyShare = 0;
   #load = 0;
   #steady = 0;
   readonly #route: Route;
@@ -48,6 +49,10 @@ class Watch {
   /** Whether most of its first requests have been answered. */
   get hasFirstAnswers(): boolean {
     return [...this.#first].filter(({ endedAt }) => endedAt !== undefined).length > SAMPLE / 2;
+  }
+
+  get isMostlyHeavy(): boolean {
+    return this.#heavyShare > 1 / 2;
   }
 
   get isLate(): boolean {
@@ -75,6 +80,7 @@ class Watch {
 
   add(request: TimedRequest, dueMs: number): void {
     this.inFlight++;
+    this.#heavyShare += SMOOTHING * (Number(request.isHeavy) - this.#heavyShare);
     for (const [each, load] of this.#pending) {
       const isLate = latencyOf(each, request.since) > dueMs;
       if (!isLate && each.endedAt === undefined) break;
@@ -134,11 +140,14 @@ export class Bystanders {
    */
   isNegligible(route: Route): boolean {
     const watch = this.#watches.get(route);
-    if (watch?.meanMs === undefined || this.#queue === undefined || this.#queued.has(route)) return false;
-    const { usualMs, seenAt } = this.#queue;
+    if (watch?.meanMs === undefined || !this.#isFarQuicker(route, watch)) return false;
     // A busy host delays a very quick route many times over, so what it takes now is held only to a looser bound.
-    const isQuick = FAR_QUICKER * watch.usualMs(seenAt) < usualMs && LATE * watch.meanMs < usualMs;
-    return isQuick && watch.inFlight < CALM_LIMIT;
+    return watch.inFlight < CALM_LIMIT && LATE * watch.meanMs < this.#queue!.usualMs;
+  }
+
+  #isFarQuicker(route: Route, watch: Watch): boolean {
+    const queue = this.#queue;
+    return queue !== undefined && !this.#queued.has(route) && FAR_QUICKER * watch.usualMs(queue.seenAt) < queue.usualMs;
   }
 
   /** Hears of a queue that no single route shows. The quick routes have shown already that it does not touch them. */
@@ -157,14 +166,15 @@ export class Bystanders {
     const watch = this.#watches.get(route)!;
     const usualMs = watch.usualMs(since);
     watch.add(request, LATE * usualMs);
-    // A pause of a few milliseconds makes a very quick route late, which must not pass for a queue of its own.
     const isNegligible = this.isNegligible(route);
-    const mayQueue = !isNegligible && watch.mayQueue(usualMs, request.isHeavy);
+    // A pause of the host makes a very quick route late and piles it up, which must not pass for a queue of its own.
+    const isExcused = isNegligible || (this.#isFarQuicker(route, watch) && !watch.isMostlyHeavy);
+    const mayQueue = !isExcused && watch.mayQueue(usualMs, request.isHeavy);
     // The search would measure a route that is slow, or was set aside, only when a flood had long been queueing in it.
     const isFlooded = (mayQueue && watch.load !== undefined) || (request.isHeavy && usualMs >= SLOW_ROUTE_MS);
     if (isFlooded && route.usualMs === undefined && watch.hasFirstAnswers) route.startAnew(usualMs);
     const wasBystander = route.isBystander;
-    if (mayQueue || (watch.isLate && !isNegligible)) route.isBystander = false;
+    if (mayQueue || ((watch.isLate || isExcused) && !isNegligible)) route.isBystander = false;
     if (mayQueue) {
       if (watch.inFlight > CALM_LIMIT) this.#queued.add(route);
       this.#queue = { route, seenAt: since, usualMs, load: watch.load };
