@@ -64,20 +64,16 @@ describe('parking', () => {
     const turnOn = () => call('/flags/dark', { method, body: 'on', headers: { 'user-agent': agent } });
     await turnOn();
     upstream.update({ faults: [] });
-    await call('/flags/other', { method: between, body: 'off' });
-    expect((await turnOn()).status).toBe(503);
     await call('/flags/dark', { method: between, body: 'off' });
-    expect([(await turnOn()).status, upstream.requests.length]).toEqual([200, 4]);
+    expect([(await turnOn()).status, upstream.requests.length]).toEqual([200, 3]);
   });
 
   test('parks a write again after a different one to its URL, so that the newest letter has the last value', async () => {
     const { call, deadLetters } = await parking({ faults: always(503) }, { retry: { retries: 0 } });
-    const ids = [];
-    for (const body of ['on', 'off', 'on', 'on']) {
-      const response = await call('/flags/7', { method: 'PUT', body, headers: { 'user-agent': 'got' } });
-      ids.push(outcomeOf(response)?.deadLetterId);
-    }
-    expect([new Set(ids).size, ids[3], (await deadLetters.list()).length]).toEqual([3, ids[2], 3]);
+    for (const body of ['on', 'off', 'on'])
+      await call('/flags/7', { method: 'PUT', body, headers: { 'user-agent': 'got' } });
+    const letters = (await deadLetters.list()).sort((one, other) => one.madeAt - other.madeAt);
+    expect(letters.map(({ request }) => request.body)).toEqual(['on', 'off', 'on']);
   });
 
   test('says so when a write is aborted before it was sent', async () => {

@@ -148,6 +148,7 @@ test.each([
   ['apis:\n  a:\n    limit: 5/s', /line 2: apis.a: Give it a URL/],
   ['apis:\n  a:\n    baseURL: https://a.test', /line 3: .*did you mean "baseUrl"/],
   ['apis:\n  a: https://user:secret@a.test', /line 2: apis.a: Invalid baseUrl/],
+  ['apis:\n  a: a.test/bot123456:secret-0123456789abcdefghij', /line 2: apis.a: Invalid baseUrl/],
   ['apis:\n  a:\n    baseUrl: https://a.test\n    limit: fast', /line 4: apis.a: Invalid limit/],
   ['apis:\n  a:\n    baseUrl: https://a.test\n    maxWait: 60', /line 4: .*add a unit/],
   ['apis:\n  a:\n    baseUrl: https://a.test\n    headers: Bearer secret', /line 4: .*names and values/],

@@ -50,11 +50,12 @@ test('a retry that is not parked or carried out leaves the letter as it is', asy
   expect(await replay()).toMatchObject({ delivered: 1 });
 });
 
-test("got's own retries of a parked PUT are neither sent nor parked", async () => {
-  const { url, deadLetters } = await parking();
+test("got's own retries do not multiply the relay's", async () => {
+  const seen = vi.fn((_, response) => response.writeHead(503, { 'retry-after-ms': 1 }).end());
+  const { url } = await relayFor(seen, { retry: { retries: 2 } });
   const error = await got.put(`${url}/orders`, { body: 'order' }).catch((error) => error);
   expect(error.response.retryCount).toBe(2);
-  expect(await deadLetters.list()).toHaveLength(1);
+  expect(seen).toHaveBeenCalledTimes(3 + 2);
 });
 
 test('equal POSTs that were under way together are all replayed', async () => {

@@ -2,7 +2,7 @@ import { type Awaitable, andThen } from '../../core/async/awaitable.js';
 import { ConfigError, invalid } from '../../core/errors.js';
 import { apartFromRecord } from '../../core/record-context.js';
 import { NoCredentials } from '../delivery/transport.js';
-import { identityOf, isIdentity, mayBeCredential, toHeaders } from '../secrets.js';
+import { identityOf, isIdentity, mayBeCredential, toHeaders, withoutKeys } from '../secrets.js';
 import { Target, withoutParameters } from './target.js';
 
 type Ask<Value> = (call: { url: URL; key: string | undefined }) => Awaitable<Value>;
@@ -118,12 +118,16 @@ function parseBaseUrl(baseUrl: string | URL): URL {
   if (!url || !/^https?:$/.test(url.protocol)) {
     throw invalid(
       'baseUrl',
-      `${baseUrl}`.replace(/^.*@|\?.*/gs, '…'),
+      `${baseUrl}`.replace(/^.*@|\?.*|(?<=[^/:]\/).+/gs, '…'),
       'use a URL such as "https://api.example.com/v1"',
     );
   }
   if (url.href !== url.origin + url.pathname) {
-    throw invalid('baseUrl', `${url.origin}${url.pathname}…`, 'move its credentials or query to headers or query');
+    throw invalid(
+      'baseUrl',
+      `${withoutKeys(url.origin + url.pathname)}…`,
+      'move its credentials or query to headers or query',
+    );
   }
   return url;
 }

@@ -2,6 +2,7 @@ import { cloneOf } from '../../core/bodies.js';
 import { digest } from '../../core/digest.js';
 import type { Clock } from '../../core/time/clock.js';
 import { MINUTE, SECOND } from '../../core/time/duration.js';
+import { isOrdered } from '../../dead-letters/letter.js';
 import type { HttpCall, HttpRequest } from '../fetch/request.js';
 import { setAside } from '../fetch/responses.js';
 import { Memory, type ResetFilter } from '../memory.js';
@@ -32,14 +33,11 @@ interface Earlier {
 /** Keeps an SDK's retries from multiplying the client's, where no header can forbid them. */
 export class SdkRetries {
   readonly #earlier: Memory<Earlier>;
-  /** By URL, the fingerprint of a PUT, PATCH or DELETE that is done, until a different one comes. */
-  readonly #latestWrites: Memory<string>;
   /** Which of an SDK's retries a call is. The backoff before the next starts only when it has ended. */
   readonly #retries = new WeakMap<HttpCall, number>();
 
   constructor(clock: Clock) {
     this.#earlier = new Memory(clock);
-    this.#latestWrites = new Memory(clock);
   }
 
   /** Notes how a call ended. `isDone` says that its write is parked or carried out. */
@@ -49,7 +47,10 @@ export class SdkRetries {
     // An SDK that numbers its retries also obeys `x-should-retry`.
     if (!backoffsOf(request) && (response || !request.headers.has(RETRY_COUNT))) return;
     // Two streams or forms cannot be told apart without reading them.
-    const isEnded = isDone && request.isComplete && textOfBody(request) !== undefined;
+    const isKnown = request.isComplete && textOfBody(request) !== undefined;
+    // After "on" and "off", a second "on" looks like a retry. Sending a true retry of such a write does no harm.
+    const mayBeNew = isOrdered(request.method) && backoffsOf(request) !== undefined;
+    const isEnded = isDone && isKnown && !mayBeNew;
     const retries = this.#retries.get(call) ?? 0;
     if (!isEnded && call.attempts <= 1 && retries === 0) return;
     const restore = isEnded && response && setAside(cloneOf(response));
@@ -65,41 +66,24 @@ export class SdkRetries {
   intercept(call: HttpCall): Promise<Response> | undefined {
     if (this.#earlier.isEmpty) return undefined;
     const { request } = call;
-    const isNewWrite = this.#replacesLatestWrite(call);
     const backoffs = backoffsOf(request);
     if (!(Number(request.headers.get(RETRY_COUNT)) > 0) && !backoffs) return undefined;
     const earlier = this.#earlier.get(fingerprint(call));
     if (earlier === undefined || (backoffs && earlier.retries >= backoffs.length)) return undefined;
-    // After "on" and "off", a second "on" looks like a retry, but the first one's letter no longer does its work.
-    const endAgain = backoffs && isNewWrite ? undefined : earlier.endAgain;
-    this.#keep(call, { ...earlier, endAgain, retries: earlier.retries + 1 });
+    this.#keep(call, { ...earlier, retries: earlier.retries + 1 });
     this.#retries.set(call, earlier.retries + 1);
     call.retries = Infinity;
-    return endAgain?.();
+    return earlier.endAgain?.();
   }
 
   reset(filter: ResetFilter): void {
     this.#earlier.reset(filter);
-    this.#latestWrites.reset(filter);
-  }
-
-  /** Whether a call is a PUT, PATCH or DELETE other than the latest to its URL, which is then forgotten. */
-  #replacesLatestWrite(call: HttpCall): boolean {
-    if (call.madeAt === undefined) return false;
-    const url = urlOf(call);
-    const latest = this.#latestWrites.get(url);
-    if (latest !== undefined && latest === fingerprint(call)) return false;
-    this.#latestWrites.delete(url);
-    return true;
   }
 
   #keep(call: HttpCall, earlier: Earlier): void {
     const backoffs = backoffsOf(call.request);
     const backoffMs = Math.max(earlier.askedMs, (backoffs?.[earlier.retries] ?? 0) * SECOND);
-    const forMs = backoffs ? backoffMs + SECOND : MINUTE;
-    const id = fingerprint(call);
-    this.#earlier.set(id, call, earlier, forMs);
-    if (earlier.endAgain && call.madeAt !== undefined) this.#latestWrites.set(urlOf(call), call, id, forMs);
+    this.#earlier.set(fingerprint(call), call, earlier, backoffs ? backoffMs + SECOND : MINUTE);
   }
 }
 
@@ -108,8 +92,6 @@ function backoffsOf({ headers, method }: HttpRequest): readonly number[] | undef
   const userAgent = headers.get('user-agent') ?? '';
   return UNNUMBERED.find(([pattern, , methods]) => pattern.test(userAgent) && methods?.test(method) !== false)?.[1];
 }
-
-const urlOf = ({ request, options }: HttpCall): string => digest(JSON.stringify([options.key, request.target.href]));
 
 function fingerprint({ request, options }: HttpCall): string {
   const { method, target, headers } = request;
