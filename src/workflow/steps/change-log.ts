@@ -42,8 +42,9 @@ export class ChangeLog {
     // In a replay, the code after each earlier step has run by now. Changes stored before that would undo its work.
     const earlier = this.#settled;
     const stored = earlier && this.#unstored.length > 0 ? earlier.then(this.#note).then(storeNow) : storeNow();
+    // Steps of one commit end in turn, or the step after one would seem to act on another's failure.
     // Noted before and after that code, so that its changes and a step's cannot cancel out.
-    const ended = Promise.resolve(stored).then(this.#note);
+    const ended = Promise.all([stored, earlier]).then(this.#note);
     this.#settled = Promise.allSettled([earlier, ended]).then(nextTurn).then(this.#note);
     return ended;
   }

@@ -94,3 +94,20 @@ test('a caught failure leaves the record as it did the first time', async () => 
   await replay();
   expect(seen).toEqual([{ tried: 0 }, { tried: 0 }]);
 });
+
+test.for([-2, -1, 0, 1, 2])('a failure that ends %i ticks from a parallel step is tried again', async (lead) => {
+  const { options, deadLetters } = setUp();
+  const ticks = async (count) => {
+    for (let left = count; left > 0; left--) await undefined;
+  };
+  let isBroken = true;
+  const workflow = (_, step) =>
+    Promise.all([
+      step('charge', () => ticks(lead).then(() => isBroken && raise(new Error('no')))),
+      step('read', () => ticks(-lead)).then(() => step('note', () => {})),
+    ]);
+  await all(runWorkflow([{}], workflow, options));
+  isBroken = false;
+  await all(replayWorkflow(workflow, options));
+  expect(await deadLetters.list()).toEqual([]);
+});
