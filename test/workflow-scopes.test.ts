@@ -197,3 +197,40 @@ test('a task that goes on after a stop has failed its step does not write', asyn
   await all(runWorkflow([1], (_, step) => step('write', task), { ...resumable(), signal: stop.signal }));
   expect(await write).toMatchObject({ message: expect.stringContaining('its step was stopped') });
 });
+
+test.for(['POST', 'GET'])('a step that fails after its inner run has ended repeats only reads: %s', async (method) => {
+  const options = resumable();
+  let sent = 0;
+  const api = clientOf(() => Response.json(++sent));
+  const child = (_, step) => step('call', () => query(api, method));
+  const workflow = (_, step) =>
+    step('children', () => all(runWorkflow([1, 2], child, { ...options, name: 'child' })).then(() => raise('later')));
+  await all(runWorkflow([1], workflow, options));
+  await all(replayWorkflow(workflow, options));
+  expect(sent).toBe(method === 'POST' ? 2 : 4);
+  expect(await options.deadLetters.list()).toMatchObject([{ uncertain: method === 'POST' }]);
+});
+
+test.for([0, 1])('a step stays unfinished if its inner run stops with it after %i records', async (stopAt) => {
+  const options = { ...resumable(), concurrency: 1 };
+  const ran = [];
+  const start = (stop) => {
+    const signal = stop?.signal;
+    const child = (row, step) => step('row', () => void (ran.push(row) === stopAt && stop?.abort()));
+    const children = () => {
+      if (stopAt === 0) stop?.abort();
+      return all(runWorkflow([1, 2, 3], child, { ...options, name: 'child', signal })).then(() => {});
+    };
+    return all(runWorkflow([1], (_, step) => step('children', children), { ...options, signal }));
+  };
+  await start(new AbortController());
+  await start();
+  expect(ran).toEqual([1, 2, 3]);
+});
+
+test('a spent quota that an inner workflow without a store meets stops the run', async () => {
+  const api = clientOf(() => refused(TWO_HOURS));
+  const child = (_, step) => step('read', () => query(api).then(({ error }) => raise(new Error(error))));
+  const workflow = (_, step) => step('children', () => all(runWorkflow([1], child, { logger: false })).then(() => {}));
+  expect(await all(runWorkflow([1], workflow, resumable()))).toMatchObject([{ stopped: { cause: 'quota' } }]);
+});

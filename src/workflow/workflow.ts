@@ -1,6 +1,7 @@
 import { onAbort } from '../core/async/abort.js';
 import { concurrently } from '../core/async/concurrently.js';
 import { invalid, StoreError } from '../core/errors.js';
+import { recordContext } from '../core/record-context.js';
 import { REPLAY_OPTIONS, type ReplayOptions, replayLetters } from '../dead-letters/replay.js';
 import { checkDeadLetters, countLetters } from '../dead-letters/store.js';
 import { OPTIONS, readOptions, type WorkflowOptions } from './options.js';
@@ -8,6 +9,7 @@ import { Tally } from './progress.js';
 import { replayRecord } from './replay-record.js';
 import { parkRecord, type RunStop, toResult, type WorkflowResult } from './results.js';
 import { JournalledRun } from './resume/journalled-run.js';
+import { leaveUnfinished } from './resume/parent-step.js';
 import { closeUnread, listenTo } from './source.js';
 import { letterNoter } from './steps/late-writes.js';
 import { overhearAnswers } from './steps/overhearing.js';
@@ -61,13 +63,19 @@ export function runWorkflow<Input, Value>(
       if (!result.deadLetterId) unseenLosses.add(result);
       return result;
     }
-    if (failure) report('warn', { type: 'failed', correlationId, ...failure }, `a record failed. ${failure.reason}`);
+    if (failure) {
+      report('warn', { type: 'failed', correlationId, ...failure }, `a record failed. ${failure.reason}`);
+      // Nothing keeps this record, so only the step around its workflow can try it again.
+      recordContext.getStore()?.gaveUp(failure, false);
+    }
     return toResult(record, correlationId, outcome);
   }
 
   return (async function* () {
+    const parent = recordContext.getStore();
     if (signal?.aborted) {
       closeUnread(records);
+      leaveUnfinished(parent);
       return yield* journalled?.unreportedStop() ?? [];
     }
     const unread = journalled ? listenTo(records) : records;
@@ -77,8 +85,9 @@ export function runWorkflow<Input, Value>(
     } catch (error) {
       stopListening?.();
       closeUnread(records, unread);
-      if (stop.signal.aborted) return yield* journalled!.unreportedStop();
-      throw error;
+      if (!stop.signal.aborted) throw error;
+      leaveUnfinished(parent);
+      return yield* journalled!.unreportedStop();
     }
     let isSeen = false;
     try {
@@ -93,8 +102,9 @@ export function runWorkflow<Input, Value>(
       isSeen = true;
     } finally {
       stopListening?.();
+      if (signal?.aborted) leaveUnfinished(parent);
       try {
-        await journalled?.close(isSeen);
+        await journalled?.close(isSeen, parent);
       } finally {
         tally.stopped = journalled?.stopped ?? null;
         tally.report(true);

@@ -1,5 +1,5 @@
 import { invalid } from '../../core/errors.js';
-import type { Failure } from '../../core/record-context.js';
+import type { Failure, RecordContext } from '../../core/record-context.js';
 import { type DeadLetter, describeError } from '../../dead-letters/letter.js';
 import type { Journal } from '../../dead-letters/runs.js';
 import type { DeadLetterStore } from '../../dead-letters/store.js';
@@ -24,6 +24,7 @@ import { earlierFailure, isSuspect } from './crashes.js';
 import { isHeldBack, waitForLimit } from './held-back.js';
 import { correlationIdOf, idOf, keyOfContent, keyOfId, letterKeyOf, NumberSet } from './ids.js';
 import { Isolation } from './isolation.js';
+import { endJournal } from './parent-step.js';
 import { QuotaWatch, quotaStop } from './quota.js';
 import { encode, isFinishedStep, openLog, readPast } from './record-log.js';
 import { supersede } from './supersede.js';
@@ -60,6 +61,7 @@ export class JournalledRun<Input, Value> {
   /** Counts the steps and records that this start has finished. */
   #headway = 0;
   #isRead = false;
+  #mayHaveWritten = false;
   #stop: Stop | undefined;
   /** Whether a record's result has `stopped`. */
   #isStopReported = false;
@@ -68,7 +70,7 @@ export class JournalledRun<Input, Value> {
 
   constructor(plan: RunPlan<Input, Value>) {
     const stopsRun = (failure: Failure): boolean => this.#stopsRun(failure);
-    this.#plan = { ...plan, hooks: { ...plan.hooks, stopsRun } };
+    this.#plan = { ...plan, hooks: { ...plan.hooks, stopsRun, onWrite: () => (this.#mayHaveWritten = true) } };
   }
 
   async open(label: string): Promise<void> {
@@ -82,6 +84,7 @@ export class JournalledRun<Input, Value> {
     };
     this.#journal = await deadLetters.runs!.open({ name, label, signal: stop.signal, onWait, onFailure });
     const { finished, unfinished } = this.#journal;
+    this.#mayHaveWritten = finished + unfinished.size > 0;
     const counts = `${finished} records are finished, and ${unfinished.size} were in hand`;
     // A warning, since a job that expects a fresh run would otherwise skip the finished records unnoticed.
     if (finished + unfinished.size > 0) report('warn', { type: 'resumed' }, `resuming an unfinished run: ${counts}`);
@@ -264,9 +267,9 @@ export class JournalledRun<Input, Value> {
   }
 
   /** Drops the journal if every record is finished and `isSeen` by the consumer. */
-  async close(isSeen: boolean): Promise<void> {
+  async close(isSeen: boolean, parent: RecordContext | undefined): Promise<void> {
     if (isSeen && this.#isRead && this.#inHand.size === 0 && !this.#journalError) {
-      return this.#journal.end();
+      return endJournal(this.#journal, this.#mayHaveWritten ? parent : undefined);
     }
     this.stopped = this.#stop ?? INTERRUPTED;
     await this.#journal.release(this.#journalError?.message ?? this.stopped.reason);

@@ -23,6 +23,7 @@ export interface RunHooks {
   noteInLetter: NoteInLetter | undefined;
   onFallback(correlationId: string, step: string, failure: Failure): void;
   activity: RunActivity;
+  onWrite?(): void;
   /** Takes the failure of a step that no fallback answers, and tells whether the run has stopped for it. */
   stopsRun?(failure: Failure): boolean;
 }
@@ -141,7 +142,8 @@ export class RecordRun {
   }
 
   async #noteWrite(step: string, key: string | undefined): Promise<() => void> {
-    const { clock, noteInLetter } = this.#hooks;
+    const { clock, noteInLetter, onWrite } = this.#hooks;
+    onWrite?.();
     if (!this.#hasEnded) return this.#sentKeys.noteWrite(step, key, clock.now());
     await nextTurn();
     await this.parking;
