@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { keepTicksFast } from '../core/fast-ticks.js';
 import type { RelayFlags } from '../relay/config/setup.js';
 import { collect } from './common/flags.js';
 import { keptIn, supervise } from './supervise.js';
@@ -22,9 +23,8 @@ export function addRelay(program: Command): void {
 
 async function relay(source: string, flags: RelayFlags): Promise<void> {
   // First, since loading the rest already causes collections.
-  const { keepHeapSmall, keepTicksFast } = await import('../server/tuning.js');
   keepTicksFast();
-  keepHeapSmall();
+  (await import('../server/tuning.js')).keepHeapSmall();
   const { Relay } = await import('../relay/relay.js');
   const { isUrl } = await import('../relay/config/setup.js');
   const running = await supervise(Relay.start(source, flags), isUrl(source) ? undefined : source);

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { keepTicksFast } from '../core/fast-ticks.js';
 import type { Flags } from '../gateway/config/setup.js';
 import { collect } from './common/flags.js';
 import { keptIn, supervise } from './supervise.js';
@@ -25,7 +26,7 @@ export function addServe(program: Command): void {
 
 async function serve(file: string | undefined, flags: Flags): Promise<void> {
   // First, since loading the rest already causes collections.
-  (await import('../server/tuning.js')).keepTicksFast();
+  keepTicksFast();
   const { Gateway } = await import('../gateway/gateway.js');
   const gateway = await supervise(Gateway.start(file, flags), file);
 

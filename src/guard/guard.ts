@@ -1,4 +1,5 @@
 import { type Awaitable, andThen } from '../core/async/awaitable.js';
+import { keepTicksFast } from '../core/fast-ticks.js';
 import { checkKeys, oneOf } from '../core/options.js';
 import { IS_WORKER } from '../core/runtime.js';
 import { traceable } from '../core/traceable.js';
@@ -70,6 +71,7 @@ export class Guard<Request, Rest = undefined> {
     this.#enforcer = this.#enforcerOf(parsePolicy(policy));
     this.failed = context.failed;
     this.close = watchStore(context);
+    keepTicksFast();
     if (parent) parent.#children.push(this);
   }
 

@@ -1,17 +1,5 @@
-import { executionAsyncResource } from 'node:async_hooks';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
-
-const kept: object[] = [];
-
-/**
- * Keeps `process.nextTick`, which Node's streams call many times a request, on V8's fast path.
- * When a full collection finds none of its queue entries alive, V8 forgets their shape, and from then on
- * builds each one several times more slowly. Holding on to one entry prevents that.
- */
-export function keepTicksFast(): void {
-  process.nextTick(() => kept.push(executionAsyncResource()));
-}
 
 /**
  * Has V8 collect when the heap has grown by a fifth. On a large machine it would wait until that has quadrupled, and
