@@ -5,12 +5,12 @@ import type { LogLevel } from '../../core/events.js';
 import type { Failure } from '../../core/record-context.js';
 import { SECOND } from '../../core/time/duration.js';
 import { type DeadLetter, newLetter, type ParkedRequest } from '../../dead-letters/letter.js';
-import { foldIds } from '../../rules/fold-ids.js';
 import type { CallOptions } from '../call-options.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from '../fetch/body.js';
 import type { HttpCall, HttpRequest } from '../fetch/request.js';
 import { withoutParameters } from '../fetch/target.js';
 import { asksForToken, mayBeCredential, withoutKeys } from '../secrets.js';
+import { namesOneRecord } from './record-urls.js';
 import { type Withheld, withheldFrom } from './withheld.js';
 
 /** How long the rest of a stream is waited for. */
@@ -70,22 +70,9 @@ export function withKeyUse(call: HttpCall, failure: Failure): Failure {
     : failure;
 }
 
-/** As in `/sheets/1234:batchUpdate`. */
-const BATCH = /batch|bulk/i;
-
-/** As in PostgREST's `?id=eq.7`. */
-const ID_PARAMETER = /[?&]id=[^&]/;
-
-/** Keys too short for `foldIds`: any with a digit that is no version, as Jira's `OPS-12`, and OData's `Items('A')`. */
-const SHORT_KEY = /^(?!\/v\d+$).*\d|[^(]\)$/;
-
-/** A letter's `target`. Only a URL that names an id has one, since any other may take a different record each time. */
+/** A letter's `target`. Only a URL that names one record has one, since any other may take a different record each time. */
 export function targetOf(call: HttpCall): string | undefined {
-  if (call.madeAt === undefined) return undefined;
-  const path = call.path.endsWith('/') ? call.path.slice(0, -1) : call.path;
-  const segment = path.slice(path.lastIndexOf('/'));
-  const namesId = SHORT_KEY.test(segment) || foldIds(segment) === '/:id' || ID_PARAMETER.test(call.request.target.href);
-  if (!namesId || BATCH.test(segment)) return undefined;
+  if (call.madeAt === undefined || !namesOneRecord(call.path, call.request.target.href)) return undefined;
   return digest(JSON.stringify([call.options.key, storedUrl(call)]));
 }
 
