@@ -275,6 +275,12 @@ describe.each(['memory', 'Redis'])('on %s', (kind) => {
       ]);
     });
 
+    it('find an item of a list by its number', async () => {
+      const api = await start({ rules: [{ by: 'body:users.0.email', limit: '1/h' }] });
+      const bodies = ['a', 'b', 'A'].map((email) => ({ json: JSON.stringify({ users: [{ email }] }) }));
+      expect(await api.statuses(bodies)).toEqual([200, 200, 429]);
+    });
+
     it('let no more parallel guesses through than failures are allowed, even if they hang up', async () => {
       const api = await start({ rules: [{ ...account, limit: '5/h' }] });
       const leaving = new AbortController();

@@ -42,3 +42,15 @@ test('a name in brackets finds the nested field and the flat one', () => {
   const bodies = [{ user: { email: 'ann' } }, { 'user[email]': 'ann' }];
   expect(bodies.map((body) => valuesOf(body, pathsTo('user[email]')))).toEqual([['ann'], ['ann']]);
 });
+
+test.each([
+  ['users.0.email', { users: [{ email: 'ann' }, { email: 'bob' }] }, ['ann']],
+  ['users[1][email]', { users: [{ email: 'ann' }, { email: 'bob' }] }, ['bob']],
+  ['0.email', [{ email: 'ann' }], ['ann']],
+  ['to.0', { to: [['ann']] }, [NOT_PLAIN]],
+  ['to.1', { to: ['ann'] }, []],
+  ['to.length', { to: ['ann'] }, []],
+  ['to.email', { to: [{ email: 'ann' }] }, []],
+])('only a number finds an item of a list: %s', (name, body, values) => {
+  expect(valuesOf(body, pathsTo(name))).toEqual(values);
+});

@@ -49,7 +49,11 @@ function collect(
   const name = path[depth];
   const isObject = typeof holder === 'object' && holder !== null;
   if (name === undefined) return void values.push(isObject ? NOT_PLAIN : `${holder ?? ''}`);
-  if (!isObject || Array.isArray(holder) || ArrayBuffer.isView(holder)) return;
+  if (!isObject || ArrayBuffer.isView(holder)) return;
+  if (Array.isArray(holder)) {
+    if (Object.hasOwn(holder, name)) collect(holder[Number(name)], path, depth + 1, values, takesOddNames);
+    return;
+  }
   const visit = (value: unknown, field: string): void => {
     if (isSpelt(field, name)) return void collect(value, path, depth + 1, values, takesOddNames);
     const reading = ODD_NAME.test(field) ? oddReading(field, name) : undefined;
