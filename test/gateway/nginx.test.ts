@@ -196,6 +196,12 @@ describe('including the NGINX snippet', () => {
     expect(await statusesOf(url, ['/private', claim, claim])).toEqual([200, 200, 429]);
   });
 
+  test('counts a request that a proxy further out has described in another way', async () => {
+    const url = await site(`location / { ${LIMITED} }`);
+    const outer = { 'x-original-uri': '/v1/', 'x-original-method': 'PUT', 'x-original-url': 'https://edge.test/v1/' };
+    expect(await statusesOf(url, times(3, outer))).toEqual([200, 200, 429]);
+  });
+
   test('answers HEAD without a body, refused or not', async () => {
     const url = await site(`location / { ${LIMITED} }`);
     expect(await statusesOf(url, [...times(3, { method: 'HEAD' }), '/'])).toEqual([200, 200, 429, 429]);
