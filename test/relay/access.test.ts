@@ -112,6 +112,9 @@ describe('a token', () => {
       { 'ratepact-token': TOKEN, host: 'relay.internal' },
       { authorization: `Bearer ${TOKEN}`, 'x-api-key': TOKEN },
       { 'x-goog-api-key': TOKEN },
+      { authorization: `token ${TOKEN}` },
+      { authorization: `Token token=${TOKEN}` },
+      { authorization: `Token token="${TOKEN}"` },
       { authorization: `Basic ${btoa(`${TOKEN}:`)}` },
     ];
     for (const headers of places)

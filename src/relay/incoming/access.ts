@@ -38,9 +38,10 @@ function takeToken(request: IncomingMessage, token: Buffer): boolean {
   return isFound;
 }
 
-/** The value, what follows its scheme, or the user and the password. */
+/** The value, what follows its scheme, the value of PagerDuty's `Token token=…`, or the user and the password. */
 function secretsIn(value: string): string[] {
   const [, scheme = '', credentials = value] = /^(\S+) +(.*)$/.exec(value) ?? [];
+  if (/^token$/i.test(scheme)) return [credentials.replace(/^token=("?)(.*)\1$/, '$2')];
   if (!/^basic$/i.test(scheme)) return [credentials];
   return Buffer.from(credentials, 'base64').toString().split(/:(.*)/s, 2);
 }
