@@ -354,6 +354,19 @@ test.for(['sqlite', 'postgres', 'bullmq'])('%s renews a live lease, and frees a 
   await expect(holder.park(aLetter())).rejects.toThrow('the store is closed');
 });
 
+test.for(['sqlite', 'postgres', 'bullmq'])('%s sends no POST of a letter that a stalled replay lost', async (kind) => {
+  const open = opener(kind);
+  const [store, rival] = [open({ lease: 100 }), open()];
+  await store.park(aLetter());
+  // Without its timer, the lease is never renewed.
+  vi.useFakeTimers({ toFake: ['setInterval'] });
+  const [stalled] = await claimed(store).finally(() => vi.useRealTimers());
+  await expect.poll(() => aCrm(rival).api.replay(), { timeout: 20_000 }).toMatchObject({ delivered: 1 });
+  const { api, applied } = aCrm({ ...store, claim: () => [stalled] });
+  expect(await api.replay()).toEqual({ delivered: 0, failed: 0, waiting: 0 });
+  expect(applied).toEqual([]);
+});
+
 describe('PostgreSQL as a home for letters', () => {
   test('works through PgBouncer, on a pool whose isolation is strict', async () => {
     const bouncer = await startPgBouncer(postgres);

@@ -12,7 +12,7 @@ import { sqliteDeadLetters } from '../src/entries/sqlite.js';
 import { manualClock, memoryDeadLetters } from '../src/entries/testing.js';
 import { createBatcher, replayWorkflow, runWorkflow } from '../src/entries/workflow.js';
 import { runCli } from './support/cli.mjs';
-import { temporaryPath } from './support/letters.js';
+import { aCrm, aLetter, temporaryPath } from './support/letters.js';
 import { startPostgres } from './support/postgres.mjs';
 import { all } from './support/workflows.js';
 
@@ -449,6 +449,28 @@ describe.each(['sqlite', 'postgres'])('after a crash, a run in %s', (kind) => {
     await expect(stalled).rejects.toThrow(/Could not journal the run .*another process has taken/);
     expect(steps).toEqual(['old a', 'new a', 'new b']);
     for (const table of ['runs', 'steps', 'records', 'ids']) expect(await query(`SELECT 1 FROM @${table}`)).toEqual([]);
+  });
+
+  test.for(['throws', 'catches'])('a replay that has lost its letter writes no more, if it %s', async (reaction) => {
+    const { start, query, store } = setUp(kind);
+    await store.park(aLetter({ name: 'sync', record: 1, steps: [] }));
+    const { applied, write } = aCrm(undefined);
+    const note = async () => {
+      await query(`UPDATE @letters SET lease = 'elsewhere' RETURNING id`);
+      await write('/notes', 'POST', 'note');
+    };
+    const sync = (_, step) => step('note', note).catch((error) => reaction === 'throws' && Promise.reject(error));
+    const results = await all(replayWorkflow(sync, start()));
+    expect(results.map(({ error }) => error?.name)).toEqual(reaction === 'throws' ? ['StoreError'] : []);
+    expect(applied).toEqual([]);
+    expect(await store.list()).toMatchObject([{ replays: 0 }]);
+  });
+
+  test('is resumed at once by the process that closed its store under it', async () => {
+    const { start } = setUp(kind);
+    const options = start({}, { lease: '1h' });
+    await expect(all(runWorkflow([1], () => options.deadLetters.close(), options))).rejects.toThrow('is closed');
+    expect(await all(runWorkflow([1], () => 'again', start()))).toMatchObject([{ value: 'again' }]);
   });
 
   test('starts no further record once it has lost its lease', async () => {

@@ -1,3 +1,4 @@
+import { StoreError } from '../core/errors.js';
 import type { LetterFilter } from './filter.js';
 import type { DeadLetter, FinishedStep, LetterKind } from './letter.js';
 
@@ -18,9 +19,19 @@ export interface Claim {
 /** The sole right to replay a letter. The store renews it until `remove` or `release`, or until the process dies. */
 export interface Lease {
   readonly letter: DeadLetter;
-  /** Stores a step that the replay has finished. From then on the letter is read with it. */
+  /**
+   * Stores a step that the replay has finished. From then on the letter is read with it. If the lease is lost, it
+   * rejects with a `LostLeaseError` as the cause.
+   */
   addStep(step: FinishedStep): Promise<void>;
   /** Puts the letter back: as given, which must be with the steps that were added, or else as it is stored. */
   release(letter?: DeadLetter): Promise<void>;
   remove(): Promise<void>;
+}
+
+/** The letter or the run is no longer this process's to work on. */
+export class LostLeaseError extends StoreError {
+  constructor() {
+    super('its lease ran out, and another process has taken or dropped it');
+  }
 }

@@ -5,7 +5,7 @@ import { wholeNumber } from '../core/options.js';
 import type { Failure } from '../core/record-context.js';
 import { type Clock, sleep } from '../core/time/clock.js';
 import { HOUR, SECOND } from '../core/time/duration.js';
-import type { Lease } from './claim.js';
+import { type Lease, LostLeaseError } from './claim.js';
 import { checkFilter, type LetterFilter } from './filter.js';
 import { withAdded } from './format.js';
 import { type DeadLetter, describeError, type FinishedStep, failedAgain, type LetterKind } from './letter.js';
@@ -84,16 +84,23 @@ export async function* replayLetters<Outcome extends { failure?: Failure | undef
     }
   };
 
-  const handle = async (lease: Lease): Promise<Outcome> => {
+  const handle = async (lease: Lease): Promise<Outcome | undefined> => {
     const added: FinishedStep[] = [];
+    let isLost = false;
     const addStep: Lease['addStep'] = (step) => {
       added.push(step);
-      return lease.addStep(step);
+      return lease.addStep(step).catch((error: Error) => {
+        isLost ||= error.cause instanceof LostLeaseError;
+        throw error;
+      });
     };
     const outcome = await deliver(lease.letter, { stopping: stop.signal, addStep }).catch(async (error) => {
       await lease.release();
-      throw error;
+      if (!isLost) throw error;
     });
+    if (!outcome) return undefined;
+    // A workflow that caught the loss has not done its work, and the letter is another replay's.
+    if (isLost && !outcome.failure) return persist(() => lease.release()).then(() => undefined);
     const { failure } = outcome;
     const letter = withAdded(lease.letter, added);
     const backoffMs = watch ? Math.min(HOUR, SECOND * 2 ** letter.replays) : 0;
@@ -107,7 +114,7 @@ export async function* replayLetters<Outcome extends { failure?: Failure | undef
   const stopListening = signal && onAbort(signal, () => stop.abort());
   const leases = dueLetters(owner, options, concurrency, stop.signal);
   try {
-    yield* concurrently(leases, concurrency, handle, stop);
+    for await (const outcome of concurrently(leases, concurrency, handle, stop)) if (outcome) yield outcome;
   } finally {
     stopListening?.();
     await leases.return();

@@ -75,7 +75,7 @@ export interface LetterBackend extends Pick<DeadLetterStore, 'park' | 'remove' |
   claim(claim: Claim): AsyncIterable<RenewableLease[]>;
 }
 
-/** Once it is lost to another process, `renew`, `addStep` and `release` do nothing. */
+/** Once it is lost to another process, `renew` and `release` do nothing, and `addStep` throws a `LostLeaseError`. */
 export interface RenewableLease extends Lease {
   renew(): Promise<unknown>;
 }

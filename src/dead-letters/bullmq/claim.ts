@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IQueueBackend, JobJson, MinimalJob } from 'bullmq';
-import type { Claim } from '../claim.js';
+import { type Claim, LostLeaseError } from '../claim.js';
 import { encodeLetter, encodeStep, withSteps } from '../format.js';
 import type { DeadLetter } from '../letter.js';
 import { claimable, type RenewableLease } from '../store.js';
@@ -90,12 +90,16 @@ async function leaseOn(
   return {
     letter: withSteps(stored, steps),
     renew: () => use(renew),
-    addStep: (step) =>
-      use(async (backend) => {
+    async addStep(step) {
+      const isHeld = await use(async (backend) => {
         const text = encodeStep(step);
         steps.push(text);
-        if (await renew(backend)) await backend.addLog(id, text).catch(ignoreRace);
-      }),
+        if (!(await renew(backend))) return false;
+        await backend.addLog(id, text).catch(ignoreRace);
+        return true;
+      });
+      if (!isHeld) throw new LostLeaseError();
+    },
     release: (changed) =>
       use(async (backend) => {
         putBack.add(id);

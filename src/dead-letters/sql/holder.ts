@@ -9,6 +9,9 @@ interface Holder {
   space: string;
 }
 
+/** The tokens of runs that this process has left without being able to say so. It need not wait out their leases. */
+export const abandoned = new Set<string>();
+
 let self: Holder | undefined;
 
 function thisHolder(): Holder {

@@ -1,11 +1,12 @@
 import { detached } from '../../core/async/async-context.js';
 import { ignoreFailure } from '../../core/async/awaitable.js';
-import { StoreError } from '../../core/errors.js';
 import { SECOND } from '../../core/time/duration.js';
+import { LostLeaseError } from '../claim.js';
 import { groupCommit } from '../group-commit.js';
 import { type FinishedRecord, idsByKey, type Journal } from '../runs.js';
 import type { Attempt } from '../store.js';
 import { type Database, isAmong, type Sql, sizeOf, sql, storable } from './database.js';
+import { abandoned } from './holder.js';
 import { insertLetter } from './letters.js';
 
 /** A run whose lease this process has taken. */
@@ -97,7 +98,7 @@ export async function openJournal(
       );
     }
     const [renewed] = await database.write(...statements);
-    if (renewed!.length === 0) throw new StoreError('its lease ran out, and another process has taken or dropped it');
+    if (renewed!.length === 0) throw new LostLeaseError();
   }
 
   const commits = groupCommit<Change, void>(async (changes) => {
@@ -114,7 +115,12 @@ export async function openJournal(
   const leave = async (change: Sql): Promise<void> => {
     clearInterval(heartbeat);
     await commits.idle();
-    await database.write(sql`UPDATE ${tables.runs} SET lease = NULL, leasedUntil = 0, ${change} WHERE ${isOurs}`);
+    try {
+      await database.write(sql`UPDATE ${tables.runs} SET lease = NULL, leasedUntil = 0, ${change} WHERE ${isOurs}`);
+    } catch (error) {
+      abandoned.add(token);
+      throw error;
+    }
   };
   const find = finder(database, id, attempt);
 

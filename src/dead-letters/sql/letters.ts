@@ -1,4 +1,4 @@
-import type { Claim } from '../claim.js';
+import { type Claim, LostLeaseError } from '../claim.js';
 import { EQUAL_FIELDS, type LetterFilter } from '../filter.js';
 import { decodeLetter, encodeLetter, encodeStep, withSteps } from '../format.js';
 import { LOOK_UP_TRYING_MS, type Marks } from '../later-writes.js';
@@ -181,7 +181,13 @@ function leaseOn(
   return {
     letter,
     renew: () => write(sql`UPDATE ${letters} SET leasedUntil = ${database.now} + ${leaseMs} WHERE ${isHeld}`),
-    addStep: async (step) => write(database.addStep([id, token, nextSeq++, encodeStep(step)])),
+    async addStep(step) {
+      const [, held] = await database.write(
+        database.addStep([id, token, nextSeq++, encodeStep(step)]),
+        sql`SELECT 1 FROM ${letters} WHERE ${isHeld}`,
+      );
+      if (held!.length === 0) throw new LostLeaseError();
+    },
     async release(changed) {
       const free = sql`UPDATE ${letters} SET leasedUntil = 0 WHERE ${isHeld}`;
       if (!changed) return write(free);

@@ -3,7 +3,7 @@ import { sleep, systemClock } from '../../core/time/clock.js';
 import { newRunId, type RunRequest, type Runs, stillRunning } from '../runs.js';
 import { attemptIn } from '../store.js';
 import { type Database, type Sql, sql, storable } from './database.js';
-import { describeHolder, hasDied, thisProcess } from './holder.js';
+import { abandoned, describeHolder, hasDied, thisProcess } from './holder.js';
 import { deleteEndedRuns, openJournal } from './journal.js';
 
 interface RunRow {
@@ -24,7 +24,8 @@ interface RunRow {
 /** How often a start that waits for a lease looks at it. */
 const POLL_MS = 100;
 
-const isRunning = ({ leased, holder }: RunRow): boolean => Number(leased) === 1 && !hasDied(holder!);
+const isRunning = ({ leased, lease, holder }: RunRow): boolean =>
+  Number(leased) === 1 && !abandoned.has(lease!) && !hasDied(holder!);
 
 /** Unfinished runs in a SQL database. */
 export function sqlRuns(database: Database, where: string, leaseMs: number): Runs {
