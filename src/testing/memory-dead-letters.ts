@@ -1,4 +1,5 @@
 import { HOUR } from '../core/time/duration.js';
+import { LostLeaseError } from '../dead-letters/claim.js';
 import { type LetterFilter, matcher } from '../dead-letters/filter.js';
 import { decodeLetter, encodeLetter, encodeStep, withSteps } from '../dead-letters/format.js';
 import type { DeadLetter, FinishedStep } from '../dead-letters/letter.js';
@@ -46,7 +47,9 @@ export function memoryDeadLetters(): JournallingStore {
           leased.delete(id);
           stored.delete(id);
         };
-        const addStep = async (step: FinishedStep): Promise<void> => void stored.get(id)?.steps.push(encodeStep(step));
+        const addStep = async (step: FinishedStep): Promise<void> => {
+          if (!stored.get(id)?.steps.push(encodeStep(step))) throw new LostLeaseError();
+        };
         yield [{ letter, addStep, release, remove, renew: async () => {} }];
       }
     },

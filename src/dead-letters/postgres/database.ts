@@ -117,7 +117,7 @@ function tablesIn(schema: string): Dialect['tables'] {
 function addStepFunction(schema: string): string {
   const insert = withLiterals(insertStep(tablesIn(schema), [raw('$1'), raw('$2'), raw('$3'), raw('$4')]));
   return `CREATE OR REPLACE FUNCTION ${tableIn(schema, 'add_step')}(text, text, bigint, text)
-    RETURNS void LANGUAGE plpgsql AS ${literal(`BEGIN ${insert}; END`)};`;
+    RETURNS SETOF integer LANGUAGE plpgsql AS ${literal(`BEGIN RETURN QUERY ${insert}; END`)};`;
 }
 
 function withLiterals({ parts, values }: Sql): string {

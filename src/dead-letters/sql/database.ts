@@ -56,10 +56,10 @@ export function sql(texts: readonly string[], ...places: (Sql | SqlValue)[]): Sq
 /** Whether a row of `letters` is this letter, and is leased under this token. */
 export const isLeased = (id: Value, token: Value): Sql => sql`id = ${id} AND lease = ${token} AND leasedUntil > 0`;
 
-/** Adds a step to a letter, unless its lease is lost. */
+/** Adds a step to a letter, unless its lease is lost. It gives a row if the step is stored. */
 export const insertStep = ({ letters, steps }: Dialect['tables'], [id, token, seq, entry]: StepValues): Sql =>
   sql`INSERT INTO ${steps} (owner, seq, entry) SELECT id, ${seq}, ${entry} FROM ${letters}
-      WHERE ${isLeased(id, token)} ON CONFLICT DO NOTHING`;
+      WHERE ${isLeased(id, token)} ON CONFLICT (owner, seq) DO UPDATE SET entry = excluded.entry RETURNING 1`;
 
 /** Whether a column's text is among these. */
 export const isAmong = (database: Dialect, texts: readonly string[]): Sql =>

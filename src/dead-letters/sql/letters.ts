@@ -182,11 +182,8 @@ function leaseOn(
     letter,
     renew: () => write(sql`UPDATE ${letters} SET leasedUntil = ${database.now} + ${leaseMs} WHERE ${isHeld}`),
     async addStep(step) {
-      const [, held] = await database.write(
-        database.addStep([id, token, nextSeq++, encodeStep(step)]),
-        sql`SELECT 1 FROM ${letters} WHERE ${isHeld}`,
-      );
-      if (held!.length === 0) throw new LostLeaseError();
+      const [stored] = await database.write(database.addStep([id, token, nextSeq++, encodeStep(step)]));
+      if (stored!.length === 0) throw new LostLeaseError();
     },
     async release(changed) {
       const free = sql`UPDATE ${letters} SET leasedUntil = 0 WHERE ${isHeld}`;
