@@ -10,8 +10,8 @@ http:
     forget-original:
       headers:
         customRequestHeaders:
-          X-Original-Method: ''
-          X-Original-URI: ''
+          X-Original-Method: ""
+          X-Original-URI: ""
     ratepact:
       forwardAuth:
         address: http://127.0.0.1:8080

@@ -40,6 +40,14 @@ const isData = (name: string): boolean =>
 export const mayBeCredential = (name: string): boolean =>
   (isCredential(name) || (DOUBTFUL.test(name) && !isIdempotencyKey(name))) && !isData(name);
 
+/** Keys that providers issue are at least this long. */
+export const SHORTEST_ISSUED_KEY = 16;
+
+/** Beside a credential, a short `key` in the query names a record, as in SonarQube's `?key=PROJ`. */
+export const isSecretParameter = (name: string, value: string, identity: string): boolean =>
+  mayBeCredential(name) &&
+  !(name === 'key' && value.length < SHORTEST_ISSUED_KEY && identity !== '' && identity !== value);
+
 /** In a signature, which differs on every call: the id in `Credential=id`, `oauth_token="id"` or `Scheme id:mac`. */
 const SIGNER = /[ ,](?:Credential|oauth_token|username|keyId|id)="?([^",/ ]+)|^(?:SharedKey\w*|AWS|HMAC) ([^: ]+):/i;
 

@@ -193,7 +193,8 @@ describe('what it reports', () => {
     );
     const names = ['Authorization', 'Cookie', 'X-Api-Key', 'Private-Token', 'X-Acme-Secret', 'X-Acme-Key', 'X-Access'];
     const headers = Object.fromEntries(names.map((name) => [name, 'CANARY']));
-    const query = '?api_key=CANARY&key=CANARY&accessToken=CANARY&api%5Fkey=CANARY&sig=CANARY&appid=CANARY&author=ann';
+    const query =
+      '?api_key=CANARY&key=CANARY0123456789&accessToken=CANARY&api%5Fkey=CANARY&sig=CANARY&appid=CANARY&author=ann';
     for (const [input, init] of [
       [`/a${query}`, { headers }],
       [`/lost${query}`, { headers }],

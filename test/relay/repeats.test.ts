@@ -87,6 +87,14 @@ test.for(['headers', 'query'])("a caller's write is not replayed with another ca
   expect(api.applied).toEqual(['alice', 'bob']);
 });
 
+test('a short key in the query is data beside a credential, and is replayed', async () => {
+  const { url, deadLetters, replay } = await parking();
+  const headers = { authorization: 'Bearer 0123456789abcdef' };
+  await ask(`${url}/projects/update?key=PROJ`, { body: 'name', headers });
+  expect((await deadLetters.list())[0].request.url).toMatch(/\?key=PROJ$/);
+  expect(await replay({ headers })).toMatchObject({ delivered: 1 });
+});
+
 test('a letter has no checksum of a password, and the log names the letter', async () => {
   const { url, deadLetters, logged } = await parking();
   const { headers } = await ask(`${url}/notes`, { body: 'note', auth: 'alice:a long password' });

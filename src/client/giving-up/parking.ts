@@ -9,7 +9,7 @@ import type { CallOptions } from '../call-options.js';
 import { encodeBody, LARGEST_KEPT_BODY, Recording } from '../fetch/body.js';
 import type { HttpCall, HttpRequest } from '../fetch/request.js';
 import { withoutParameters } from '../fetch/target.js';
-import { asksForToken, mayBeCredential, withoutKeys } from '../secrets.js';
+import { asksForToken, isSecretParameter, mayBeCredential, withoutKeys } from '../secrets.js';
 import { namesOneRecord } from './record-urls.js';
 import { type Withheld, withheldFrom } from './withheld.js';
 
@@ -80,15 +80,15 @@ function storedUrl({ request, route }: HttpCall): string {
   const { url } = request.target;
   const baseUrl = route?.baseUrl ?? request.baseUrl ?? '';
   const href = `${url.origin}${url.pathname}${url.search}`.replace(baseUrl, () => withoutKeys(baseUrl));
-  return withoutParameters(href, mayBeCredential);
+  return withoutParameters(href, (name, value) => isSecretParameter(name, value, request.identity));
 }
 
 async function storedRequest(call: HttpCall): Promise<StoredRequest> {
-  const { method, target } = call.request;
+  const { method, target, identity } = call.request;
   const { idempotent, priority } = call.options;
   const headers = new Headers(call.request.headers);
   const body = await storedBody(call.request, headers);
-  const withheld = withheldFrom({ target, headers }, call.correlationId);
+  const withheld = withheldFrom({ target, headers, identity }, call.correlationId);
   const rateLimit = defined({ cost: call.cost, idempotent, priority });
   return {
     method,

@@ -1,6 +1,6 @@
 import { digest } from '../../core/digest.js';
 import type { Addressed } from '../fetch/credentials.js';
-import { isCredential, isIdentity, mayBeCredential } from '../secrets.js';
+import { isCredential, isIdentity, isSecretParameter, mayBeCredential, SHORTEST_ISSUED_KEY } from '../secrets.js';
 
 /** Names that a letter leaves out because they may be credentials, but may also be data. A replay must supply them. */
 export interface Withheld {
@@ -10,8 +10,6 @@ export interface Withheld {
   checksum?: string | null;
 }
 
-/** Keys that providers issue are at least this long. A shorter value could be found by trying. */
-const SHORTEST_SUMMED = 16;
 /** People choose these, so their length proves nothing. */
 const PASSWORD = /pass|pwd/i;
 const BASIC = /^basic /i;
@@ -25,13 +23,21 @@ export const OTHER_VALUE = 'the write was not sent, as the client may have anoth
  * even a `token` or a `secret` may name what the write acts on. If callers bring `theirOwnKeys`, a replay must have the
  * same key too, since another would write to another account.
  */
-export function withheldFrom(request: Addressed, salt: string, theirOwnKeys = false): Withheld | undefined {
+export function withheldFrom(
+  request: Addressed & { identity: string },
+  salt: string,
+  theirOwnKeys = false,
+): Withheld | undefined {
   const inDoubt = (names: Iterable<string>, isSure: (name: string) => boolean): string[] =>
     [...new Set(names)].filter(
       (name) => mayBeCredential(name) && (!isSure(name) || (theirOwnKeys && isIdentity(name))),
     );
   const headers = inDoubt(request.headers.keys(), isCredential);
-  const query = inDoubt(request.target.url.searchParams.keys(), isIdentity);
+  const secrets = [...request.target.url.searchParams].filter((pair) => isSecretParameter(...pair, request.identity));
+  const query = inDoubt(
+    secrets.map(([name]) => name),
+    isIdentity,
+  );
   if (headers.length + query.length === 0) return undefined;
   return { headers, query, checksum: checksumOf({ headers, query }, request, salt) };
 }
@@ -41,7 +47,7 @@ function checksumOf({ headers, query }: Withheld, request: Addressed, salt: stri
     ...headers.map((name) => request.headers.get(name)!),
     ...query.flatMap((name) => request.target.url.searchParams.getAll(name)),
   ];
-  const isHardToGuess = values.some(({ length }) => length >= SHORTEST_SUMMED);
+  const isHardToGuess = values.some(({ length }) => length >= SHORTEST_ISSUED_KEY);
   const hasPassword =
     [...headers, ...query].some((name) => PASSWORD.test(name)) || values.some((value) => BASIC.test(value));
   if (!isHardToGuess || hasPassword) return null;
