@@ -34,7 +34,7 @@ test('wrong usage gets one line and exit code 2', async () => {
     [[...sound, '--listen', '0', '--admin', new URL(busy).host], /already in use/],
     [['serve', '--upstream', busy, '--limit', '100'], /--limit "100"/],
     [['serve', '--limit', '1/s'], /--upstream URL/],
-    [['publish', 'missing.yaml'], /Cannot read the policy file missing.yaml/],
+    [['publish', 'missing.yaml'], /Cannot read the file missing.yaml/],
   ];
   const results = await Promise.all(cases.map(([args]) => runCli(args)));
   expect(results.map(({ code, stderr }) => [code, ...stderr.trim().split('\n')])).toEqual(

@@ -130,6 +130,10 @@ test('the admin pages show what was learned and what waits, and no credential', 
   expect((await ask(`${adminUrl}/healthz`)).json()).toEqual({ status: 'ok', store: 'up' });
 });
 
+test('a missing file is not called a policy', async () => {
+  await expect(checkRelayFile('missing.yaml')).rejects.toThrow('Cannot read the file missing.yaml: ENOENT');
+});
+
 test('check shows each API, and no credential', async () => {
   const file = policyFile(
     'apis:\n  crm: { baseUrl: https://crm.test, limit: 5/s, headers: { authorization: "Bearer ${KEY}" } }',

@@ -51,6 +51,6 @@ async function readText(path: string): Promise<string> {
     if ((await stat(path)).size > LARGEST_FILE_MIB * 2 ** 20) throw new Error(`it is over ${LARGEST_FILE_MIB} MiB`);
     return await readFile(path, 'utf8');
   } catch (cause) {
-    throw new ConfigError(`Cannot read the policy file ${path}: ${(cause as Error).message}.`, { cause });
+    throw new ConfigError(`Cannot read the file ${path}: ${(cause as Error).message}.`, { cause });
   }
 }
