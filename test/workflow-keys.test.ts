@@ -218,3 +218,45 @@ test("a stop leaves a write under the user's own key for the next start", async 
   expect(await all(runWorkflow([1], workflow(String), options))).toMatchObject([{ status: 'done' }]);
   expect(keys).toEqual(['order-1', 'order-1']);
 });
+
+const charged = (step, charge) => step('charge', ({ idempotencyKey }) => charge(idempotencyKey).then(() => 'charged'));
+
+const RECOVERIES = {
+  'in another step': (step, charge, recover) => charged(step, charge).catch(() => step('backup', recover)),
+  'in a step with a fallback': (step, charge, recover) =>
+    charged(step, charge).catch(() => step('backup', recover, { fallback: null })),
+  'between the steps': (step, charge, recover) => charged(step, charge).catch(recover),
+  'in the same step': (step, charge, recover) => charged(step, (key) => charge(key).catch(recover)),
+};
+
+test.for(['replay', 'resume'].flatMap((how) => Object.keys(RECOVERIES).map((where) => [how, where])))(
+  'a %s does not recover from a write that it held back, %s',
+  async ([how, where]) => {
+    const clock = manualClock(0);
+    const { keys, charge, deadLetters, options } = setUp(200, { id: String, clock });
+    const stop = new AbortController();
+    const cutShort = () => {
+      if (how === 'resume') stop.abort();
+      throw new Error('cut short');
+    };
+    const first = (_, step) => charged(step, (key) => charge(key).then(cutShort));
+    await all(runWorkflow([1], first, { ...options, signal: stop.signal }));
+    await clock.advance('24h');
+    let recoveries = 0;
+    const recover = () => charge(`backup-${++recoveries}`).then(() => 'recovered');
+    const workflow = (_, step) => RECOVERIES[where](step, charge, recover);
+    await all(how === 'resume' ? runWorkflow([1], workflow, options) : replayWorkflow(workflow, options));
+    expect(keys).toHaveLength(1);
+    if (where.includes('a step') || where.includes('another')) expect(recoveries).toBe(0);
+    const held = { uncertain: true, reason: expect.stringContaining('may have forgotten') };
+    expect(await deadLetters.list()).toMatchObject([held]);
+    expect(await all(replayWorkflow(workflow, { ...options, uncertain: true }))).toMatchObject([{ value: 'charged' }]);
+    expect(keys).toEqual([keys[0], keys[0]]);
+  },
+);
+
+test('steps whose names end in half an emoji have keys of their own', async () => {
+  const workflow = (_, step) => Promise.all(['\ud83d', '\ud83e'].map((name) => step(name, (it) => it.idempotencyKey)));
+  const [{ value }] = await all(runWorkflow([1], workflow));
+  expect(new Set(value).size).toBe(2);
+});

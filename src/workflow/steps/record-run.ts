@@ -169,7 +169,7 @@ export class RecordRun {
     this.#changes?.stepStarted(this.#running === 0);
     this.#running++;
     try {
-      const caught = stopping?.aborted ? undefined : this.#failures.stepStarted();
+      const caught = stopping?.aborted || this.#sentKeys.heldBack ? undefined : this.#failures.stepStarted();
       if (caught && this.#log) await Promise.all(caught.map(this.#log.addCaught));
       if (past) return this.#repeat(await past);
       const turn = this.#past?.turnToRun();
@@ -178,6 +178,11 @@ export class RecordRun {
       try {
         scope.wasStopped = stopping?.aborted ?? false;
         if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
+        const { heldBack } = this.#sentKeys;
+        if (heldBack) {
+          scope.gaveUp(heldBack.failure, true);
+          throw heldBack;
+        }
         value = await scope.run(() => task(new Info(correlationId, name)));
         scope.throwIfUnfinished(!scope.hasFallback && !!this.#hooks.stopsRun);
       } catch (error) {

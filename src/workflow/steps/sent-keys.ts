@@ -35,6 +35,8 @@ interface KeyUse {
  * steps.
  */
 export class SentKeys {
+  /** Given once a write has been held back. It may have been applied, so the record must not act as if it had failed. */
+  heldBack: UncertainWriteError | undefined;
   readonly #store: ((note: KeyNote) => Promise<void>) | undefined;
   readonly #mayRepeat: boolean;
   /** By step and hash. */
@@ -61,14 +63,15 @@ export class SentKeys {
 
   /** Resolves once the note is stored, with the function that withdraws it. Rejects if the write must not leave. */
   async noteWrite(step: string, idempotencyKey: string | undefined, now: number): Promise<() => void> {
+    if (this.heldBack) throw this.heldBack;
     const hash = hashOfKey(idempotencyKey);
     const use = this.#useOf(step, hash);
     const unmatched = this.#unmatched.get(step);
     unmatched?.delete(hash);
     if (use.count === 0) use.usedAt = Math.floor(now);
     if (!this.#mayRepeat) {
-      if (unmatched?.size && use.count === 0) throw new UncertainWriteError(KEY_DIFFERS);
-      if (hash !== NO_KEY && isKeyTooOld(use.usedAt, now)) throw new UncertainWriteError(KEY_FORGOTTEN);
+      if (unmatched?.size && use.count === 0) throw this.#holdBack(step, KEY_DIFFERS);
+      if (hash !== NO_KEY && isKeyTooOld(use.usedAt, now)) throw this.#holdBack(step, KEY_FORGOTTEN);
     }
     const change = async (by: 1 | -1): Promise<void> => {
       use.count += by;
@@ -82,6 +85,11 @@ export class SentKeys {
   forget(step: string): void {
     this.#uses.delete(step);
     this.#unmatched.delete(step);
+  }
+
+  #holdBack(step: string, reason: string): UncertainWriteError {
+    this.heldBack = new UncertainWriteError(`held back by ${step ? `step "${step}"` : 'its record'}: ${reason}`);
+    return new UncertainWriteError(reason);
   }
 
   #useOf(step: string, hash: string): KeyUse {

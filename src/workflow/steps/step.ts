@@ -29,6 +29,9 @@ export class Info implements StepInfo {
   }
 
   get idempotencyKey(): string {
-    return `${this.correlationId}-${encodeURIComponent(this.#name)}`;
+    return `${this.correlationId}-${encodeURIComponent(this.#name.replace(/\p{Cs}/gu, escaped))}`;
   }
 }
+
+/** Half of a character, as `slice` leaves of an emoji, makes `encodeURIComponent` throw. */
+const escaped = (half: string): string => JSON.stringify(half);
