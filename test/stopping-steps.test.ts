@@ -61,3 +61,14 @@ test('a nested step that met a spent quota is tried again at the next start', as
   expect(await start(spent)).toMatchObject([{ stopped: { cause: 'quota' } }]);
   expect(await start({ status: 200 })).toMatchObject([{ status: 'done' }]);
 });
+
+test("a run that is stopped between a fallback's steps goes on with the fallback", async () => {
+  const options = optionsWith(String);
+  const stop = new AbortController();
+  const charge = (_, step) =>
+    step('charge', () => (stop.signal.aborted ? 'charged too' : Promise.reject(new Error('declined'))), {
+      fallback: ({ message }) => step('invoice', () => stop.abort()).then(() => step('tell', () => message)),
+    });
+  expect(await all(runWorkflow([1], charge, { ...options, signal: stop.signal }))).toMatchObject([{ stopped: {} }]);
+  expect(await all(runWorkflow([1], charge, options))).toMatchObject([{ status: 'degraded', value: 'declined' }]);
+});

@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { all, raise, setUp } from '../../../test/support/workflows.js';
 import { sleep } from '../../core/time/clock.js';
 import { replayWorkflow, runWorkflow } from '../workflow.js';
@@ -109,5 +109,31 @@ test.for([-2, -1, 0, 1, 2])('a failure that ends %i ticks from a parallel step i
   await all(runWorkflow([{}], workflow, options));
   isBroken = false;
   await all(replayWorkflow(workflow, options));
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+test('a task is not tried again once a step of its fallback has finished', async () => {
+  const charge = vi.fn(() => raise(new Error('declined')));
+  const { run, replay, deadLetters } = trial((call, step) =>
+    step('pay', charge, { fallback: () => call('invoice').then(() => call('tell')) }),
+  );
+  await run('tell');
+  expect([await replay(['tell']), await replay()]).toEqual([['tell'], ['tell']]);
+  expect(charge).toHaveBeenCalledOnce();
+  expect(await deadLetters.list()).toEqual([]);
+});
+
+test.for([
+  ['rethrows, and that is caught', (call) => ({ fallback: raise, next: () => call('cancel') }), 1],
+  ['has finished no step', (call) => ({ fallback: () => call('tell'), next: raise }), 2],
+])('a replay keeps to the rule for a catch if a fallback %s', async ([, branches, tries]) => {
+  const charge = vi.fn(() => raise(new Error('declined')));
+  const { run, replay, deadLetters } = trial((call, step) => {
+    const { fallback, next } = branches(call);
+    return step('pay', charge, { fallback }).catch((error) => next(error).then(() => call('tell')));
+  });
+  await run('tell');
+  await replay();
+  expect(charge).toHaveBeenCalledTimes(tries);
   expect(await deadLetters.list()).toEqual([]);
 });

@@ -1,6 +1,6 @@
 import type { Failure } from '../../core/record-context.js';
 import { type CaughtStep, statedWaitOf } from '../../dead-letters/letter.js';
-import type { FailedStep } from './past-steps.js';
+import { type FailedStep, restoredError } from './past-steps.js';
 import type { Scope } from './scope.js';
 
 export interface RunFailure {
@@ -19,9 +19,15 @@ export interface StepFailure extends RunFailure {
   isOuter?: boolean;
 }
 
+export function repeatedFailure(step: FailedStep): StepFailure {
+  return { error: restoredError(step), failure: step.failure, step };
+}
+
 /** The failures of one record's steps, and which of them the workflow has gone on from. */
 export class Failures {
   readonly all: StepFailure[] = [];
+  /** What can be stored of those, and of the failures that a fallback took. */
+  readonly steps: FailedStep[] = [];
   /** What the workflow threw. */
   thrown: RunFailure | undefined;
   /** Those that no step has followed yet. */
@@ -31,6 +37,16 @@ export class Failures {
 
   stepFailed(failed: StepFailure): void {
     this.all.push(failed);
+    this.#mayBeFollowed(failed);
+  }
+
+  /** The record does not fail for it, but the fallback's steps act on it. */
+  fallbackStarted(failed: StepFailure): void {
+    this.#mayBeFollowed(failed);
+  }
+
+  #mayBeFollowed(failed: StepFailure): void {
+    if (failed.step) this.steps.push(failed.step);
     if (failed.step && !failed.step.isCaught) this.#open.push(failed);
     this.#lastEnd = failed;
   }

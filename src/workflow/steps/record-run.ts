@@ -5,9 +5,9 @@ import { type Failure, type NoteWrite, type RunActivity, recordContext } from '.
 import type { Clock } from '../../core/time/clock.js';
 import type { CaughtStep, FinishedStep, Work } from '../../dead-letters/letter.js';
 import { ChangeLog } from './change-log.js';
-import { Failures, type RunFailure, type StepFailure } from './failures.js';
+import { Failures, type RunFailure, repeatedFailure, type StepFailure } from './failures.js';
 import type { NoteInLetter } from './late-writes.js';
-import { caughtOf, type FailedStep, failedStep, nextTurn, PastSteps, restoredError } from './past-steps.js';
+import { caughtOf, type FailedStep, failedStep, nextTurn, PastSteps } from './past-steps.js';
 import { InterruptedError, Scope } from './scope.js';
 import { hashOfKey, keylessWriteIn, SentKeys } from './sent-keys.js';
 import { Info, type Step, type StepTask, type Workflow } from './step.js';
@@ -88,9 +88,7 @@ export class RecordRun {
   /** What a letter keeps of the work so far. */
   get work(): RecordWork {
     const steps = [...(this.#past?.finished ?? []), ...this.#snapshots.map(toFinishedStep)];
-    const caught = caughtOf([
-      ...new Set([...this.#pastSteps, ...this.#failures.all.flatMap(({ step }) => step ?? [])]),
-    ]);
+    const caught = caughtOf([...new Set([...this.#pastSteps, ...this.#failures.steps])]);
     return { steps, caught, writes: this.#writes.notes, sentKeys: this.#sentKeys.notes };
   }
 
@@ -171,40 +169,40 @@ export class RecordRun {
     try {
       const caught = stopping?.aborted || this.#sentKeys.heldBack ? undefined : this.#failures.stepStarted();
       if (caught && this.#log) await Promise.all(caught.map(this.#log.addCaught));
-      if (past) return this.#repeat(await past);
-      const turn = this.#past?.turnToRun();
+      const ended = past && (await past);
+      const fallback = options?.fallback;
+      // A function may start steps of its own, so it is a catch: once it has begun, the task's failure must stand.
+      const catches = typeof fallback === 'function';
+      if (ended && !(catches && 'failure' in ended)) return this.#repeat(ended);
+      let failed = ended && 'failure' in ended ? repeatedFailure(ended) : undefined;
+      const turn = ended ? undefined : this.#past?.turnToRun();
       if (turn) await turn;
       let value: unknown;
       try {
-        scope.wasStopped = stopping?.aborted ?? false;
-        if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
-        const { heldBack } = this.#sentKeys;
-        if (heldBack) {
-          scope.gaveUp(heldBack.failure, true);
-          throw heldBack;
+        if (!failed) {
+          this.#throwIfHalted(scope);
+          value = await scope.run(() => task(new Info(correlationId, name)));
+          scope.throwIfUnfinished(!scope.hasFallback && !!this.#hooks.stopsRun);
         }
-        value = await scope.run(() => task(new Info(correlationId, name)));
-        scope.throwIfUnfinished(!scope.hasFallback && !!this.#hooks.stopsRun);
       } catch (error) {
         const failure = scope.fail(error, `Step "${name}": `);
         const wasStopped = scope.wasStopped || (!scope.hasFallback && !!this.#hooks.stopsRun?.(failure));
+        failed = { error, failure, wasStopped, isOuter: scope.hasFailedStep };
         if (wasStopped || !hasFallback) {
           scope.hasFailed = scope.parks;
-          let step: FailedStep | undefined;
           try {
-            if (!wasStopped)
-              await this.#changes?.stepEnded(false, (sets) => {
-                const after = (this.#past?.finished.length ?? 0) + this.#snapshots.length;
-                step = { ...failedStep(name, error, failure), after, ...(sets && { sets }) };
-                return this.#log?.addFailure?.(step);
-              });
+            if (!wasStopped) await this.#storeFailure(name, failed);
           } finally {
-            this.#stepFailed(name, { error, failure, wasStopped, step, isOuter: scope.hasFailedStep });
+            this.#stepFailed(name, failed);
           }
           throw error;
         }
-        const { fallback } = options;
-        value = typeof fallback === 'function' ? await outer.run(() => fallback(error)) : fallback;
+        if (catches) await this.#storeFailure(name, failed);
+      }
+      if (failed) {
+        const { error, failure } = failed;
+        if (catches) this.#failures.fallbackStarted(failed);
+        value = catches ? await outer.run(() => fallback(error)) : fallback;
         // The fallback's calls report to the scope around the step.
         outer.throwIfUnfinished();
         scope.degraded();
@@ -229,6 +227,24 @@ export class RecordRun {
     }
   }
 
+  #throwIfHalted(scope: Scope): void {
+    scope.wasStopped = this.#hooks.stopping?.aborted ?? false;
+    if (scope.wasStopped) throw new InterruptedError('The workflow stopped before this step.');
+    const { heldBack } = this.#sentKeys;
+    if (!heldBack) return;
+    scope.gaveUp(heldBack.failure, true);
+    throw heldBack;
+  }
+
+  /** Gives `failed` its `step`, if the record can be parked. */
+  #storeFailure(name: string, failed: StepFailure): Promise<void> | undefined {
+    return this.#changes?.stepEnded(false, (sets) => {
+      const after = (this.#past?.finished.length ?? 0) + this.#snapshots.length;
+      failed.step = { ...failedStep(name, failed.error, failed.failure), after, ...(sets && { sets }) };
+      return this.#log?.addFailure?.(failed.step);
+    });
+  }
+
   /** To a step around it, this is a call that was given up on, so a stop or a spent quota is not stored as its end. */
   #stepFailed(name: string, failed: StepFailure): void {
     this.#failures.stepFailed(failed);
@@ -248,9 +264,9 @@ export class RecordRun {
   /** Ends a step as it ended before. */
   #repeat(step: FinishedStep | FailedStep): unknown {
     if ('failure' in step) {
-      const error = restoredError(step);
-      this.#stepFailed(step.name, { error, failure: step.failure, step });
-      throw error;
+      const failed = repeatedFailure(step);
+      this.#stepFailed(step.name, failed);
+      throw failed.error;
     }
     this.#failures.stepFinished();
     this.#isDegraded ||= step.degraded;
