@@ -234,3 +234,22 @@ test('a spent quota that an inner workflow without a store meets stops the run',
   const workflow = (_, step) => step('children', () => all(runWorkflow([1], child, { logger: false })).then(() => {}));
   expect(await all(runWorkflow([1], workflow, resumable()))).toMatchObject([{ stopped: { cause: 'quota' } }]);
 });
+
+test.for([
+  [502, 1],
+  [200, 1],
+  [429, 2],
+])(
+  'after an undoing DELETE got %i and its step failed, the first step is tried %i times in all',
+  async ([status, tries]) => {
+    const { options } = setUp();
+    let charges = 0;
+    const workflow = (undo) => (_, step) =>
+      step('charge', () => ++charges === 1 && raise(new Error('declined'))).catch(() => step('undo', undo));
+    const api = clientOf(() => new Response(null, { status }));
+    const undo = () => api.fetch('/reservations/7', { method: 'DELETE' }).then(() => raise(new Error('later')));
+    await all(runWorkflow([1], workflow(undo), options));
+    expect(await all(replayWorkflow(workflow(String), { ...options, now: true }))).toMatchObject([{ status: 'done' }]);
+    expect(charges).toBe(tries);
+  },
+);

@@ -71,6 +71,8 @@ export interface RecordContext {
   gaveUp(failure: Failure, lostWrite: boolean): void;
   /** A call got its final answer. If the step then throws, an error status tells why. */
   answered(status: number, api: string, isDeclined?: boolean): void;
+  /** A PUT, PATCH or DELETE may have been applied. */
+  wrote?(): void;
   /** Any HTTP request got an answer, whether or not a client made it. */
   heard?(answer: HeardAnswer): void;
   /** A call was answered by a stale copy or a fallback. */

@@ -1,5 +1,6 @@
 import { discard, readUpTo } from '../../core/bodies.js';
 import { type Failure, type RecordContext, recordContext } from '../../core/record-context.js';
+import { isOrdered } from '../../dead-letters/letter.js';
 import type { Fallback } from '../call-options.js';
 import type { Ending } from '../delivery/deliver.js';
 import { GivenUp, reportGivenUp } from '../delivery/failure.js';
@@ -24,6 +25,12 @@ export function finish<Call extends HttpCall>(
   const record = recordContext.getStore();
   const staleKey = request.progress?.staleKey;
   noteIfWritten(call, ending instanceof GivenUp ? undefined : ending.status);
+  if (
+    record &&
+    isOrdered(request.method) &&
+    (call.mayBeApplied || (!(ending instanceof GivenUp) && ending.status < 400))
+  )
+    record.wrote?.();
   if (!(ending instanceof GivenUp)) {
     let response = ending;
     if (staleKey !== undefined) {

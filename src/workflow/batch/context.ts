@@ -52,6 +52,9 @@ export function batchContext(records: readonly RecordContext[]): BatchContext {
       if (status < 400) answered.push(...unanswered.splice(0));
       for (const record of records) record.answered(status, api, isDeclined);
     },
+    wrote() {
+      for (const record of records) record.wrote?.();
+    },
     heard(answer) {
       for (const record of records) record.heard?.(answer);
     },

@@ -191,6 +191,8 @@ export class RecordRun {
         if (wasStopped || !hasFallback) {
           scope.hasFailed = scope.parks;
           try {
+            if (scope.hasWritten && caughtOf(this.#failures.steps).length > 0)
+              await this.#sentKeys.noteRepeatable(name);
             if (!wasStopped) await this.#storeFailure(name, failed);
           } finally {
             this.#stepFailed(name, failed);

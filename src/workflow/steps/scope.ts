@@ -30,6 +30,8 @@ export class Scope implements RecordContext {
   hasFallback = false;
   /** Whether a step inside its step has failed. */
   hasFailedStep = false;
+  /** Whether it may have applied a PUT, PATCH or DELETE. */
+  hasWritten = false;
   isDegraded = false;
   /** A call was given up on because the workflow is stopping. Neither a fallback nor a `catch` may hide that. */
   wasStopped = false;
@@ -77,6 +79,10 @@ export class Scope implements RecordContext {
   answered(status: number, api: string, isDeclined?: boolean): void {
     if (status < 400) this.#endsOnSpentQuota = false;
     this.#errorAnswer = status >= 400 ? { status, api, ...(isDeclined && { cause: 'rejected' }) } : undefined;
+  }
+
+  wrote(): void {
+    this.hasWritten = true;
   }
 
   heard(answer: HeardAnswer): void {

@@ -18,6 +18,9 @@ export class UncertainWriteError extends Error {
   }
 }
 
+/** In place of the hash, for a write that is safe to repeat. It binds its step to nothing. */
+const REPEATABLE = '*';
+
 export const hashOfKey = (idempotencyKey: string | undefined): string =>
   idempotencyKey === undefined ? NO_KEY : digest(idempotencyKey);
 
@@ -50,7 +53,7 @@ export class SentKeys {
     this.#mayRepeat = mayRepeat;
     for (const [step, hash, usedAt] of past) {
       Object.assign(this.#useOf(step, hash), { count: 1, usedAt });
-      this.#unmatched.set(step, (this.#unmatched.get(step) ?? new Set<string>()).add(hash));
+      if (hash !== REPEATABLE) this.#unmatched.set(step, (this.#unmatched.get(step) ?? new Set<string>()).add(hash));
     }
   }
 
@@ -79,6 +82,12 @@ export class SentKeys {
     };
     await change(1);
     return () => ignoreFailure(change(-1));
+  }
+
+  /** For a step that has failed. Its write may have acted on another step's failure, as an undoing DELETE does. */
+  async noteRepeatable(step: string): Promise<void> {
+    Object.assign(this.#useOf(step, REPEATABLE), { count: 1, usedAt: 0 });
+    await this.#store?.({ key: [step, REPEATABLE], isSent: true });
   }
 
   /** A step that has finished never runs again. */
