@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pathOf } from '../../guard/resolve/forms.js';
+import { onAssignment } from './assignments.js';
 import { type Application, type Layer, layersOf, routedTarget } from './mount.js';
 import { beforeRoute, type Route } from './route.js';
 
@@ -42,18 +43,11 @@ export function guardIfOverridden(request: Routed, guard: Middleware): void {
   if (sightings.get(request)?.push(sighting)) return;
   const seen = [sighting];
   sightings.set(request, seen);
-  let { params } = request;
-  Object.defineProperty(request, 'params', {
-    configurable: true,
-    enumerable: true,
-    get: () => params,
-    set(next: unknown) {
-      params = next;
-      const { app } = request;
-      if (!app || gated.has(app) || !seen.some((each) => isOutdated(each, request))) return;
-      gated.add(app);
-      gateMiddleware(layersOf(app));
-    },
+  onAssignment(request, 'params', () => {
+    const { app } = request;
+    if (!app || gated.has(app) || !seen.some((each) => isOutdated(each, request))) return;
+    gated.add(app);
+    gateMiddleware(layersOf(app));
   });
   beforeRoute(request, (route) => {
     if (seen.some((each) => isOutdated(each, request)) && !gated.has(route)) gate(route);

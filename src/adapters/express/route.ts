@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { onAssignment } from './assignments.js';
 
 export interface Route {
   stack: { handle(request: IncomingMessage, ...rest: never[]): unknown }[];
@@ -11,14 +12,7 @@ export function beforeRoute(request: IncomingMessage & { route?: Route }, listen
   if (listenersOn.get(request)?.push(listener)) return;
   const listeners = [listener];
   listenersOn.set(request, listeners);
-  let { route } = request;
-  Object.defineProperty(request, 'route', {
-    configurable: true,
-    enumerable: true,
-    get: () => route,
-    set(next: Route | undefined) {
-      route = next;
-      if (next?.stack?.length) for (const each of listeners) each(next);
-    },
+  onAssignment(request, 'route', (route) => {
+    if (route?.stack?.length) for (const each of listeners) each(route);
   });
 }
