@@ -24,13 +24,10 @@ export function finish<Call extends HttpCall>(
   const { context, request, options } = call;
   const record = recordContext.getStore();
   const staleKey = request.progress?.staleKey;
-  noteIfWritten(call, ending instanceof GivenUp ? undefined : ending.status);
-  if (
-    record &&
-    isOrdered(request.method) &&
-    (call.mayBeApplied || (!(ending instanceof GivenUp) && ending.status < 400))
-  )
-    record.wrote?.();
+  const status = ending instanceof GivenUp ? undefined : ending.status;
+  noteIfWritten(call, status);
+  const mayBeApplied = call.mayBeApplied || (status !== undefined && status < 400);
+  if (record && mayBeApplied && isOrdered(request.method)) record.wrote?.();
   if (!(ending instanceof GivenUp)) {
     let response = ending;
     if (staleKey !== undefined) {

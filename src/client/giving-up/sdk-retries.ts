@@ -47,7 +47,7 @@ export class SdkRetries {
     // An SDK that numbers its retries also obeys `x-should-retry`.
     if (!backoffsOf(request) && (response || !request.headers.has(RETRY_COUNT))) return;
     // Two streams or forms cannot be told apart without reading them.
-    const isKnown = request.isComplete && textOfBody(request) !== undefined;
+    const isKnown = request.isComplete && (typeof request.body !== 'object' || request.body instanceof Uint8Array);
     // After "on" and "off", a second "on" looks like a retry. Sending a true retry of such a write does no harm.
     const mayBeNew = isOrdered(request.method) && backoffsOf(request) !== undefined;
     const isEnded = isDone && isKnown && !mayBeNew;
